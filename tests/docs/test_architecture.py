@@ -2,47 +2,64 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "cellqtl"
 LAYERS = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
-EXCEPTIONS = {"reporting": ("workflow.result.", "workflow.folder.", "workflow.settings.")}
+BELOW_ALL = ["__init__", "_version", "errors", "extras", "jit"]
+ABOVE_ALL = ["plots", "__main__"]
+MODULES = {
+    ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in SOURCE.rglob("*.py")
+}
 
 
-def nodes(path):
-    return ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+def nodes(module):
+    return ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8")))
 
 
-def imported_names(path):
-    for node in nodes(path):
-        if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (name.removeprefix("cellqtl.") for name in names if name.startswith("cellqtl."))
+def imported_by(module):
+    """Also inside functions, and for type checking."""
+    for node in nodes(module):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{module} has a relative import"
+            for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                yield name if name in MODULES else node.module
+
+
+@pytest.fixture(scope="module")
+def imports():
+    return {module: MODULES.keys() & imported_by(module) for module in MODULES}
+
+
+def rank(module):
+    part = Path(MODULES[module].relative_to(SOURCE).parts[0]).stem
+    return -1 if part in BELOW_ALL else [*LAYERS, *ABOVE_ALL].index(part)
 
 
 def test_every_package_has_a_layer():
     assert sorted(LAYERS) == sorted(path.parent.name for path in SOURCE.glob("*/__init__.py"))
+    assert sorted(BELOW_ALL + ABOVE_ALL) == sorted(path.stem for path in SOURCE.glob("*.py"))
 
 
-def test_imports_go_in_one_direction():
-    against = [
-        f"{path.relative_to(SOURCE)} imports {name}"
-        for rank, layer in enumerate(LAYERS)
-        for path in (SOURCE / layer).rglob("*.py")
-        for name in imported_names(path)
-        if name.split(".")[0] in LAYERS[rank + 1 :] and not name.startswith(EXCEPTIONS.get(layer, ()))
-    ]
-    assert against == []
+def test_imports_go_in_one_direction(imports):
+    assert [(module, other) for module in imports for other in imports[module] if rank(other) > rank(module)] == []
+
+
+def test_no_modules_import_each_other(imports):
+    """A cycle raises an error that names its modules."""
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index("cellqtl.workflow.result") < order.index("cellqtl.workflow.session")
 
 
 def test_only_the_command_line_prints():
     printing = [
-        path.relative_to(SOURCE)
-        for path in SOURCE.rglob("*.py")
-        if any(isinstance(node, ast.Name) and node.id == "print" for node in nodes(path))
+        module for module in MODULES if any(isinstance(node, ast.Name) and node.id == "print" for node in nodes(module))
     ]
-    assert {path.parts[0] for path in printing} == {"cli"}
+    assert {module.split(".")[1] for module in printing} == {"cli"}

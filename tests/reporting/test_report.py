@@ -70,7 +70,7 @@ def test_boxes_hide_small_groups_and_extremes():
     assert one == {"n_donors": 5, "quartiles": scaled[1:4].round(1).tolist()}
 
 
-@pytest.mark.parametrize("broken", ["report.page", "report_data.boxes"])
+@pytest.mark.parametrize("broken", ["report_file.page", "report_data.boxes"])
 def test_a_fault_in_the_report_costs_no_mapping(study, monkeypatch, caplog, broken):
     monkeypatch.setattr(f"cellqtl.workflow.{broken}", lambda *arguments: 1 / 0)
     assert study.map().genes["is_egene"].any()
@@ -79,7 +79,7 @@ def test_a_fault_in_the_report_costs_no_mapping(study, monkeypatch, caplog, brok
 
 def test_a_stale_report_goes_even_if_no_new_one_can_be_written(study, monkeypatch):
     result = study.map()
-    monkeypatch.setattr("cellqtl.workflow.report.page", lambda result: 1 / 0)
+    monkeypatch.setattr("cellqtl.workflow.report_file.page", lambda *arguments: 1 / 0)
     study.map(out=result.folder, maf=0.2, overwrite=True)
     assert not (result.folder / "report.html").exists()
 

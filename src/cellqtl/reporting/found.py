@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 
 from cellqtl.figures.chart import Chart
+from cellqtl.io.results import GENES_FILE
 from cellqtl.reporting import charts, model_charts
 from cellqtl.reporting.markup import Html, gene_labels, note, row, searchable, tag
 from cellqtl.reporting.view import View
-from cellqtl.workflow.result import GENES_FILE
 
 _MOST_HITS = 70_000
 

@@ -1,7 +1,7 @@
 """Puts report.html together."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.resources import files
 from importlib.util import find_spec
@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from cellqtl.figures.chart import Chart
+from cellqtl.io.results import REPORT_START
 from cellqtl.reporting.found import found
 from cellqtl.reporting.markup import Html, Section, note, table, tag
 from cellqtl.reporting.methods import methods
 from cellqtl.reporting.problems import problems
 from cellqtl.reporting.trust import trust
 from cellqtl.reporting.view import View
-from cellqtl.workflow.folder import REPORT_START, follow_ups
-from cellqtl.workflow.result import Result
-from cellqtl.workflow.settings.base import flag_of
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +26,12 @@ _HEAD = (
 )
 
 
-def page(result: Result) -> str:
-    view, records = View(result), follow_ups(result.folder)
-    said, sections = problems(view, records), []
-    for command, record in records.items():
+def page(view: View, follow_ups: dict[str, dict[str, Any]], flag_of: Callable[[str], str]) -> str:
+    """`follow_ups` are the analyses' records by command, and `flag_of` spells a setting."""
+    said, sections = problems(view, follow_ups), []
+    for command, record in follow_ups.items():
         try:
-            sections.append(_section(command, result.folder, record))
+            sections.append(_section(command, view.folder, record))
         except Exception as error:  # such as a table that was deleted; the rest of the page still stands
             said.append(f"The results of `cellqtl {command}` cannot be shown: {error}")
             logger.warning(said[-1])
@@ -43,7 +41,7 @@ def page(result: Result) -> str:
     parts: dict[str, list[str | Chart]] = {
         "What was found": [*found(view), *added[False]],
         "Can I trust it?": [*trust(view), *added[True]],
-        "What was done": list(_done(view, sections)),
+        "What was done": list(_done(view, sections, flag_of)),
     }
     links = (tag("a", title, href=f"#part{number}") for number, title in enumerate(parts))
     body = tag(
@@ -53,7 +51,7 @@ def page(result: Result) -> str:
         *(tag("section", tag("h2", title), *part, id=f"part{n}") for n, (title, part) in enumerate(parts.items())),
     )
     style, script = (Html((files(__package__) / name).read_text("utf-8")) for name in ("page.css", "page.js"))
-    head = _HEAD + tag("title", f"cellqtl: {result.folder.resolve().name}") + tag("style", style)
+    head = _HEAD + tag("title", f"cellqtl: {view.folder.resolve().name}") + tag("style", style)
     body = tag("body", tag("nav", tag("b", "cellqtl"), *links), body, tag("script", script))
     return f"{REPORT_START}{head}</head>{body}</html>\n"
 
@@ -84,7 +82,7 @@ def _problem_box(said: list[str]) -> Html:
     return tag("div", tag("b", "Read this first"), tag("ul", *(tag("li", text) for text in said)), id="problems")
 
 
-def _done(view: View, sections: list[Section]) -> Iterator[str]:
+def _done(view: View, sections: list[Section], flag_of: Callable[[str], str]) -> Iterator[str]:
     text, works = methods(view.record)
     yield tag("p", " ".join(filter(None, [text, *(section.method for section in sections)])), id="methods")
     yield tag(

@@ -6,13 +6,12 @@ from typing import Any
 
 from cellqtl.errors import InputError
 from cellqtl.figures.chart import Chart
+from cellqtl.io.results import SWAPS_FILE, read_result_table
 from cellqtl.reporting import charts, model_charts
 from cellqtl.reporting.found import by_cell_type
 from cellqtl.reporting.markup import Html, note, row, searchable, table, tag
 from cellqtl.reporting.view import View
-from cellqtl.workflow.result import read_result_table
 
-_SWAPS_FILE = "sample_swaps.tsv"
 _REASONS = {"maf": "rare", "hwe": "out of Hardy-Weinberg equilibrium", "call_rate": "too many missing calls"}
 _REASONS |= {"other_donors": "donor missing from an input"}
 
@@ -27,9 +26,9 @@ def trust(view: View) -> Iterator[str | Chart]:
     yield tag("p", view.record["sample_swaps"]["note"])
     if view.record["sample_swaps"]["n_flagged"]:
         columns = dict.fromkeys(["sample", "donor", "best_donor"], "string") | {"log_lr": "float64"}
-        swaps = read_result_table(view.result.folder / _SWAPS_FILE, columns)[list(columns)]
+        swaps = read_result_table(view.folder / SWAPS_FILE, columns)[list(columns)]
         header = ["sample", "labelled as", "fits better", "log likelihood ratio"]
-        yield searchable(swaps.set_axis(header, axis=1), _SWAPS_FILE)
+        yield searchable(swaps.set_axis(header, axis=1), SWAPS_FILE)
     yield tag("h3", "What each filter removed")
     yield _losses(view)
     yield tag("h3", "Samples, variance and factors")

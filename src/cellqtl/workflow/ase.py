@@ -15,13 +15,14 @@ from cellqtl.io.annotation import read_annotation
 from cellqtl.io.chromosomes import chromosome_key
 from cellqtl.io.exons import exons_or_bodies, genes_at
 from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes, orientation
+from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.ase_inputs import Joined, annotated_ids, annotation_of, join_phases
 from cellqtl.workflow.columns import GENES
 from cellqtl.workflow.mapping import GENES_FILE
 from cellqtl.workflow.positions import matching_builds
-from cellqtl.workflow.result import Result, open_result, read_result_table
+from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.ase import AseSettings
 

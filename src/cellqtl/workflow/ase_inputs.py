@@ -11,8 +11,8 @@ from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.followup.ase import LEAST_HETEROZYGOUS, fit_dispersions, heterozygous_probability
 from cellqtl.io.annotation import locate_genes
 from cellqtl.io.chromosomes import chromosome_key
+from cellqtl.io.digest import sha256_of
 from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes
-from cellqtl.workflow.folder import sha256_of
 from cellqtl.workflow.result import Result
 
 logger = logging.getLogger(__name__)

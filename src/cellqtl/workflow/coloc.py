@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from cellqtl._version import __version__
 from cellqtl.errors import InputError
 from cellqtl.followup.coloc import trait_sd
+from cellqtl.io.results import GENES_FILE, read_result_table
 from cellqtl.io.sumstats.gwas_layouts import Gwas, open_gwas
 from cellqtl.io.sumstats.gwas_matching import match_gwas
 from cellqtl.io.sumstats.matching import other_build
@@ -22,7 +23,7 @@ from cellqtl.workflow.coloc_signals import COLUMNS, distinct_variants, genes_in,
 from cellqtl.workflow.finemap import VARIANTS_FILE, finemap
 from cellqtl.workflow.folder import RECORD, read_record, replacing
 from cellqtl.workflow.references import build_of_run
-from cellqtl.workflow.result import GENES_FILE, Result, open_result, read_result_table
+from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session, fingerprints_of
 from cellqtl.workflow.settings.coloc import ColocSettings
 from cellqtl.workflow.settings.finemap import FinemapSettings

@@ -12,11 +12,12 @@ from typing import Any, get_args
 import pandas as pd
 
 from cellqtl.errors import InputError
+from cellqtl.io.results import PAIRS_FOLDER
 from cellqtl.simulation.scoring import score
 from cellqtl.workflow.fdr import fdr
 from cellqtl.workflow.from_cells import open_inputs
 from cellqtl.workflow.mapping import map_inputs
-from cellqtl.workflow.result import PAIRS_FOLDER, Result, open_result
+from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch
 from cellqtl.workflow.settings.correction import CorrectionSettings, FdrSettings
 from cellqtl.workflow.settings.mapping import PseudobulkSettings, RunSettings

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cellqtl.workflow.result import read_result_table
+from cellqtl.io.results import read_result_table
 
 
 def summarise(table: pd.DataFrame, labels: list[str]) -> pd.DataFrame:

@@ -14,13 +14,14 @@ from cellqtl.association.covariance import Basis
 from cellqtl.association.null_model import NullModel
 from cellqtl.errors import InputError
 from cellqtl.followup.conditional import GeneWindow, Signal, independent_signals
+from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.workflow.columns import PAIRS
 from cellqtl.workflow.folder import read_record, replacing
 from cellqtl.workflow.follow_up_units import FittedUnit, analyse_units
 from cellqtl.workflow.gene_models import GeneModels
 from cellqtl.workflow.reopen import Reopened, reopen
-from cellqtl.workflow.result import Result, open_result, read_result_table
+from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.conditional import ConditionalSettings
 

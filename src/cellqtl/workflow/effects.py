@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.workflow.abundances import check_scale
 from cellqtl.workflow.columns import GENES
 from cellqtl.workflow.folder import read_record, replacing
 from cellqtl.workflow.lead_effects import LEAD, lead_effects
 from cellqtl.workflow.reopen import Reopened, reopen
-from cellqtl.workflow.result import read_result_table
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.effects import EffectsSettings
 

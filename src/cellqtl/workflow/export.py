@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from cellqtl.errors import InputError
+from cellqtl.io.results import GENES_FILE
 from cellqtl.workflow.export_catalogue import write_catalogue
 from cellqtl.workflow.export_mashr import write_mashr
 from cellqtl.workflow.export_tensorqtl import write_tensorqtl
 from cellqtl.workflow.file_names import plain_names
 from cellqtl.workflow.folder import RECORD
-from cellqtl.workflow.result import GENES_FILE, open_result
+from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.export import ExportSettings
 

@@ -13,6 +13,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.expression.transforms import transform
 from cellqtl.io.phenotypes import name_of, read_phenotypes
+from cellqtl.io.results import read_any_table
 from cellqtl.io.samples import DONOR, SAMPLE, read_samples
 from cellqtl.io.table_layout import column_key
 from cellqtl.io.tables import write_table
@@ -24,7 +25,6 @@ from cellqtl.workflow.folder import RECORD, read_record
 from cellqtl.workflow.join import warn_of_left_out
 from cellqtl.workflow.limits import MOST_COVARIATES, require_at_most
 from cellqtl.workflow.notebook import Displayed
-from cellqtl.workflow.result import read_any_table
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.mapping import FactorsSettings
 

@@ -18,12 +18,13 @@ from cellqtl.association.scan import Scan, scan_genes
 from cellqtl.association.stretch import Stretch
 from cellqtl.errors import InputError, examples
 from cellqtl.followup.fine_mapping import FineMap, fine_map
+from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.workflow.columns import PAIRS
 from cellqtl.workflow.folder import read_record, replacing
 from cellqtl.workflow.follow_up_units import FittedUnit, analyse_units
 from cellqtl.workflow.reopen import Reopened, reopen
-from cellqtl.workflow.result import Result, open_result, read_result_table
+from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.finemap import FinemapSettings
 

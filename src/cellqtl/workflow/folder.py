@@ -1,7 +1,6 @@
 """The output folder. Work is staged in a subfolder and moved into place when whole, `run.json` last."""
 
 import fcntl
-import hashlib
 import json
 import logging
 import shutil
@@ -11,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from cellqtl.errors import InputError
+from cellqtl.io.results import REPORT_START
 
 logger = logging.getLogger(__name__)
 
+FORMAT_VERSION = 1
 RECORD = "run.json"
 REPORT = "report.html"
-REPORT_START = '<!DOCTYPE html><html lang="en"><head><meta name="generator" content="cellqtl">'
-"""The report is in no record, since every analysis changes it. This start tells it from a user's file."""
 _IDENTITY = "identity.json"
 UNFINISHED = "cellqtl-unfinished"
 TURN = ".cellqtl-turn"
@@ -44,11 +43,6 @@ def read_json(path: Path) -> dict[str, Any] | None:
         content = json.loads(path.read_text())
         return content if isinstance(content, dict) else None
     return None
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_record(path: Path) -> dict[str, Any] | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError
+from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.abundances import check_scale
@@ -16,7 +17,7 @@ from cellqtl.workflow.folder import read_record, replacing
 from cellqtl.workflow.interact_trait import TRAIT_COLUMNS, trait_rows
 from cellqtl.workflow.interact_types import TYPE_COLUMNS, type_rows
 from cellqtl.workflow.reopen import Reopened, reopen
-from cellqtl.workflow.result import Result, read_result_table
+from cellqtl.workflow.result import Result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.interact import CELL_TYPE, InteractSettings
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from cellqtl.association.covariance import Basis
 from cellqtl.errors import InputError
+from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.columns import GENES
@@ -20,7 +21,7 @@ from cellqtl.workflow.joint_unit import VARIANT, joint_unit, pool_types
 from cellqtl.workflow.plan import plan_units
 from cellqtl.workflow.pool import run_units
 from cellqtl.workflow.reopen import Reopened, reopen
-from cellqtl.workflow.result import open_result, read_result_table
+from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.joint import JointSettings
 

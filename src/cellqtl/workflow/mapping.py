@@ -9,8 +9,16 @@ import pandas as pd
 import pyarrow as pa
 
 from cellqtl.errors import InputError
+from cellqtl.io.results import (
+    CANDIDATES_FOLDER,
+    DATA_FILE,
+    GENES_FILE,
+    PAIRS_FOLDER,
+    SAMPLES_FILE,
+    SIGNIFICANT_PAIRS_FILE,
+    SWAPS_FILE,
+)
 from cellqtl.io.tables import write_table
-from cellqtl.reporting.view import DATA_FILE
 from cellqtl.workflow.cell_type import CellType, prepare_cell_type, require_one_mapped
 from cellqtl.workflow.columns import PAIRS
 from cellqtl.workflow.factor_count import choose_n_factors
@@ -23,17 +31,10 @@ from cellqtl.workflow.plan import plan_units
 from cellqtl.workflow.pool import run_units
 from cellqtl.workflow.references import build_of_run, open_references
 from cellqtl.workflow.report_data import Jobs, summarise
-from cellqtl.workflow.result import (
-    CANDIDATES_FOLDER,
-    GENES_FILE,
-    PAIRS_FOLDER,
-    SAMPLES_FILE,
-    SIGNIFICANT_PAIRS_FILE,
-    open_result,
-)
+from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.mapping import MappingSettings
-from cellqtl.workflow.swaps import SWAPS_FILE, SwapCheck
+from cellqtl.workflow.swaps import SwapCheck
 from cellqtl.workflow.unit import Part, map_unit, write_pairs
 
 logger = logging.getLogger(__name__)

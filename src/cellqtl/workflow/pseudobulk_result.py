@@ -9,9 +9,9 @@ import pandas as pd
 
 from cellqtl.io.covariates import read_covariates
 from cellqtl.io.phenotypes import COUNTS, COVARIATES, read_phenotypes
+from cellqtl.io.results import read_any_table
 from cellqtl.io.tables import read_table
 from cellqtl.workflow.notebook import Displayed
-from cellqtl.workflow.result import read_any_table
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -11,13 +11,13 @@ import pandas as pd
 
 from cellqtl.errors import InputError, examples, missing_name, nothing_shared
 from cellqtl.followup.pooling import best_of, pool_effects
+from cellqtl.io.results import GENES_FILE, PAIRS_FOLDER, SIGNIFICANT_PAIRS_FILE
 from cellqtl.io.sumstats.layouts import no_column, parse_roles
 from cellqtl.io.sumstats.matching import STATUSES, Found, find_leads, other_build, prepare_leads, variant_names
 from cellqtl.io.sumstats.scan import Scan, scan_table
 from cellqtl.io.sumstats.stream import SummaryTable, open_table
 from cellqtl.io.sumstats.variants import describe
 from cellqtl.workflow.folder import RECORD, read_record
-from cellqtl.workflow.result import GENES_FILE, PAIRS_FOLDER, SIGNIFICANT_PAIRS_FILE
 from cellqtl.workflow.settings.references import OTHER_CELL_TYPES, ReferenceSettings
 
 logger = logging.getLogger(__name__)

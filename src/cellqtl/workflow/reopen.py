@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from cellqtl.errors import InputError
+from cellqtl.io.results import GENES_FILE
 from cellqtl.workflow import from_cells, from_table
 from cellqtl.workflow.cell_type import CellType, prepare_cell_type
 from cellqtl.workflow.folder import RECORD
 from cellqtl.workflow.join import Expression, Inputs, Study
 from cellqtl.workflow.model import with_model
-from cellqtl.workflow.result import GENES_FILE, Result, open_result
+from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Session
 from cellqtl.workflow.settings.base import flag_of
 from cellqtl.workflow.settings.mapping import MapSettings, RunSettings

@@ -11,13 +11,14 @@ import pandas as pd
 
 from cellqtl.errors import InputError
 from cellqtl.followup.replication import correlation, pi1, rank_groups, replication_q
+from cellqtl.io.results import PAIRS_FOLDER, read_result_table
 from cellqtl.io.sumstats.matching import STATUSES
 from cellqtl.io.tables import write_table
 from cellqtl.workflow.columns import GENES
 from cellqtl.workflow.folder import RECORD, read_record, replacing
 from cellqtl.workflow.mapping import GENES_FILE
 from cellqtl.workflow.references import References, build_of_run, open_references
-from cellqtl.workflow.result import PAIRS_FOLDER, Result, open_result, read_result_table
+from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session, fingerprints_of
 from cellqtl.workflow.settings.references import OTHER_CELL_TYPES
 from cellqtl.workflow.settings.replicate import ReplicateSettings

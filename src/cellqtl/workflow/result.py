@@ -13,19 +13,13 @@ import pandas as pd
 import pyarrow as pa
 
 from cellqtl.errors import InputError, examples, missing_name
-from cellqtl.io.tables import GUARDED
+from cellqtl.io.results import GENES_FILE, PAIRS_FOLDER, SIGNIFICANT_PAIRS_FILE, read_any_table, read_result_table
 from cellqtl.workflow.columns import GENES, GUIDANCE, SIGNIFICANT_PAIRS
-from cellqtl.workflow.folder import RECORD, follow_ups, read_record
+from cellqtl.workflow.folder import FORMAT_VERSION, RECORD, follow_ups, read_record
 from cellqtl.workflow.limits import available_cores
 from cellqtl.workflow.notebook import Displayed
 from cellqtl.workflow.pair_files import SCHEMA, PairFiles, Region
-from cellqtl.workflow.session import FORMAT_VERSION
 from cellqtl.workflow.settings.base import as_list
-
-GENES_FILE, SIGNIFICANT_PAIRS_FILE, SAMPLES_FILE = "genes.tsv", "significant_pairs.tsv.gz", "samples_used.tsv"
-PAIRS_FOLDER, CANDIDATES_FOLDER = "pairs", "candidates"
-_LABELS = {"sample", "donor", "run", "folder", "factor", "covariate", "reference"}
-_LABELS |= {name for name, kind in GENES.items() if kind == "string"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,41 +121,6 @@ class Result(Displayed):
             notes.append(f"{len(warnings) - 5} more warnings are in .record['warnings'].")
         notes.append(f"See .genes, .pairs(gene, region=, cell_type=) and .table(name) for {', '.join(self.tables)}.")
         return f"cellqtl result in {self.folder}", self.summary, notes
-
-
-def read_any_table(path: Path) -> pd.DataFrame:
-    """A table that cellqtl wrote. Columns of labels are text, and the others are what they look like."""
-    table = pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False)
-    for name, column in table.items():
-        if name in _LABELS or re.fullmatch(r"(?!var_|n_).*_(donor|cell_type|id|allele)", name):
-            table[name] = column.str.replace(GUARDED, r"\1", regex=True)
-        elif len(column) and column.isin(["True", "False"]).all():
-            table[name] = column == "True"
-        elif len(column) and column.str.fullmatch(r"-?\d{1,18}").all():
-            table[name] = column.astype("int64")
-        else:
-            known = column.mask(column == "NA")
-            try:
-                table[name] = known.astype("float64")
-            except ValueError:
-                table[name] = known.str.replace(GUARDED, r"\1", regex=True)
-    return table
-
-
-def read_result_table(path: Path, columns: dict[str, str]) -> pd.DataFrame:
-    """IDs such as `001` and `NA` stay text, and lose the apostrophe that guards them in a spreadsheet."""
-    missing = {name: ["NA"] for name in columns if name not in ("cell_type", "gene_id", "gene_name")}
-    table = pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False, na_values=missing)
-    for name, kind in columns.items():
-        if name not in table:
-            continue
-        if kind == "string":
-            table[name] = table[name].str.replace(GUARDED, r"\1", regex=True)
-        elif kind == "bool":
-            table[name] = table[name] == "True"
-        else:  # from text, since the parser of pandas 2 can be off in the last digit
-            table[name] = table[name].astype("float64").astype(kind.replace("int", "Int"))
-    return table
 
 
 def open_result(folder: Path | str) -> Result:

@@ -15,10 +15,11 @@ from threadpoolctl import threadpool_limits
 
 from cellqtl._version import __version__
 from cellqtl.errors import InputError
-from cellqtl.workflow.folder import OutputFolder, open_output, sha256_of, share_output
+from cellqtl.io.digest import sha256_of
+from cellqtl.workflow.folder import FORMAT_VERSION, OutputFolder, open_output, share_output
+from cellqtl.workflow.report_file import refresh_report
 from cellqtl.workflow.settings.base import FollowUpSettings, WorkSettings
 
-FORMAT_VERSION = 1
 _NOT_AFFECTING_RESULTS = ("out", "folder", "overwrite", "threads", "cache")
 
 Progress = Callable[[str, float], None]
@@ -120,7 +121,7 @@ class Launch:
             out, identity, outputs=outputs, overwrite=overwrite, inputs=read, step=step, keep_unfinished=keep_unfinished
         ) as folder:
             if folder.finished:
-                _refresh_report(out)
+                refresh_report(out)
                 return
             session = Session(folder, self.progress, fingerprints)
             session.seconds["checking"] = time.perf_counter() - self.start
@@ -135,7 +136,7 @@ class Launch:
                 | {"warnings": self.warnings.messages, "identity": identity}
                 | {"seconds": {name: round(seconds, 3) for name, seconds in session.seconds.items()}}
             )
-            _refresh_report(out)
+            refresh_report(out)
 
 
 def _require_unchanged(read: dict[Path, tuple[int, int]], folder: OutputFolder) -> None:
@@ -152,12 +153,6 @@ def kept_warnings() -> Iterator[list[str]]:
         yield handler.messages
     finally:
         logger.removeHandler(handler)
-
-
-def _refresh_report(folder: Path) -> None:
-    from cellqtl.workflow.report import refresh_report  # which imports this module
-
-    refresh_report(folder)
 
 
 class _Warnings(logging.Handler):

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from cellqtl.errors import examples
 from cellqtl.genetics import identity
 from cellqtl.genetics.filters import filter_variants
+from cellqtl.io.results import SWAPS_FILE
 from cellqtl.latent.pca import sample_precisions
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.join import Study
 
 logger = logging.getLogger(__name__)
 
-SWAPS_FILE = "sample_swaps.tsv"
 SWAPS = ("sample", "donor", "best_donor", "log_lr", "log_lr_random", "n_eqtls", "evidence", "reciprocal")
 
 _MOST_EGENES = 600

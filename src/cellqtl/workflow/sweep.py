@@ -8,6 +8,7 @@ import pandas as pd
 
 from cellqtl.errors import InputError
 from cellqtl.figures.sweep import save_sweep
+from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.latent.how_many import greedy_choice
 from cellqtl.workflow import from_cells, from_table
@@ -15,7 +16,6 @@ from cellqtl.workflow.cell_type import prepare_cell_type, require_one_mapped
 from cellqtl.workflow.factor_count import count_egenes, sweep_cell_type
 from cellqtl.workflow.join import Expression, Study
 from cellqtl.workflow.model import power_by_factors
-from cellqtl.workflow.result import read_result_table
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.mapping import SweepSettings
 

@@ -15,12 +15,13 @@ import pyarrow.compute as pc
 
 from cellqtl.errors import InputError, examples
 from cellqtl.followup.trans import bounded_q_values
+from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.io.variant_list import read_variant_list
 from cellqtl.workflow.columns import PAIRS
 from cellqtl.workflow.folder import read_record, replacing
 from cellqtl.workflow.reopen import Reopened, reopen
-from cellqtl.workflow.result import open_result, read_result_table
+from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.trans import TransSettings
 from cellqtl.workflow.trans_scan import scan_cell_type

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from cellqtl.io.results import read_result_table
 from cellqtl.reporting.markup import Section, note, table
-from cellqtl.workflow.result import read_result_table
 
 
 def section(folder: Path, record: dict[str, Any]) -> Section:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from cellqtl.io.digest import sha256_of
+from cellqtl.io.results import read_result_table
 from cellqtl.reporting.follow_ups import labelled
 from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
-from cellqtl.workflow.folder import sha256_of
-from cellqtl.workflow.result import read_result_table
 
 _TYPES = labelled(signal="string", flag="string", direction="string", pp_h3="float64", pp_h4="float64")
 _SHOWN = {"cell_type": "cell type", "gene": "gene", "signal": "signal", "pp_h3": "H3", "pp_h4": "H4"}

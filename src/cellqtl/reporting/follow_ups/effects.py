@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from cellqtl.io.results import read_result_table
 from cellqtl.reporting.follow_ups import labelled
 from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
-from cellqtl.workflow.result import read_result_table
 
 _FILE = "effects.tsv"
 _TYPES = labelled(lead_cell_type="string", log2_afc="float64", se="float64")

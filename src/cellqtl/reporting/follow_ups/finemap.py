@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from cellqtl.io.results import read_result_table
 from cellqtl.reporting.follow_ups import labelled
 from cellqtl.reporting.markup import Section, searchable, tag
-from cellqtl.workflow.result import read_result_table
 
 _FILE = "credible_sets.tsv"
 _TYPES = labelled(credible_set="int64", pip="float64", purity="float64")

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from cellqtl.io.results import read_result_table
 from cellqtl.reporting.follow_ups import labelled
 from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
-from cellqtl.workflow.result import read_result_table
-from cellqtl.workflow.settings.interact import CELL_TYPE
 
 _FILE = "interactions.tsv"
 _COLUMNS = labelled(other_cell_type="string", term="string", is_interaction="bool")
@@ -29,6 +28,6 @@ def section(folder: Path, record: dict[str, Any]) -> Section:
     tests = read_result_table(folder / _FILE, _COLUMNS).query("status == 'tested'")
     hits = tests[tests["is_interaction"]].sort_values("p_interaction").assign(gene=gene_labels)
     text = f"{len(hits):,} of {len(tests):,} tests against {trait} have a q-value of at most {settings['fdr']:g}."
-    method = _TYPES if trait == CELL_TYPE else _TRAIT + ("." if settings["leads"] else _WINDOW)
+    method = _TYPES if "other_cell_type" in tests else _TRAIT + ("." if settings["leads"] else _WINDOW)
     table = searchable(hits.filter(list(_SHOWN)).rename(columns=_SHOWN), _FILE)
     return Section("Interactions", [tag("p", text), table], method=method)

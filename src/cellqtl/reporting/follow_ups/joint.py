@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from cellqtl.io.results import read_result_table
 from cellqtl.reporting.follow_ups import labelled
 from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
-from cellqtl.workflow.result import read_result_table
 
 _SHOWN = {"gene": "gene", "variant_id": "lead variant", "n_cell_types": "cell types", "p_joint": "p joint", "q": "q"}
 _SHOWN |= {"best_cell_type": "strongest in"}

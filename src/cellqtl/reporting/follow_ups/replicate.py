@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from cellqtl.figures.chart import bars
+from cellqtl.io.results import read_result_table
 from cellqtl.reporting.markup import Section, note, row, table
-from cellqtl.workflow.result import read_result_table
 
 _NUMBERS = {"n_egenes": "eGenes", "n_testable": "testable", "n_replicated": "replicated", "n_opposite": "opposite sign"}
 _NUMBERS |= {"same_sign_rate": "share with the same sign", "pi1": "pi1", "effect_correlation": "correlation of effects"}

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from cellqtl.io.results import read_result_table
 from cellqtl.reporting.follow_ups import labelled
 from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
-from cellqtl.workflow.result import read_result_table
 
 _FILE = "trans_significant.tsv"
 _SHOWN = {"cell_type": "cell type", "gene": "gene", "variant_id": "best variant", "effect_allele": "effect allele"}
