@@ -10,6 +10,7 @@ from small_study import SmallStudy, pairs_of
 
 import cellqtl
 from cellqtl import plots
+from cellqtl.figures.chart import thinned
 from cellqtl.reporting.methods import methods
 from cellqtl.reporting.problems import _shape_fault
 from cellqtl.workflow.report_data import boxes
@@ -59,6 +60,24 @@ def test_loci_and_boxes_agree_with_the_pairs_even_if_those_are_not_kept(study):
         assert (np.diff(medians) * genes.loc[gene["gene_id"], "beta"] > 0).all()
         counts = np.bincount(study.calls[int(gene["variant_id"][1:])].astype(int), minlength=3)
         assert [box and box["n_donors"] for box in gene["boxes"]] == [n if n >= 5 else None for n in counts]
+
+
+def test_the_strongest_genes_are_found_among_several_units(study, monkeypatch):
+    whole = summary_of(study.map(pairs=False))["top_genes"]
+    monkeypatch.setattr("cellqtl.workflow.plan.MOST_GENES", 2)
+    assert summary_of(study.map(pairs=False))["top_genes"] == whole
+
+
+def test_thinning_keeps_the_first_of_each_cells_highest_points():
+    x, y = np.random.default_rng(0).integers(0, 100, (2, 3000)).astype(float)
+    y[::7] = np.nan
+    best = {}
+    for point in np.flatnonzero(np.isfinite(y)):
+        cell = round(x[point] / 99 * 10), round(y[point] / 99 * 5)
+        if cell not in best or y[point] > y[best[cell]]:
+            best[cell] = point
+    assert thinned(x, y, 10, 5).tolist() == sorted(best.values())
+    assert thinned(x[:0], y[:0], 10, 5).tolist() == []
 
 
 def test_boxes_hide_small_groups_and_extremes():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-BLUE, ORANGE, GREEN, GREY, INK = "#2f6fb0", "#d9731a", "#3c9a7d", "#b4bcc6", "#26303b"
+BLUE, ORANGE, GREY, INK = "#2f6fb0", "#d9731a", "#b4bcc6", "#26303b"
 _LONGEST_LABEL = 26
 
 
@@ -129,6 +129,11 @@ def heat_map(
 
 def thinned(x: np.ndarray, y: np.ndarray, across: int, up: int) -> np.ndarray:
     """The index of the highest point in each cell of a grid: the others would be hidden."""
-    order = np.argsort(-y, kind="stable")
-    column, row = ((v[order] - v.min()) / (np.ptp(v) or 1) if len(v) else v for v in (x, y))
-    return np.sort(order[np.unique(np.rint(column * across) * (up + 1) + np.rint(row * up), return_index=True)[1]])
+    finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    x, y = x[finite], y[finite]
+    column, row = ((v - v.min()) / (np.ptp(v) or 1) if len(v) else v for v in (x, y))
+    cell = (np.rint(column * across) * (up + 1) + np.rint(row * up)).astype(int)
+    top = np.full((across + 1) * (up + 1), -np.inf)
+    np.maximum.at(top, cell, y)
+    highest = np.flatnonzero(y == top[cell])
+    return finite[np.sort(highest[np.unique(cell[highest], return_index=True)[1]])]

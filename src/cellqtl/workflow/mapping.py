@@ -111,8 +111,7 @@ def _map_study(study: Study, cell_types: Iterable[CellType], session: Session) -
         with session.stage("sample_swaps"):
             swap_check.add(cell_type, genes)
         with session.stage("summarising"):
-            again = partial(_map_units, number=number, study=study, session=session, for_report=True)
-            summaries[cell_type.name] = summarise(cell_type, genes, study, jobs, again)
+            summaries[cell_type.name] = summarise(cell_type, genes, study, jobs)
         samples = cell_type.samples.assign(cell_type=cell_type.name)
         tables.append(
             (genes, significant, samples.filter(["cell_type", "sample", "donor", "run", "n_cells", "n_reads"]))

@@ -1,45 +1,37 @@
 """What the report needs from the inputs, summarised during the run. Nothing here describes a single donor."""
 
+import json
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from cellqtl.figures.chart import thinned
 from cellqtl.latent.diagnostics import correlations
 from cellqtl.reporting.markup import gene_labels
 from cellqtl.reporting.model_charts import LEAST_DONORS
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.plan import Unit
+from cellqtl.workflow.report_loci import N_TOP_GENES
 from cellqtl.workflow.unit import Part
 
 logger = logging.getLogger(__name__)
 
-_TOP_GENES = 6
 _FACTORS_COMPARED = 10
 _GENES_FOR_RELEVANCE = 2000
 
 Jobs = Sequence[tuple[Unit, Part]]
 
 
-def summarise(
-    cell_type: CellType, genes: pd.DataFrame, study: Study, jobs: Jobs, map_again: Callable[[CellType], Jobs]
-) -> dict[str, Any]:
-    """`genes` are the cell type's rows of `genes.tsv`. `map_again` gives pairs where the `jobs` kept none."""
+def summarise(cell_type: CellType, genes: pd.DataFrame, study: Study, jobs: Jobs) -> dict[str, Any]:
+    """`genes` are the cell type's rows of `genes.tsv`."""
     try:
         # Not by q, so that another correction leaves the choice as it is.
-        top = genes[genes["status"] == "tested"].sort_values(["p_gene", "p_nominal", "gene_id"]).head(_TOP_GENES)
+        top = genes[genes["status"] == "tested"].sort_values(["p_gene", "p_nominal", "gene_id"]).head(N_TOP_GENES)
         if top.empty or cell_type.fixed_effects is None:
             return {}
-        if jobs[0][1].pairs is None:
-            chosen = cell_type.genes[cell_type.genes["gene_id"].isin(top["gene_id"])]
-            jobs = map_again(replace(cell_type, genes=chosen.assign(status="")))
         effects = cell_type.fixed_effects
         basis = effects.basis[:, : effects.n_known + cell_type.record["n_factors"]]
         summaries = [
@@ -55,12 +47,6 @@ def summarise(
 
 def _top_gene(gene: Any, cell_type: CellType, basis: np.ndarray, study: Study, jobs: Jobs) -> dict[str, Any]:
     unit, part = next(job for job in jobs if gene.gene_id in job[0].genes["gene_id"].to_numpy())
-    pairs = pq.ParquetFile(part.pairs, read_dictionary=["gene_id"]).read(["gene_id", "pos", "p_nominal"])
-    pairs = pairs.filter(pc.is_in(pairs["gene_id"], pc.cast([gene.gene_id], "string")))
-    positions, heights = pairs["pos"].to_numpy(), -np.log10(pairs["p_nominal"].to_numpy())
-    positions, heights = positions[np.isfinite(heights)], heights[np.isfinite(heights)]
-    shown = thinned(positions, heights, 90, 50)
-
     variants = study.genotypes.variants
     there = unit.variants[variants["pos"].to_numpy()[unit.variants] == gene.pos]
     lead = next(row for row in there if variants["variant_id"][row].as_py() == gene.variant_id)
@@ -72,7 +58,7 @@ def _top_gene(gene: Any, cell_type: CellType, basis: np.ndarray, study: Study, j
     return {name: getattr(gene, name) for name in ("gene_id", "name", "variant_id", "chrom", "effect_allele")} | {
         "tss": int(gene.tss),
         "lead": [int(gene.pos), round(float(np.nan_to_num(-np.log10(gene.p_nominal))), 2)],
-        "locus": [positions[shown].tolist(), heights[shown].round(2).tolist()],
+        "locus": json.loads(part.summary.read_text())["loci"][gene.gene_id],
         "boxes": boxes(by_donor, dosages),
     }
 

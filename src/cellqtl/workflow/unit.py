@@ -22,6 +22,7 @@ from cellqtl.workflow.columns import PAIRS, TESTS
 from cellqtl.workflow.folder import read_json, replacing, write_json
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.plan import Unit
+from cellqtl.workflow.report_loci import strongest_loci
 from cellqtl.workflow.unit_genotypes import UnitGenotypes, read_unit
 
 
@@ -63,6 +64,7 @@ def map_unit(unit: Unit, part: Part, cell_type: CellType, bases: Sequence[Basis]
         "variants": dict(zip(FILTER_REASONS, counts, strict=True)),
         "imputed_calls": int(filtered.n_imputed[new[filtered.kept]].sum()),
         "tests": [_test_row(gene) for gene in genes],
+        "loci": strongest_loci([(g.gene_id, g.scan, g.test) for g in genes], genotypes.variants["pos"].to_numpy()),
     }
     if genes:
         pairs = _pairs_table(cell_type.name, genes, genotypes.variants)
