@@ -4,7 +4,11 @@ import re
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
+from cellqtl.errors import InputError
 from cellqtl.io.tables import GUARDED
 
 GENES_FILE, SIGNIFICANT_PAIRS_FILE, SAMPLES_FILE = "genes.tsv", "significant_pairs.tsv.gz", "samples_used.tsv"
@@ -14,38 +18,58 @@ REPORT_START = '<!DOCTYPE html><html lang="en"><head><meta name="generator" cont
 """The report is in no record, since every analysis changes it. This start tells it from a user's file."""
 _LABELS = {"sample", "donor", "run", "folder", "factor", "covariate", "reference"}
 _LABELS |= {"cell_type", "gene_name", "chrom", "strand", "status"}
+_NEVER_MISSING = ("cell_type", "gene_id", "gene_name")
 
 
 def read_any_table(path: Path) -> pd.DataFrame:
     """A table that cellqtl wrote. Columns of labels are text, and the others are what they look like."""
-    table = pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False)
-    for name, column in table.items():
-        if name in _LABELS or re.fullmatch(r"(?!var_|n_).*_(donor|cell_type|id|allele)", name):
-            table[name] = column.str.replace(GUARDED, r"\1", regex=True)
-        elif len(column) and column.isin(["True", "False"]).all():
-            table[name] = column == "True"
-        elif len(column) and column.str.fullmatch(r"-?\d{1,18}").all():
-            table[name] = column.astype("int64")
-        else:
-            known = column.mask(column == "NA")
-            try:
-                table[name] = known.astype("float64")
-            except ValueError:
-                table[name] = known.str.replace(GUARDED, r"\1", regex=True)
-    return table
+    return pd.DataFrame({name: _as_it_looks(name, text) for name, text in _read_text(path).items()})
 
 
 def read_result_table(path: Path, columns: dict[str, str]) -> pd.DataFrame:
     """IDs such as `001` and `NA` stay text, and lose the apostrophe that guards them in a spreadsheet."""
-    missing = {name: ["NA"] for name in columns if name not in ("cell_type", "gene_id", "gene_name")}
-    table = pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False, na_values=missing)
-    for name, kind in columns.items():
-        if name not in table:
-            continue
-        if kind == "string":
-            table[name] = table[name].str.replace(GUARDED, r"\1", regex=True)
-        elif kind == "bool":
-            table[name] = table[name] == "True"
-        else:  # from text, since the parser of pandas 2 can be off in the last digit
-            table[name] = table[name].astype("float64").astype(kind.replace("int", "Int"))
-    return table
+    table = {}
+    for name, text in _read_text(path).items():
+        if name not in columns:
+            table[name] = text.to_pandas()
+        else:
+            table[name] = _typed(text if name in _NEVER_MISSING else _with_nulls(text), columns[name])
+    return pd.DataFrame(table)
+
+
+def _read_text(path: Path) -> dict[str, pa.ChunkedArray]:
+    parsing = csv.ParseOptions(delimiter="\t", newlines_in_values=True)
+    try:
+        types = dict.fromkeys(pd.read_csv(path, sep="\t", nrows=0), pa.string())
+        table = csv.read_csv(path, csv.ReadOptions(block_size=2**24), parsing, csv.ConvertOptions(column_types=types))
+    except ValueError as error:
+        raise InputError(f"{path} is not as cellqtl wrote it ({error}). Copy it again, or make it again.") from error
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _with_nulls(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(text, "NA"), None, text)
+
+
+def _typed(text: pa.ChunkedArray, kind: str) -> pd.Series:
+    if kind == "bool":
+        return pc.equal(text, "True").fill_null(False).to_pandas()
+    if kind != "string":
+        return text.cast("float64").to_pandas().astype(kind.replace("int", "Int"))
+    if pc.any(pc.starts_with(text, "'")).as_py():
+        text = pc.replace_substring_regex(text, GUARDED, r"\1")
+    # Missing text is NaN, as pandas has it, and not None.
+    return text.to_pandas().mask(text.is_null().to_numpy())
+
+
+def _as_it_looks(name: str, text: pa.ChunkedArray) -> pd.Series:
+    if name in _LABELS or re.fullmatch(r"(?!var_|n_).*_(donor|cell_type|id|allele)", name):
+        return _typed(text, "string")
+    if pc.all(pc.is_in(text, pa.array(["True", "False"]))).as_py():
+        return _typed(text, "bool")
+    if pc.all(pc.match_substring_regex(text, r"^-?\d{1,18}$")).as_py():
+        return text.cast("int64").to_pandas()
+    try:
+        return _typed(_with_nulls(text), "float64")
+    except ValueError:
+        return _typed(_with_nulls(text), "string")
