@@ -38,45 +38,27 @@ __all__ = [
     "trans",
 ]
 
-# Imported on first use, so that `cellqtl --help` does not wait for NumPy.
-_LAZY = {
-    "LatentFactors": ("factors", "LatentFactors"),
-    "Pseudobulks": ("pseudobulk_result", "Pseudobulks"),
-    "Result": ("result", "Result"),
-    "ase": ("ase", "ase"),
-    "fdr": ("fdr", "fdr"),
-    "replicate": ("replicate", "replicate"),
-    "joint": ("joint", "joint"),
-    "simulate": ("simulate", "simulate"),
-    "compare": ("compare", "compare"),
-    "report": ("report", "report"),
-    "export": ("export", "export"),
-    "conditional": ("conditional", "conditional"),
-    "finemap": ("finemap", "finemap"),
-    "coloc": ("coloc", "coloc"),
-    "interact": ("interact", "interact"),
-    "effects": ("effects", "effects"),
-    "trans": ("trans", "trans"),
-    "check": ("check", "check"),
-    "demo": ("demo", "demo"),
-    "factors": ("factors", "factors"),
-    "sweep": ("sweep", "sweep"),
-    "map": ("from_table", "map_phenotypes"),
-    "merge": ("merge_shards", "merge"),
-    "open": ("result", "open_result"),
-    "pseudobulk": ("from_cells", "pseudobulk"),
-    "run": ("from_cells", "run"),
+# Imported on first use, so that `cellqtl --help` does not wait for NumPy. The others have a module of their own name.
+_MODULES = {
+    "LatentFactors": "factors",
+    "Pseudobulks": "pseudobulk_result",
+    "Result": "result",
+    "map": "from_table",
+    "merge": "merge_shards",
+    "open": "result",
+    "pseudobulk": "from_cells",
+    "run": "from_cells",
 }
+_FUNCTIONS = {"map": "map_phenotypes", "open": "open_result"}
 
 
 def __getattr__(name: str) -> Any:
     if name == "plots":
         return import_module("cellqtl.plots")
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module 'cellqtl' has no attribute {name!r}")
-    module, function = _LAZY[name]
-    home = import_module(f"cellqtl.workflow.{module}")
-    found = getattr(home, function)
+    home = import_module(f"cellqtl.workflow.{_MODULES.get(name, name)}")
+    found = getattr(home, _FUNCTIONS.get(name, name))
     # A command's module has imported its settings, which are named after it.
     kind = f"{name.capitalize()}Settings"
     if settings := getattr(home, f"Spread{kind}", None) or getattr(home, kind, None):

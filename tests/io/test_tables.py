@@ -1,4 +1,5 @@
 import gzip
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from text_files import saved
 
 from cellqtl.errors import InputError
-from cellqtl.io.tables import read_blocks, read_table, write_table
+from cellqtl.io.tables import read_blocks, read_table, write_matrix, write_table
 
 CLEAN = "id\ta\tb\n001\t1.5\t-2\nNA\tNA\t3e-5\nx\t0.25\t7\n"
 COMMAS = CLEAN.replace("\t", ",")
@@ -162,3 +163,18 @@ def test_what_is_written_is_read(tmp_path_factory, rows):
     table = read_table(path)
     assert table.text(0) == frame["text"].tolist()
     np.testing.assert_array_equal(table.numbers([1])[:, 0], frame["number"])
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (1, 1), (9000, 40)])
+@pytest.mark.parametrize("pool", [[0, 1, 7, 2**40], [0.0, -0.0, np.nan, np.inf, 1.2e-6, 1 / 3, 5.0]])
+def test_a_matrix_is_written_as_its_table_is_by_any_number_of_threads(tmp_path, shape, pool):
+    values = np.asfortranarray(np.random.default_rng(0).choice(pool, shape))
+    names = np.array([f"=g\t{row}" for row in range(shape[0])], object)
+    header = ["gene_id", *(f"+s{column}" for column in range(shape[1]))]
+    table, alone, shared = (tmp_path / name for name in ("table.tsv", "alone.tsv.gz", "shared.tsv.gz"))
+    write_table(pd.DataFrame(values, pd.Index(names, name=header[0]), header[1:]).reset_index(), table)
+    write_matrix(values, names, header, alone, mapper=map)
+    with ThreadPoolExecutor(3) as threads:
+        write_matrix(values, names, header, shared, mapper=threads.map)
+    assert gzip.decompress(alone.read_bytes()) == table.read_bytes()
+    assert shared.read_bytes() == alone.read_bytes()

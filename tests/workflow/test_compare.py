@@ -11,7 +11,7 @@ from cellqtl.cli.main import main
 from cellqtl.figures.compare import plot_curves, plot_workflows
 from cellqtl.io.truth import read_truth
 from cellqtl.simulation.scoring import score
-from cellqtl.workflow import compare_runs, fixed_effects, from_cells, pseudobulk, relatedness
+from cellqtl.workflow import aggregation, compare_runs, fixed_effects, pseudobulk, relatedness
 from cellqtl.workflow.compare import _check
 from cellqtl.workflow.compare_grid import build_grid
 from cellqtl.workflow.compare_summary import summarise
@@ -59,7 +59,7 @@ class Counted:
 def calls(monkeypatch):
     CALLS.clear()
     for module, name in (
-        (from_cells, "build_pseudobulk"),
+        (aggregation, "build_pseudobulk"),
         (pseudobulk, "normalise_cells"),
         (relatedness, "estimate_kinship"),
         (fixed_effects, "learn_factors"),

@@ -1,11 +1,11 @@
 """Cells x genes matrices, in memory or on disk, read a block at a time."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
+import deflate
 import h5py
 import numpy as np
 from scipy import sparse
@@ -216,7 +216,7 @@ def _read_slice(array: Any, start: int, stop: int) -> np.ndarray:
     values = np.empty(stop - start, dtype)
     for first, last in pairwise([start, *range(start - start % step + step, stop, step), stop]):
         skipped, stored = array.id.read_direct_chunk((first - first % step,))
-        chunk = stored if skipped else zlib.decompress(stored, bufsize=step * dtype.itemsize)
+        chunk = stored if skipped else deflate.zlib_decompress(stored, step * dtype.itemsize)
         values[first - start : last - start] = np.frombuffer(chunk, dtype, last - first, first % step * dtype.itemsize)
     return values
 

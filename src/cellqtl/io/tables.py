@@ -4,16 +4,15 @@ Cells stay in Arrow memory as text until a caller asks for a column as text or a
 numbers, and a matrix costs no Python object per value.
 """
 
-import gzip
 import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import deflate
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -40,6 +39,7 @@ _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # reads as a decimal and as thousand
 GUARDED = r"^'('*[=@+-])"  # text behind the apostrophe that keeps a spreadsheet from running it
 _CHARACTERS_PER_BLOCK = 4_000_000
 _ROWS_PER_WRITE = 100_000
+_VALUES_PER_WRITE = 2**17
 
 
 @dataclass(frozen=True)
@@ -221,19 +221,50 @@ def require_unique(names: Sequence[str], kind: str, path: Path) -> None:
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Writes tab-separated text, gzipped if the name ends in .gz. The same frame always gives the same bytes."""
-    with (
-        path.open("wb") as raw,
-        gzip.GzipFile("", "wb", compresslevel=1, fileobj=raw, mtime=0)
-        if path.suffix == ".gz"
-        else nullcontext(raw) as file,
-    ):
-        header = _safe_text(pa.array([str(name) for name in frame.columns], pa.string()))
-        file.write("\t".join(header.to_pylist()).encode() + b"\n")
-        for first in range(0, len(frame), _ROWS_PER_WRITE):
-            columns = [_format(column) for _, column in frame.iloc[first : first + _ROWS_PER_WRITE].items()]
-            rows = pc.binary_join_element_wise(*columns, "\t", null_handling="replace", null_replacement="NA")
-            file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0].as_buffer())
-            file.write(b"\n")
+
+    def columns_in(rows: slice) -> list[pa.Array]:
+        return [_format(column) for _, column in frame.iloc[rows].items()]
+
+    _write(path, frame.columns, len(frame), columns_in, _ROWS_PER_WRITE, map)
+
+
+def write_matrix(values: np.ndarray, names: np.ndarray, header: Sequence[str], path: Path, *, mapper: Callable) -> None:
+    """As `write_table`, for a column of names and a wide matrix. `mapper` is `map`, or a thread pool's."""
+    n_rows, width = values.shape
+    labels = _format(pd.Series(names, dtype=object))
+
+    def columns_in(rows: slice) -> list[pa.Array]:
+        # Counts, and values made from them, repeat often, so each distinct one is spelled once.
+        coded = pa.array(values[rows].ravel(), from_pandas=True).dictionary_encode(null_encoding="encode")
+        text = _format_numbers(coded.dictionary).fill_null("NA").take(coded.indices)
+        return [labels[rows], _joined(text, width, "\t")] if width else [labels[rows]]
+
+    _write(path, header, n_rows, columns_in, _VALUES_PER_WRITE // (width + 1) + 1, mapper)
+
+
+def _write(
+    path: Path,
+    header: Iterable,
+    n_rows: int,
+    columns_in: Callable[[slice], list[pa.Array]],
+    step: int,
+    mapper: Callable,
+) -> None:
+    """Each block of `step` rows is compressed apart, so that threads can share the work. gzip allows that."""
+
+    def packed(columns: Iterable[pa.Array]) -> bytes:
+        rows = pc.binary_join_element_wise(*columns, "\t", null_handling="replace", null_replacement="NA")
+        text = b"".join([_joined(rows, len(rows), "\n")[0].as_buffer(), b"\n"])
+        return deflate.gzip_compress(text, 1) if path.suffix == ".gz" else text
+
+    names = _safe_text(pa.array([str(name) for name in header], pa.string()))
+    with path.open("wb") as file:
+        file.write(packed([pa.array(["\t".join(names.to_pylist())])]))
+        file.writelines(mapper(lambda first: packed(columns_in(slice(first, first + step))), range(0, n_rows, step)))
+
+
+def _joined(text: pa.Array, n_each: int, separator: str) -> pa.Array:
+    return pc.binary_join(pa.ListArray.from_arrays(np.arange(0, len(text) + 1, n_each, np.int32), text), separator)
 
 
 def _format(column: pd.Series) -> pa.Array:

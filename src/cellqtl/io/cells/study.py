@@ -57,7 +57,7 @@ class Cells:
     by_gene: bool
     """Whether every matrix is stored gene by gene (CSC)."""
     _parts: list[Part] = field(repr=False)
-    block_size: int = 2**21
+    block_size: int = 2**20
     """Stored values read at a time, by each thread."""
 
     @property
