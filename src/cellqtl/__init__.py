@@ -46,7 +46,7 @@ _MODULES = {
     "map": "from_table",
     "merge": "merge_shards",
     "open": "result",
-    "pseudobulk": "from_cells",
+    "pseudobulk": "aggregation",
     "run": "from_cells",
 }
 _FUNCTIONS = {"map": "map_phenotypes", "open": "open_result"}
