@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "cellqtl"
 LAYERS = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
-BELOW_ALL = ["__init__", "_version", "errors", "extras", "jit"]
+BELOW_ALL = ["__init__", "_version", "errors", "extras", "jit", "precision"]
 ABOVE_ALL = ["plots", "__main__"]
 MODULES = {
     ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path

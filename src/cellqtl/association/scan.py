@@ -11,8 +11,8 @@ from scipy import special
 from cellqtl.association.covariance import Basis
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.stretch import Stretch
+from cellqtl.precision import SMALLEST_P
 
-SMALLEST_P = np.finfo(np.float64).tiny
 _LARGEST_Z, _Z_STEP = 37.25, 2.0**-10
 LEAST_INDEPENDENT = 1e-4
 """A variant is not tested if the covariates leave less than this share of its variance."""

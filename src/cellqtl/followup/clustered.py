@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
-from cellqtl.association.scan import SMALLEST_P
+from cellqtl.precision import SMALLEST_P
 
 ALIASED = 1e-5
 """A column says nothing of its own if the others leave less than this share of its length."""

@@ -7,7 +7,7 @@ and Taylor 2016).
 import numpy as np
 from scipy import special
 
-from cellqtl.association.scan import SMALLEST_P
+from cellqtl.precision import SMALLEST_P
 
 
 def lead_margin(z: np.ndarray, correlations: np.ndarray, penalties: np.ndarray, threshold: float) -> float:

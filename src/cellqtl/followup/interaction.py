@@ -10,9 +10,9 @@ from scipy import sparse, special
 
 from cellqtl.association.covariance import Basis, Design, sampling_shares
 from cellqtl.association.null_model import fit_null_models
-from cellqtl.association.scan import SMALLEST_P
 from cellqtl.followup.clustered import ALIASED, Clusters, Estimates, clustered_fit, identified
 from cellqtl.followup.fold_change import fit_mean, fold_changes
+from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import NullDistribution
 
 _VARIANTS_AT_ONCE = 256

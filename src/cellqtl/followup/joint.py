@@ -13,8 +13,9 @@ from scipy import optimize
 from cellqtl.association.covariance import Basis, Design
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations
-from cellqtl.association.scan import SMALLEST_P, scan_genes
+from cellqtl.association.scan import scan_genes
 from cellqtl.association.stretch import Stretch
+from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import distance_penalties
 from cellqtl.significance.gene_test import evaluate_gene
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from cellqtl.association.scan import SMALLEST_P
+from cellqtl.precision import SMALLEST_P
 
 
 @dataclass(frozen=True)

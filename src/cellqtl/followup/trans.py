@@ -19,9 +19,10 @@ from scipy import special
 from cellqtl.association.covariance import Basis
 from cellqtl.association.lanes import tiled
 from cellqtl.association.null_model import NullModel
-from cellqtl.association.scan import LEAST_INDEPENDENT, SMALLEST_P
+from cellqtl.association.scan import LEAST_INDEPENDENT
 from cellqtl.association.stretch import Stretch
 from cellqtl.followup.score_shape import tail_excess
+from cellqtl.precision import SMALLEST_P
 
 _WIDEST_GROUP = 1.3
 """The largest factor between the mean weights of a group's genes. It affects the speed alone."""

@@ -9,7 +9,8 @@ from cellqtl.association.donor_scale import DonorScale, donor_scale, donor_scale
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.power import BORDERLINE_Z2
-from cellqtl.association.scan import SMALLEST_P, Scan, nominal_p
+from cellqtl.association.scan import Scan, nominal_p
+from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import NullDistribution, distance_penalties
 
 _TIED = 1e-5

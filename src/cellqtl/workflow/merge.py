@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cellqtl.association.scan import SMALLEST_P
 from cellqtl.io.chromosomes import chromosome_order
+from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.local_fdr import local_fdr
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.columns import GENES, SIGNIFICANT_PAIRS, TESTS

@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow.compute as pc
 from scipy.special import ndtri
 
-from cellqtl.association.scan import SMALLEST_P
 from cellqtl.errors import InputError, examples
 from cellqtl.io.annotation import without_version
 from cellqtl.io.sumstats.layouts import Columns
 from cellqtl.io.sumstats.scan import Scan
 from cellqtl.io.sumstats.variants import describe, match_variants, moved_rsids
+from cellqtl.precision import SMALLEST_P
 
 logger = logging.getLogger(__name__)
 
