@@ -1,12 +1,14 @@
 """Shards and Dask give the tables of a run on one machine."""
 
-import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 from small_study import tables_of
 
@@ -15,7 +17,8 @@ from cellqtl.cli.main import main
 from cellqtl.errors import InputError
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort
-from cellqtl.workflow import mapping
+from cellqtl.workflow import digests, mapping
+from cellqtl.workflow.folder import in_turn, locked, read_json
 from cellqtl.workflow.shards import deal
 
 
@@ -111,6 +114,9 @@ def test_missing_and_mismatched_shards_are_refused(study, tmp_path):
     (unfinished / "parts/0000-000001.parquet").write_bytes(b"")
     refused("damaged files: '?2/2")
     cellqtl.map(**options, out=out, shard="2/2")
+    os.truncate(unfinished / "prepared/0000.npz", 1000)
+    refused("prepared is missing or damaged")
+    cellqtl.map(**options, out=out, shard="1/2")
     (unfinished / "prepared").chmod(0o770)
     refused("open to others")
     (unfinished / "prepared").chmod(0o700)
@@ -119,6 +125,37 @@ def test_missing_and_mismatched_shards_are_refused(study, tmp_path):
     refused("other covariates")
     options["covariates"].write_text(text)
     assert tables_of(cellqtl.merge(out)) == tables_of(study.map())
+
+
+def test_later_shards_read_an_input_for_its_digest_only_if_it_was_written_to(study, tmp_path, monkeypatch):
+    files, hashed, sha256_of = study.files(), [], digests.sha256_of
+    options, covariates = files | {"out": tmp_path / "out"}, files["covariates"]
+    cellqtl.map(**options, shard="1/2")
+    monkeypatch.setattr(digests, "sha256_of", lambda path: hashed.append(path) or sha256_of(path))
+    cellqtl.map(**options, shard="2/2")
+    assert hashed == []
+    text, before = covariates.read_text(), covariates.stat()
+    covariates.write_text(text.replace("age", "bmi"))
+    os.utime(covariates, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(InputError, match="other covariates"):
+        cellqtl.map(**options, shard="2/2")
+    assert hashed == [covariates]
+    covariates.write_text(text)
+    cellqtl.merge(options["out"])
+    assert set(hashed) >= set(files.values())
+
+
+def test_shards_are_merged_after_their_directory_has_moved(study, tmp_path, monkeypatch):
+    files = study.files()
+    monkeypatch.chdir(files["genes"].parent)
+    cellqtl.map(**{name: path.name for name, path in files.items()}, out="out", shard="1/1")
+    monkeypatch.chdir(files["genes"].parent.rename(tmp_path / "moved"))
+    assert tables_of(cellqtl.merge("out")) == tables_of(study.map())
+
+
+def test_a_merge_without_shards_does_not_pass_off_an_earlier_result_as_new(study, caplog):
+    cellqtl.merge(study.map().folder)
+    assert "result of an earlier command" in caplog.text
 
 
 def test_no_new_run_starts_beside_a_shard_of_a_discarded_one(study, tmp_path):
@@ -164,38 +201,106 @@ def test_units_are_dealt_once_evenly_and_by_cell_type():
     assert [len(*share.values()) for share in shares] == [20, 20, 60, 60, 30, 30]
 
 
-def test_dask_survives_a_killed_worker(cohort, tmp_path):
-    distributed = pytest.importorskip("distributed")
-    options, local = cohort
-    processes, address_file = [], tmp_path / "scheduler.json"
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
 
-    def start(*arguments):
+
+class Cluster:
+    """A scheduler and workers, each a process of its own."""
+
+    def __init__(self, folder):
+        self.folder, self.processes = folder, []
+
+    def start(self, *arguments):
         loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        command = [sys.executable, "-m", "dask", *arguments, *loopback, "--scheduler-file", address_file]
-        processes.append(subprocess.Popen(command, cwd=tmp_path))
+        command = [sys.executable, "-m", "dask", *arguments, *loopback, "--scheduler-file", "scheduler.json"]
+        self.processes.append(psutil.Popen(command, cwd=self.folder))
 
-    def kill_midway(task, done):
-        if task == "Mapping on the workers" and not killed:
-            # A busy one, whose unit then has to be done again.
-            busy = [worker for worker, tasks in client.processing().items() if tasks]
-            killed.append(next(worker for worker in processes if worker.pid == pids[busy[0]]))
-            killed[0].kill()
+    def stall_first_unit(self, out, stack):
+        """Its worker waits until `stack` is closed. Returns a function that gives that worker, once there is one."""
+        lock = out / "cellqtl-unfinished/parts/0000-000000.lock"
+        stack.enter_context(in_turn(lock))
+        alive = [process for process in self.processes if process.poll() is None]
+        return lambda: next((one for one in alive if str(lock) in (file.path for file in one.open_files())), None)
 
-    killed, pool = [], ThreadPoolExecutor(1)
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    distributed = pytest.importorskip("distributed")
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
     try:
-        start("scheduler", "--port", "0")
-        for _ in range(2):
-            start("worker", "--no-nanny", "--nthreads", "1")
-        with distributed.Client(scheduler_file=str(address_file), set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=60)
-            pids = client.run(os.getpid)
-            address = json.loads(address_file.read_text())["address"]
-            run = pool.submit(cellqtl.run, **options, out=tmp_path / "out", scheduler=address, progress=kill_midway)
-            result = run.result(timeout=300)
-        assert killed[0].wait() == -9
+        cluster.start("scheduler", "--port", "0")
+        for _ in range(3):
+            cluster.start("worker", "--no-nanny", "--nthreads", "1")
+        address_file = cluster.folder / "scheduler.json"
+        cluster.address = wait_for(lambda: read_json(address_file))["address"]
+        with distributed.Client(cluster.address, set_as_default=False) as client:
+            client.wait_for_workers(3, timeout=120)
+        yield cluster
     finally:
-        for process in processes:
-            process.kill()
+        for process in cluster.processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
             process.wait()
-        pool.shutdown(wait=False)
-    assert_same(result, local)
+
+
+def listening(process):
+    return {own.laddr for own in process.net_connections() if own.status == psutil.CONN_LISTEN}
+
+
+def test_dask_survives_a_killed_worker_and_opens_no_port(cohort, cluster, tmp_path):
+    (options, local), out = cohort, tmp_path / "out"
+    begun, mapped, before = [], [], listening(psutil.Process())
+
+    def progress(task, done):
+        if task == "Preparing on a worker":
+            begun.append(cluster.stall_first_unit(out, stalled))
+        mapped.append(task == "Mapping on the workers")
+
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stalled:
+        run = pool.submit(cellqtl.run, **options, out=out, scheduler=cluster.address, progress=progress)
+        wait_for(lambda: any(mapped) or (run.done() and run.result()))
+        assert listening(psutil.Process()) == before
+        assert {address.ip for process in cluster.processes for address in listening(process)} == {"127.0.0.1"}
+        worker = wait_for(begun[0])
+        worker.kill()
+        worker.wait()
+    assert_same(run.result(), local)
+
+
+def test_no_other_run_gets_the_files_of_an_interrupted_commands_tasks(study, cluster, tmp_path):
+    out, workers = tmp_path / "out", []
+    options = study.files() | {"out": out}
+
+    def interrupt(task, done):
+        if task == "Preparing on a worker":
+            workers.append(cluster.stall_first_unit(out, stalled))
+        else:
+            wait_for(workers[0])
+            raise KeyboardInterrupt
+
+    def is_free():
+        with suppress(InputError), locked(out):
+            return True
+
+    with ExitStack() as stalled:
+        with pytest.raises(KeyboardInterrupt):
+            cellqtl.map(**options, scheduler=cluster.address, progress=interrupt)
+        with pytest.raises(InputError, match="Another cellqtl run"):
+            cellqtl.map(**options, maf=0.2)
+    wait_for(is_free)
+    assert tables_of(cellqtl.map(**options, maf=0.2)) == tables_of(study.map(maf=0.2))
+
+
+def test_a_worker_with_other_inputs_is_refused(study, cluster, tmp_path):
+    files = study.files()
+
+    def change(task, done):
+        files["covariates"].write_text(files["covariates"].read_text().replace("age", "bmi"))
+
+    with pytest.raises(InputError, match="A worker finds other data in --covariates"):
+        cellqtl.map(**files, out=tmp_path / "out", scheduler=cluster.address, progress=change)

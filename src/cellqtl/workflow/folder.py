@@ -163,7 +163,7 @@ class OutputFolder:
                 return
             if keep_unfinished:
                 raise InputError(
-                    f"The shards in {self.path} are of a different run ({', '.join(changed)}). Use their settings and "
+                    f"{self.path} has unfinished work of a different run ({', '.join(changed)}). Use its settings and "
                     f"inputs, choose another --out, or remove {self.unfinished} to start afresh."
                 )
             logger.warning(

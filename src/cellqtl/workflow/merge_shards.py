@@ -1,5 +1,6 @@
 """`merge`: from a run's finished shards to its result."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
@@ -18,6 +19,8 @@ from cellqtl.workflow.settings.mapping import MapSettings, RunSettings
 from cellqtl.workflow.settings.merge import MergeSettings
 from cellqtl.workflow.shards import deal, plan_file, receipt
 
+logger = logging.getLogger(__name__)
+
 _COMMANDS: dict[str, Any] = {"run": (RunSettings, from_cells.open_inputs), "map": (MapSettings, from_table.open_inputs)}
 
 
@@ -28,12 +31,13 @@ def merge(folder: Path | str | None = None, *, progress: Progress | None = None,
     finish_interrupted_move(output.path)
     if (plan := read_json(plan_file(output))) is None:
         if (output.path / RECORD).exists() and output.begun() is None:
+            logger.warning("%s has no shards to merge. It holds the result of an earlier command.", own.folder)
             return open_result(own.folder)
         raise InputError(f"{own.folder} holds no shards. Name the --out of `cellqtl run --shard` or `map --shard`.")
     _require_receipts(output, plan["n_shards"])
     kind, open_inputs = _COMMANDS[plan["command"]]
-    # The settings name their files as seen from there.
-    with chdir(plan["directory"]):
+    # The settings name their files as seen from there. A job's own directory may be gone; the digests still decide.
+    with chdir(plan["directory"] if Path(plan["directory"]).is_dir() else "."):
         settings = kind.resolve(**plan["settings"] | {"out": output.path, "threads": own.threads})
         with Launch(plan["command"], settings, progress) as launch:
             inputs = open_inputs(settings)

@@ -44,7 +44,8 @@ class Prepared:
                 f"{self.path} holds individuals' data, but is another user's or open to others. Run every step as one "
                 f"user, on a file system with permissions; remove {self.path.parent} to start afresh."
             )
-        return read_json(self.path / "index.json")
+        index = read_json(self.path / "index.json")
+        return index if index and index.get("sizes") == self._sizes() else None
 
     def make(self, inputs: Inputs, session: Session) -> dict[str, Any]:
         """The index, after doing the preparation if nobody has. One process at a time may call it."""
@@ -58,7 +59,7 @@ class Prepared:
                 n_pairs = [int((unit.genes["stop"] - unit.genes["first"]).sum()) for unit in units]
                 costs.append([(n + 1) * len(cell_type.donors) for n in n_pairs])
                 self._write(cell_type, number)
-        index = {"record": session.record, "warnings": warnings, "costs": costs}
+        index = {"record": session.record, "warnings": warnings, "costs": costs, "sizes": self._sizes()}
         write_json(index, self.path / "index.json")
         return index
 
@@ -69,11 +70,14 @@ class Prepared:
 
     def cell_types(self, session: Session) -> Iterator[CellType]:
         """In place of `prepare_study`, and with the same additions to the record."""
-        index = self.index()
-        assert index is not None
+        if (index := self.index()) is None:
+            raise InputError(f"{self.path} is missing or damaged. Run the command again.")
         session.record |= index["record"]
         session.warn_again(index["warnings"])
         return map(self.cell_type, range(len(index["costs"])))
+
+    def _sizes(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in self.path.glob("[0-9]*.npz")}
 
     def _write(self, cell_type: CellType, number: int) -> None:
         arrays: dict[str, Any] = {}

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from cellqtl._version import __version__
 from cellqtl.errors import InputError
-from cellqtl.io.digest import sha256_of
+from cellqtl.workflow.digests import input_digest
 from cellqtl.workflow.folder import FORMAT_VERSION, OutputFolder, open_output, share_output
 from cellqtl.workflow.report_file import refresh_report
 from cellqtl.workflow.settings.base import FollowUpSettings, WorkSettings
@@ -95,7 +95,7 @@ class Launch:
         """As `write`, but beside other processes of the same run, and publishing nothing."""
         identity, fingerprints, read = self._identify(inputs)
         if any(file["path"] is None for files in fingerprints.values() for file in files):
-            raise InputError("Every shard reads the inputs, so none can be a pipe or data in memory. Give files.")
+            raise InputError("Other processes read the inputs, so none can be a pipe or data in memory. Give files.")
         with share_output(self.settings.out, identity, outputs=outputs, overwrite=self.settings.overwrite) as folder:
             if not folder.finished:
                 work(Session(folder, self.progress, fingerprints))
@@ -177,4 +177,4 @@ def fingerprints_of(source: Any) -> list[dict[str, Any]]:
         return [fingerprint for path in source for fingerprint in fingerprints_of(path)]
     if not isinstance(source, Path) or not source.is_file():
         return [{"path": None, "sha256": None}]
-    return [{"path": str(source.absolute()), "bytes": source.stat().st_size, "sha256": sha256_of(source)}]
+    return [{"path": str(source.absolute()), "bytes": source.stat().st_size, "sha256": input_digest(source)}]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cellqtl.errors import InputError
+from cellqtl.workflow.digests import remembering
 from cellqtl.workflow.folder import TURN, OutputFolder, in_turn, read_json, write_json
 from cellqtl.workflow.join import Inputs
 from cellqtl.workflow.mapping import OUTPUTS, files_read, map_jobs, plan_jobs
@@ -35,7 +36,7 @@ def deal(costs: Sequence[Sequence[int]], n_shards: int) -> list[dict[int, list[i
 
 
 def plan_file(folder: OutputFolder) -> Path:
-    """How the first shard was started."""
+    """How the latest shard was started, and the digests of its inputs."""
     return folder.unfinished / "shards" / "plan.json"
 
 
@@ -47,18 +48,18 @@ def receipt(folder: OutputFolder, number: int, n_shards: int) -> tuple[Path, dic
 
 def map_shard(inputs: Inputs, launch: Launch, number: int, n_shards: int) -> Shard:
     study = inputs.study
+    digests = (read_json(plan_file(OutputFolder(study.settings.out))) or {}).get("digests", {})
 
     def work(session: Session) -> None:
         folder, prepared = session.folder, Prepared(session.folder)
         with in_turn(folder.path / TURN):
-            if (plan := read_json(plan_file(folder))) is None:
-                started = {"command": launch.command, "settings": launch.recorded, "directory": str(Path.cwd())}
-                write_json(started | {"n_shards": n_shards}, plan_file(folder))
-            elif plan["n_shards"] != n_shards:
+            if (plan := read_json(plan_file(folder))) and plan["n_shards"] != n_shards:
                 raise InputError(
                     f"Shard {number}/{n_shards} does not fit the run in {folder.path}, which has {plan['n_shards']} "
                     f"shards. Use that number, or remove {folder.unfinished} to start afresh."
                 )
+            started = {"command": launch.command, "settings": launch.recorded, "directory": str(Path.cwd())}
+            write_json(started | {"n_shards": n_shards, "digests": digests}, plan_file(folder))
             index = prepared.make(inputs, session)
         path, content = receipt(folder, number, n_shards)
         # A scheduler may start a job again while its first try still runs.
@@ -69,5 +70,6 @@ def map_shard(inputs: Inputs, launch: Launch, number: int, n_shards: int) -> Sha
                 map_jobs([jobs[unit] for unit in units], cell_type, study, session.progress)
             write_json(content, path)
 
-    launch.contribute(work, inputs=files_read(inputs), outputs=OUTPUTS)
+    with remembering(digests):
+        launch.contribute(work, inputs=files_read(inputs), outputs=OUTPUTS)
     return Shard(study.settings.out, number, n_shards)
