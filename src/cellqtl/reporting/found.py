@@ -22,7 +22,7 @@ def by_cell_type(view: View, content: Callable[[str], str]) -> Html:
 def found(view: View) -> Iterator[str | Chart]:
     if view.egenes.empty:
         yield tag("p", "No gene passes the correction. These come closest, and are not findings.")
-        yield searchable(_hits(view.tested.nsmallest(25, "p_gene")), GENES_FILE)
+        yield _hits(view.tested.nsmallest(25, "p_gene"))
         return
     if len(view.tested_by_type) > 1:
         yield row(charts.egenes(view), charts.sharing(view))
@@ -31,7 +31,7 @@ def found(view: View) -> Iterator[str | Chart]:
             "An eGene that is found in only one need not be specific to it: the others may lack power."
         )
     yield tag("h3", "eGenes and their lead variants")
-    yield searchable(_hits(view.egenes), GENES_FILE, _MOST_HITS)
+    yield _hits(view.egenes)
     yield tag("h3", "The strongest eGenes")
     yield note(
         "Boxes span the middle half of the donors, after covariates and factors, with the median. "
@@ -40,14 +40,14 @@ def found(view: View) -> Iterator[str | Chart]:
     yield by_cell_type(view, lambda name: _top_genes(view, name))
 
 
-def _hits(genes: pd.DataFrame) -> pd.DataFrame:
+def _hits(genes: pd.DataFrame) -> Html:
     genes = genes.sort_values(["p_gene", "p_nominal"], kind="stable").assign(gene=gene_labels)
     names = {"cell_type": "cell type", "gene": "gene", "gene_id": "ID", "variant_id": "lead variant"}
     names |= {"effect_allele": "allele", "effect_allele_freq": "frequency", "tss_distance": "from TSS"}
     names |= {"beta": "beta", "se": "se", "p_gene": "p gene", "q": "q"}
     if (genes["gene"] == genes["gene_id"]).all():
         del names["gene_id"]
-    return genes[list(names)].rename(columns=names)
+    return searchable(genes, names, GENES_FILE, _MOST_HITS)
 
 
 def _top_genes(view: View, name: str) -> Html:

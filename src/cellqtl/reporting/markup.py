@@ -68,10 +68,13 @@ def _cell(value: Any) -> Html:
     return tag("td", text, class_="number")
 
 
-def searchable(frame: pd.DataFrame, source: str, most_rows: int = 5000) -> Html:
-    """A table to search and sort, of the first rows of `frame`. `source` names the file that has them all."""
-    columns = [_values(column) for _, column in frame.head(most_rows).items()]
-    data = json.dumps({"names": list(frame), "columns": columns}, separators=(",", ":"), allow_nan=False)
+def searchable(frame: pd.DataFrame, shown: dict[str, str], source: str, most_rows: int = 5000) -> Html:
+    """A table to search and sort, of the first rows of `frame`.
+
+    `shown` gives the columns' headings, and `source` names the file that has all the rows.
+    """
+    columns = [_values(frame[name].head(most_rows)) for name in shown]
+    data = json.dumps({"names": list(shown.values()), "columns": columns}, separators=(",", ":"), allow_nan=False)
     cut = note(f"These are the first {most_rows:,} of {len(frame):,} rows. {source} has them all.")
     script = tag("script", Html(data.replace("<", "\\u003c")), type="application/json")
     fallback = tag("noscript", f"This table needs JavaScript. {source} has its rows.")

@@ -25,10 +25,9 @@ def trust(view: View) -> Iterator[str | Chart]:
     yield tag("h3", "Sample swaps")
     yield tag("p", view.record["sample_swaps"]["note"])
     if view.record["sample_swaps"]["n_flagged"]:
-        columns = dict.fromkeys(["sample", "donor", "best_donor"], "string") | {"log_lr": "float64"}
-        swaps = read_result_table(view.folder / SWAPS_FILE, columns)[list(columns)]
-        header = ["sample", "labelled as", "fits better", "log likelihood ratio"]
-        yield searchable(swaps.set_axis(header, axis=1), SWAPS_FILE)
+        shown = {"sample": "sample", "donor": "labelled as", "best_donor": "fits better"}
+        swaps = read_result_table(view.folder / SWAPS_FILE, dict.fromkeys(shown, "string") | {"log_lr": "float64"})
+        yield searchable(swaps, shown | {"log_lr": "log likelihood ratio"}, SWAPS_FILE)
     yield tag("h3", "What each filter removed")
     yield _losses(view)
     yield tag("h3", "Samples, variance and factors")

@@ -25,7 +25,7 @@ def section(folder: Path, record: dict[str, Any]) -> Section:
     if fine_mapped.exists() and sha256_of(fine_mapped) not in record["identity"]["finemap"]:
         parts.append(tag("p", _OUTDATED))
     if len(signals):
-        parts.append(searchable(signals[list(_SHOWN)].rename(columns=_SHOWN), "coloc.tsv"))
+        parts.append(searchable(signals, _SHOWN, "coloc.tsv"))
     method = (
         "Colocalisation was tested from Bayes factors for each eGene and each of its credible sets, with one causal "
         "GWAS variant per region and the priors p1 = {p1:g}, p2 = {p2:g} and p12 = {p12:g}."

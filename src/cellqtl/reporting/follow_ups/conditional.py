@@ -25,5 +25,5 @@ def section(folder: Path, record: dict[str, Any]) -> Section:
     ranks = signals["rank"]
     text = f"{(ranks == 2).sum():,} of {(ranks == 1).sum():,} eGenes have several signals, counting each cell type."
     several = signals[signals["n_signals"] > 1].assign(gene=gene_labels)
-    hits = [searchable(several[list(_SHOWN)].rename(columns=_SHOWN), _FILE)] if len(several) else []
+    hits = [searchable(several, _SHOWN, _FILE)] if len(several) else []
     return Section(_TITLE, [tag("p", text), *hits], method=_METHOD)

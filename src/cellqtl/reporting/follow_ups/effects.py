@@ -20,5 +20,5 @@ _METHOD = (
 def section(folder: Path, record: dict[str, Any]) -> Section:
     effects = read_result_table(folder / _FILE, _TYPES).query("status == 'estimated'").assign(gene=gene_labels)
     text = f"{len(effects):,} fold changes were estimated. A lead's is biased away from 0 in the type that found it."
-    table = searchable(effects[list(_SHOWN)].rename(columns=_SHOWN), _FILE)
+    table = searchable(effects, _SHOWN, _FILE)
     return Section("Allelic fold changes", [tag("p", text), table], method=_METHOD)

@@ -25,5 +25,5 @@ def section(folder: Path, record: dict[str, Any]) -> Section:
     sets = members.assign(size=members.groupby(keys)["pip"].transform("size")).drop_duplicates(keys)
     sets = sets.sort_values("pip", ascending=False, kind="stable")
     text = f"{record['n_egenes_with_sets']:,} of {record['n_egenes']:,} eGenes have a credible set."
-    listed = searchable(sets[list(_SHOWN)].rename(columns=_SHOWN), _FILE)
+    listed = searchable(sets, _SHOWN, _FILE)
     return Section("Fine-mapping", [tag("p", text), listed], method=method)

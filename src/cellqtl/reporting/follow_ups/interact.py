@@ -29,5 +29,5 @@ def section(folder: Path, record: dict[str, Any]) -> Section:
     hits = tests[tests["is_interaction"]].sort_values("p_interaction").assign(gene=gene_labels)
     text = f"{len(hits):,} of {len(tests):,} tests against {trait} have a q-value of at most {settings['fdr']:g}."
     method = _TYPES if "other_cell_type" in tests else _TRAIT + ("." if settings["leads"] else _WINDOW)
-    table = searchable(hits.filter(list(_SHOWN)).rename(columns=_SHOWN), _FILE)
+    table = searchable(hits, {name: heading for name, heading in _SHOWN.items() if name in hits}, _FILE)
     return Section("Interactions", [tag("p", text), table], method=method)

@@ -20,5 +20,5 @@ def section(folder: Path, record: dict[str, Any]) -> Section:
     genes = read_result_table(folder / "joint.tsv", columns)
     egenes = genes[genes["is_egene"]].sort_values("p_joint").assign(gene=gene_labels)
     text = f"{len(egenes):,} of {len(genes):,} genes have a joint q-value of at most {record['settings']['fdr']:g}."
-    hits = searchable(egenes[list(_SHOWN)].rename(columns=_SHOWN), "joint.tsv")
+    hits = searchable(egenes, _SHOWN, "joint.tsv")
     return Section("All cell types together", [tag("p", text), hits], method=_METHOD)

@@ -25,5 +25,5 @@ def section(folder: Path, record: dict[str, Any]) -> Section:
         f"a saddlepoint correction for skewed donor scores and a {correction} correction at {settings['alpha']:g} "
         "within each cell type."
     )
-    hits = searchable(best[list(_SHOWN)].rename(columns=_SHOWN), _FILE)
+    hits = searchable(best, _SHOWN, _FILE)
     return Section("Trans-eQTLs", [tag("p", text), hits], method=method)
