@@ -1,6 +1,6 @@
 """Limits of floating-point numbers that several packages share."""
 
-import sys
+import numpy as np
 
-SMALLEST_P = sys.float_info.min
+SMALLEST_P = np.finfo(np.float64).tiny
 """No p-value is written as 0."""
