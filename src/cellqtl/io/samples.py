@@ -1,13 +1,13 @@
 """Reads the table that says which donor each sample came from."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from cellqtl.errors import InputError, examples
+from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.io.tables import Table, read_table
 
 SAMPLE = ("sample", "sample_id", "sample_name", "phenotype_id")
@@ -44,6 +44,14 @@ def read_samples(path: Path, *, names: Collection[str]) -> pd.DataFrame:
             f"{examples(rows[differing].unique())}. Keep one row per sample.",
         )
     return frame.reset_index(drop=True)
+
+
+def sample_table_for(path: Path, names: Sequence[str]) -> pd.DataFrame:
+    """`read_samples`, indexed by sample. It must list some of the expression's `names`."""
+    table = read_samples(path, names=names).set_index("sample")
+    fix = "Put the expression's names in that column."
+    require_shared("names", "the expression", names, f"the column `sample` of {path}", table.index, fix)
+    return table
 
 
 def _two_columns(table: Table, names: set[str]) -> tuple[Table, int, int]:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cellqtl.errors import InputError, examples, require_shared
+from cellqtl.errors import InputError, examples
 from cellqtl.expression.transforms import transform
 from cellqtl.io.phenotypes import name_of, read_phenotypes
 from cellqtl.io.results import read_any_table
-from cellqtl.io.samples import DONOR, SAMPLE, read_samples
+from cellqtl.io.samples import DONOR, SAMPLE, sample_table_for
 from cellqtl.io.table_layout import column_key
 from cellqtl.io.tables import write_table
 from cellqtl.latent.diagnostics import correlations, mean_abs_correlation, skewness, subsamples
@@ -120,10 +120,7 @@ def _read(settings: FactorsSettings) -> tuple[_Matrix, dict[str, list[str]]]:
     if settings.samples is None:
         samples["donor"] = samples["label"] = samples["sample"] if table.obs is None else table.obs["donor"]
     else:
-        listed = read_samples(settings.samples, names=table.samples).set_index("sample")
-        fix = "Put the expression's names in the column `sample`."
-        require_shared("names", "the expression", table.samples, settings.samples, listed.index, fix)
-        samples = samples.join(listed, on="sample")
+        samples = samples.join(sample_table_for(settings.samples, table.samples), on="sample")
     if table.obs is not None:
         samples = samples.join(table.obs.drop(columns=list(samples), errors="ignore"))
     covariates = pd.DataFrame(index=samples.index)

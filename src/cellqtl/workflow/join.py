@@ -13,7 +13,7 @@ from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.expression.gene_counts import GeneCounts
 from cellqtl.io.genotypes import open_genotypes
 from cellqtl.io.kinship import read_kinship
-from cellqtl.io.samples import read_samples
+from cellqtl.io.samples import sample_table_for
 from cellqtl.latent.ldvae import require_ldvae
 from cellqtl.latent.mofa import require_mofa
 from cellqtl.workflow.covariates import encoded_width, open_covariates
@@ -72,9 +72,7 @@ class Study:
         self.sample_table = pd.DataFrame({"donor": labels}, index=labels)
         """By label: the donor as the genotypes name it and, from `--samples`, any numbers of cells and reads."""
         if settings.samples is not None:
-            self.sample_table = read_samples(settings.samples, names=labels).set_index("sample")
-            place, fix = f"the column `sample` of {settings.samples}", "Put the expression's names in that column."
-            require_shared("names", "the expression", labels, place, self.sample_table.index, fix)
+            self.sample_table = sample_table_for(settings.samples, labels)
         if settings.factor_method == "ldvae":
             require_ldvae()
         elif settings.factor_method.startswith("mofa"):
