@@ -3,12 +3,14 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from small_study import SmallStudy
 
 import cellqtl
 from cellqtl.cli.main import main
 from cellqtl.errors import InputError
+from cellqtl.workflow import coloc as command
 
 SHARED, OPPOSED, DISTINCT, NO_HIT, TWO_EQTLS = 3, 6, 9, 15, 18
 N_GWAS, POSTERIORS = 5000, [f"pp_h{number}" for number in range(5)]
@@ -114,3 +116,28 @@ def test_the_command_fine_maps_first_from_moved_inputs(study, tmp_path, capsys, 
     assert said in (run.folder / "report.html").read_text()
     table = pd.read_csv(run.folder / "coloc.tsv", sep="\t")
     assert (f"G{SHARED}" in set(table["gene_id"][table["pp_h4"] > 0.8])) == (fdr == 0.05)
+
+
+def test_an_interrupted_command_resumes_wherever_the_row_groups_end(study, tmp_path, monkeypatch):
+    whole = (coloc(study, tmp_path).folder / "coloc.tsv").read_bytes()
+    folder = shutil.copytree(study[1].folder, tmp_path / "copy")
+    variants = pq.read_table(folder / "finemap_variants.parquet")
+    n_first = variants["gene_id"].to_pylist().count(variants["gene_id"][0].as_py())
+    with pq.ParquetWriter(folder / "finemap_variants.parquet", variants.schema) as writer:
+        for rows in (variants[:n_first], variants[n_first:]):
+            writer.write_table(rows, row_group_size=17)
+    options = {"gwas": tmp_path / "gwas.tsv", "gwas_trait": "quantitative", "threads": 1}
+    real, leads = command.signal_rows, []
+
+    def stopping(gene, lead, *rest, **keywords):
+        leads.append(lead)
+        if len(leads) == 2:
+            raise KeyboardInterrupt
+        return real(gene, lead, *rest, **keywords)
+
+    monkeypatch.setattr(command, "signal_rows", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        cellqtl.coloc(folder, **options)
+    cellqtl.coloc(folder, **options)
+    assert [leads.count(lead) for lead in leads[:2]] == [1, 2]
+    assert (folder / "coloc.tsv").read_bytes() == whole

@@ -10,6 +10,7 @@ import cellqtl
 from cellqtl.cli.main import main
 from cellqtl.workflow import joint as command
 from cellqtl.workflow import joint_scores
+from cellqtl.workflow.sharing import digest_of
 
 SHARED, ONLY_IN_B, SILENT_BUT_IN_A = 1, 4, 7
 
@@ -74,24 +75,24 @@ def test_other_models(study, options, tmp_path):
 
 
 def test_an_interrupted_command_resumes_and_threads_change_nothing(run, result, tmp_path, monkeypatch):
-    real_unit, real_fit, chromosomes, fitted = command.joint_unit, joint_scores._fit, [], []
+    real_unit, real_fitter, chromosomes, fitted = command.joint_unit, joint_scores._fitter, [], []
 
-    def stopping(unit, *arguments):
+    def stopping(unit, **options):
         chromosomes.append(unit.chromosome)
         if len(chromosomes) == 2:
             raise KeyboardInterrupt
-        return real_unit(unit, *arguments)
+        return real_unit(unit, **options)
 
     monkeypatch.setattr(command, "joint_unit", stopping)
     with pytest.raises(KeyboardInterrupt):
         cellqtl.joint(run.folder, out=tmp_path, threads=1)
-    (cut_short,) = tmp_path.rglob("scores-1.npy")
+    cut_short = next(tmp_path.rglob(f"{digest_of('Fitting B')[:16]}/0.parquet"))
     cut_short.write_bytes(cut_short.read_bytes()[:200])
-    monkeypatch.setattr(joint_scores, "_fit", lambda own, *rest: fitted.append(own.name) or real_fit(own, *rest))
+    monkeypatch.setattr(joint_scores, "_fitter", lambda own, *rest: fitted.append(own.name) or real_fitter(own, *rest))
     cellqtl.joint(run.folder, out=tmp_path, threads=2)
     assert (chromosomes, fitted) == (["1", "2", "2"], ["B"])
     assert (tmp_path / "joint.tsv").read_bytes() == (result.folder / "joint.tsv").read_bytes()
-    assert not list(tmp_path.rglob("*.npy"))
+    assert not list(tmp_path.rglob("*.parquet"))
 
 
 def test_the_command_prints_its_count(run, result, tmp_path, capsys):

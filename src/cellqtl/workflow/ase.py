@@ -16,20 +16,20 @@ from cellqtl.io.chromosomes import chromosome_key
 from cellqtl.io.exons import exons_or_bodies, genes_at
 from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes, orientation
 from cellqtl.io.results import read_result_table
-from cellqtl.io.tables import write_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.ase_inputs import Joined, annotated_ids, annotation_of, join_phases
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.mapping import GENES_FILE
+from cellqtl.workflow.lead_effects import LEAD
+from cellqtl.workflow.parts import stage_table
 from cellqtl.workflow.positions import matching_builds
-from cellqtl.workflow.result import Result, open_result
+from cellqtl.workflow.result import GENES_FILE, Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.ase import AseSettings
 
 logger = logging.getLogger(__name__)
 
 ASE_FILE = "ase.tsv"
-_FROM_RUN = ("cell_type", "gene_id", "gene_name", "variant_id", "chrom", "pos", "effect_allele", "other_allele", "beta")
+_FROM_RUN = ("cell_type", *LEAD, "beta")
 COLUMNS = (
     {name: GENES[name] for name in _FROM_RUN}
     | {"status": "string"}
@@ -78,8 +78,7 @@ def _work(session: Session, settings: AseSettings, run: Result, genes: Path, gen
     with session.stage("testing"):
         table = _test(leads, joined, pairs, settings)
         table.loc[~leads["counted_as"].isin(counts["cell_type"].unique()), "status"] = "no_counts_for_cell_type"
-    session.folder.staged.mkdir(parents=True, exist_ok=True)
-    write_table(table[list(COLUMNS)], session.folder.staged / ASE_FILE)
+    stage_table(session, table[list(COLUMNS)], ASE_FILE)
     session.record |= {"builds": builds, "counts": joined.notes}
 
 

@@ -13,16 +13,17 @@ import pyarrow.parquet as pq
 from cellqtl._version import __version__
 from cellqtl.errors import InputError
 from cellqtl.followup.coloc import trait_sd
-from cellqtl.io.results import GENES_FILE, read_result_table
+from cellqtl.io.results import read_result_table
 from cellqtl.io.sumstats.gwas_layouts import Gwas, open_gwas
 from cellqtl.io.sumstats.gwas_matching import match_gwas
 from cellqtl.io.sumstats.matching import other_build
 from cellqtl.io.sumstats.stream import numbers
-from cellqtl.io.tables import write_table
-from cellqtl.workflow.coloc_signals import COLUMNS, distinct_variants, genes_in, signal_rows
+from cellqtl.workflow.coloc_signals import COLUMNS, distinct_variants, genes_in, signal_rows, whole_gene_groups
 from cellqtl.workflow.finemap import VARIANTS_FILE, finemap
-from cellqtl.workflow.folder import RECORD, read_record, replacing
+from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.parts import read_parts, run_parts, stage_table
 from cellqtl.workflow.references import build_of_run
+from cellqtl.workflow.reopen import run_files
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session, fingerprints_of
 from cellqtl.workflow.settings.coloc import ColocSettings
@@ -57,13 +58,9 @@ def coloc(folder: Path | str | None = None, *, progress: Progress | None = None,
     inputs |= {"gwas": gwas.table.files + ([gwas.metadata] if gwas.metadata else []), "finemap": fine_mapped}
     with Launch("coloc", settings, progress) as launch:
         work = partial(_write, run=run, gwas=gwas, fine_mapped=fine_mapped, settings=settings)
-        launch.write(work, inputs=inputs | {"run": _run_files(settings)}, outputs=[_FILE])
+        launch.write(work, inputs=inputs | {"run": run_files(settings.folder)}, outputs=[_FILE])
     signals = read_result_table(settings.out / _FILE, COLUMNS)
     return Colocalised(settings.out, signals, read_record(settings.out / "coloc.json") or {})
-
-
-def _run_files(settings: ColocSettings) -> list[Path]:
-    return [settings.folder / GENES_FILE, settings.folder / RECORD]
 
 
 def _trait(gwas: Gwas, settings: ColocSettings) -> str:
@@ -92,7 +89,7 @@ def _unknown_scale(settings: ColocSettings) -> InputError:
 
 def _fine_mapped(settings: ColocSettings, progress: Progress | None) -> Path:
     """This run's table of fine-mapped variants. One that is out of date is made again with its own settings."""
-    run = [file["sha256"] for file in fingerprints_of(_run_files(settings))]
+    run = [file["sha256"] for file in fingerprints_of(run_files(settings.folder))]
     own: dict[str, Any] = {}
     for folder in (settings.folder, settings.out):
         record = read_record(folder / "finemap.json")
@@ -109,16 +106,15 @@ def _fine_mapped(settings: ColocSettings, progress: Progress | None) -> Path:
 
 def _write(session: Session, *, run: Result, gwas: Gwas, fine_mapped: Path, settings: ColocSettings) -> None:
     has_egenes = pq.read_metadata(fine_mapped).num_rows > 0
-    signals = pd.DataFrame(_test(session, run, gwas, fine_mapped, settings) if has_egenes else [], columns=[*COLUMNS])
+    signals = read_parts(_test(session, run, gwas, fine_mapped, settings) if has_egenes else [], COLUMNS)
     signals = signals.astype({name: "Int64" for name, kind in COLUMNS.items() if kind == "int64"})
     session.record["summary"] = (
         _summary(signals, session.record["gwas"], settings) if has_egenes else ["The run has no eGenes to colocalise."]
     )
-    with replacing(session.folder.staged / _FILE) as path:
-        write_table(signals, path)
+    stage_table(session, signals, _FILE)
 
 
-def _test(session: Session, run: Result, gwas: Gwas, fine_mapped: Path, settings: ColocSettings) -> list[dict]:
+def _test(session: Session, run: Result, gwas: Gwas, fine_mapped: Path, settings: ColocSettings) -> list[Path]:
     with session.stage("matching"):
         session.progress("Reading the GWAS", 0)
         variants = distinct_variants(fine_mapped)
@@ -132,9 +128,10 @@ def _test(session: Session, run: Result, gwas: Gwas, fine_mapped: Path, settings
     test = partial(signal_rows, gwas=replace(matched, effects=effects), gwas_prior_sd=prior_sd, settings=settings)
 
     egenes = run.genes[run.genes["is_egene"]].set_index(["cell_type", "gene_id"])
-    rows: list[dict] = []
-    with session.stage("testing"):
-        for done, ((cell_type, gene_id), gene) in enumerate(genes_in(fine_mapped), 1):
+
+    def work(groups: list[int]) -> pd.DataFrame:
+        rows = []
+        for (cell_type, gene_id), gene in genes_in(fine_mapped, groups):
             about, sd = egenes.loc[cell_type, gene_id], 1.0
             if run.record["settings"]["transform"] == "none":  # the others standardise
                 sd = trait_sd(numbers(gene["se"]), numbers(gene["effect_allele_freq"]), about["n_donors"])
@@ -142,8 +139,10 @@ def _test(session: Session, run: Result, gwas: Gwas, fine_mapped: Path, settings
             rows += [
                 names | row for row in test(gene, str(about["variant_id"]), variants, eqtl_prior_sd=_PRIOR_SD * sd)
             ]
-            session.progress("Colocalising", done / len(egenes))
-    return rows
+        return pd.DataFrame(rows)
+
+    # The work is pandas' look-ups, which threads cannot share safely.
+    return run_parts(session, "Colocalising", whole_gene_groups(fine_mapped), lambda _: work, threads=1)
 
 
 def _completed(effects: pd.DataFrame, our_frequencies: np.ndarray, settings: ColocSettings) -> pd.DataFrame:

@@ -51,12 +51,26 @@ def distinct_variants(path: Path) -> pd.DataFrame:
     return pd.concat(parts)
 
 
-def genes_in(path: Path) -> Iterator[tuple[tuple[str, str], pa.Table]]:
-    """Each cell type and gene with its rows, which lie together."""
+def whole_gene_groups(path: Path) -> list[list[int]]:
+    """The file's row groups, joined where a gene lies in two."""
+    joined: list[list[int]] = []
+    last = None
+    with pq.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            genes = file.read_row_group(group, ["cell_type", "gene_id"])
+            if genes[:1].to_pylist() != last:
+                joined.append([])
+            joined[-1].append(group)
+            last = genes[-1:].to_pylist()
+    return joined
+
+
+def genes_in(path: Path, groups: list[int]) -> Iterator[tuple[tuple[str, str], pa.Table]]:
+    """Each cell type and gene of these row groups with its rows, which lie together."""
 
     def pieces() -> Iterator[tuple[tuple[str, str], pa.RecordBatch]]:
         with pq.ParquetFile(path, pre_buffer=False) as file:
-            for batch in file.iter_batches():
+            for batch in file.iter_batches(row_groups=groups):
                 types, genes = batch["cell_type"], batch["gene_id"]
                 changes = pc.or_(pc.not_equal(types[1:], types[:-1]), pc.not_equal(genes[1:], genes[:-1]))
                 for start, end in pairwise([0, *np.flatnonzero(numbers(changes)) + 1, len(batch)]):

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from cellqtl.association.covariance import Basis
 from cellqtl.association.null_model import NullModel
 from cellqtl.errors import InputError
 from cellqtl.followup.conditional import GeneWindow, Signal, independent_signals
 from cellqtl.io.results import read_result_table
-from cellqtl.io.tables import write_table
 from cellqtl.workflow.columns import PAIRS
-from cellqtl.workflow.folder import read_record, replacing
-from cellqtl.workflow.follow_up_units import FittedUnit, analyse_units
+from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.follow_up_units import FittedUnit, analyse_egenes
 from cellqtl.workflow.gene_models import GeneModels
+from cellqtl.workflow.parts import read_parts, stage_table
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -65,12 +64,12 @@ def _write(session: Session, *, reopened: Reopened, settings: ConditionalSetting
         for name, p_genes in egenes.groupby("cell_type")["p_gene"]
     }
     analyse = partial(unit_signals, egenes=egenes, thresholds=thresholds, most=settings.max_signals)
-    signals = analyse_units(session, reopened, analyse, task="Conditioning")
+    parts = analyse_egenes(session, reopened, analyse, task="Conditioning")
+    signals = read_parts(parts, (name for name in SIGNALS if name != "gene_name"))
     if len(signals):
         signals = egenes[["cell_type", "gene_id", "gene_name"]].merge(signals)
     session.record["thresholds"] = thresholds
-    with replacing(session.folder.staged / SIGNALS_FILE) as path:
-        write_table(signals.reindex(columns=list(SIGNALS)), path)
+    stage_table(session, signals.reindex(columns=list(SIGNALS)), SIGNALS_FILE)
 
 
 def _run_threshold(run: Result, cell_type: str, p_of_egenes: pd.Series) -> float:
@@ -81,7 +80,8 @@ def _run_threshold(run: Result, cell_type: str, p_of_egenes: pd.Series) -> float
 
 def unit_signals(unit: FittedUnit, *, egenes: pd.DataFrame, thresholds: dict[str, float], most: int) -> pd.DataFrame:
     genotypes, settings = unit.genotypes, unit.study.settings
-    leads = egenes[egenes["cell_type"] == unit.cell_type.name].set_index("gene_id")
+    leads = egenes[egenes["cell_type"] == unit.cell_type.name].set_index("gene_id").to_dict("index")
+    variant_ids = genotypes.variants["variant_id"].to_pylist()
     engine, rows = genotypes.engine(unit.cell_type, unit.study), []
     mixed = len(unit.bases) > 1 or len(unit.bases[0].ratios) > 1
     for gene, (gene_id, span) in enumerate(zip(genotypes.genes["gene_id"], genotypes.windows, strict=True)):
@@ -98,10 +98,13 @@ def unit_signals(unit: FittedUnit, *, egenes: pd.DataFrame, thresholds: dict[str
             if mixed
             else None,
         )
-        first = _first_signal(leads.loc[gene_id], genotypes.variants, span)
+        lead = leads[gene_id]
+        first = Signal(
+            variant_ids.index(lead["variant_id"]), lead["p_gene"], lead["beta"], lead["se"], lead["p_nominal"]
+        )
         signals = independent_signals(window, first, thresholds[unit.cell_type.name], most)
         for rank, signal in enumerate(signals, 1):
-            row = {"gene_id": gene_id, "rank": rank, "n_signals": len(signals)}
+            row = {"cell_type": unit.cell_type.name, "gene_id": gene_id, "rank": rank, "n_signals": len(signals)}
             row["tss_distance"] = window.distances[signal.variant - span.start]
             rows.append(row | genotypes.variants.slice(signal.variant, 1).to_pylist()[0] | asdict(signal))
     return pd.DataFrame(rows)
@@ -112,12 +115,3 @@ def fit_without(kind: GeneModels, bases: Sequence[Basis], row: int, by_donor: np
     rest = kind.responses[[row]] - by_donor[bases[0].design.donor_of_sample]
     scatter = None if kind.scatter is None else kind.scatter[[row]]
     return replace(kind, responses=rest, scatter=scatter).fit(bases, np.arange(1))[0]
-
-
-def _first_signal(lead: Any, variants: pa.Table, span: range) -> Signal:
-    """A row of genes.tsv, with its variant's place in the unit."""
-    names = ["variant_id", "effect_allele", "other_allele"]
-    places = span.start + np.flatnonzero(variants["pos"].to_numpy()[span.start : span.stop] == lead["pos"])
-    labels = [variants.select(names).slice(place, 1).to_pylist()[0] for place in places]
-    place = places[labels.index({name: lead[name] for name in names})]
-    return Signal(int(place), lead["p_gene"], lead["beta"], lead["se"], lead["p_nominal"])

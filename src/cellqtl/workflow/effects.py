@@ -8,18 +8,17 @@ from typing import Any
 import pandas as pd
 
 from cellqtl.io.results import read_result_table
-from cellqtl.io.tables import write_table
 from cellqtl.workflow.abundances import check_scale
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.folder import read_record, replacing
-from cellqtl.workflow.lead_effects import LEAD, lead_effects
+from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.lead_effects import FITTED, LEAD, lead_effects
+from cellqtl.workflow.parts import stage_table
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.effects import EffectsSettings
 
 FILE = "effects.tsv"
-_FITTED = {"status": "string", "log2_afc": "float64", "se": "float64", "df": "float64"}
-COLUMNS = {"lead_cell_type": "string"} | {name: GENES[name] for name in (*LEAD, "cell_type")} | _FITTED
+COLUMNS = {"lead_cell_type": "string"} | {name: GENES[name] for name in (*LEAD, "cell_type")} | FITTED
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,12 @@ def effects(folder: Path | str | None = None, *, progress: Progress | None = Non
 def _write(session: Session, *, reopened: Reopened, scale: str | None) -> None:
     tables = [
         part.leads[LEAD].assign(
-            lead_cell_type=part.leads["cell_type"], cell_type=name, **{column: fits[column] for column in _FITTED}
+            lead_cell_type=part.leads["cell_type"],
+            cell_type=name,
+            **{column: fits[column].to_numpy() for column in FITTED},
         )
         for part in lead_effects(session, reopened, scale)
         for name, fits in part.fits.items()
     ]
     table = pd.concat(tables).sort_index(kind="stable") if tables else pd.DataFrame()
-    with replacing(session.folder.staged / FILE) as path:
-        write_table(table.reindex(columns=list(COLUMNS)), path)
+    stage_table(session, table.reindex(columns=list(COLUMNS)), FILE)

@@ -1,9 +1,6 @@
 """`finemap`: credible sets of causal variants for a finished run's eGenes."""
 
-import hashlib
 import logging
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,10 +16,10 @@ from cellqtl.association.stretch import Stretch
 from cellqtl.errors import InputError, examples
 from cellqtl.followup.fine_mapping import FineMap, fine_map
 from cellqtl.io.results import read_result_table
-from cellqtl.io.tables import write_table
 from cellqtl.workflow.columns import PAIRS
-from cellqtl.workflow.folder import read_record, replacing
-from cellqtl.workflow.follow_up_units import FittedUnit, analyse_units
+from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.follow_up_units import FittedUnit, analyse_egenes
+from cellqtl.workflow.parts import stage_table, summary_of, text_columns, with_summary
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -75,39 +72,38 @@ def _require_fitting_model(run: Result) -> None:
 
 
 def _write(session: Session, *, reopened: Reopened, settings: FinemapSettings) -> None:
-    analyse = partial(_analyse, parts=session.folder.parts, settings=settings)
-    rows = analyse_units(session, reopened, analyse, task="Fine-mapping")
-    rows = rows.reindex(columns=[*SET_COLUMNS, "converged", "part"])
-    genes, sets = rows[rows["credible_set"] == 0], rows[rows["credible_set"] > 0]
-    if unsettled := genes["gene_id"][~genes["converged"].astype(bool)].tolist():
+    parts = analyse_egenes(session, reopened, partial(_analyse, settings=settings), task="Fine-mapping")
+    genes = [gene for part in parts for gene in summary_of(part)]
+    sets = pd.DataFrame([member for gene in genes for member in gene["members"]], columns=list(SET_COLUMNS))
+    if unsettled := [gene["gene_id"] for gene in genes if not gene["converged"]]:
         logger.warning("The fits of %s did not converge, so they have no credible sets.", examples(unsettled))
-    sizes = sets.groupby(["cell_type", "gene_id", "credible_set"]).size()
-    session.record |= {"n_egenes": len(genes), "n_sets": len(sizes), "not_converged": unsettled}
-    session.record["n_egenes_with_sets"] = len(sets.drop_duplicates(["cell_type", "gene_id"]))
-    with replacing(session.folder.staged / SETS_FILE) as path:
-        write_table(sets[list(SET_COLUMNS)].astype({"pos": "int64"}), path)
-    parts = (pq.read_table(session.folder.parts / name) for name in genes["part"].unique())
-    _write_variants(parts, session.folder.staged / VARIANTS_FILE)
+    n_sets = len(sets.drop_duplicates(["cell_type", "gene_id", "credible_set"]))
+    session.record |= {"n_egenes": len(genes), "n_sets": n_sets, "not_converged": unsettled}
+    session.record["n_egenes_with_sets"] = sum(bool(gene["members"]) for gene in genes)
+    stage_table(session, sets, SETS_FILE)
+    with pq.ParquetWriter(
+        session.folder.staged / VARIANTS_FILE, _VARIANTS, use_dictionary=text_columns(_VARIANTS)
+    ) as writer:
+        for part in parts:
+            writer.write_table(pq.read_table(part))
 
 
-def _analyse(unit: FittedUnit, *, parts: Path, settings: FinemapSettings) -> pd.DataFrame:
-    """The sets' variants, and for each gene a row of set 0. The table of all variants goes straight to a file."""
+def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
+    """All variants, and in the summary each gene's sets."""
     genes, stretch = unit.genotypes.genes, Stretch(unit.genotypes.filtered.dosages)
     scans = scan_genes(stretch, unit.models, unit.genotypes.windows, likelihood_ratio=False)
-    part = hashlib.sha256(repr((unit.cell_type.name, genes["gene_id"].iat[0])).encode()).hexdigest()[:32] + ".parquet"
     analyse = partial(
         fine_map, n_effects=settings.max_effects, coverage=settings.coverage, min_purity=settings.min_purity
     )
-    tables, rows = [], []
+    tables, summary = [], []
     for gene_id, row, model, scan in zip(genes["gene_id"], genes["row"], unit.models, scans, strict=True):
-        found = analyse(stretch, unit.bases, unit.kind.responses[row], model, scan)
+        found, members = analyse(stretch, unit.bases, unit.kind.responses[row], model, scan), []
         tables.append(_variants_table(unit, gene_id, scan, found))
-        rows.append({"gene_id": gene_id, "credible_set": 0, "converged": found.converged, "part": part})
         for number, (in_set, purity) in enumerate(zip(found.in_set, found.purity, strict=True), 1):
-            members = tables[-1].filter(in_set).sort_by([("pip", "descending")]).drop_columns("log_bf").to_pylist()
-            rows += [member | {"credible_set": number, "purity": purity} for member in members]
-    _write_variants([pa.concat_tables(tables)], parts / part)
-    return pd.DataFrame(rows)
+            own = tables[-1].filter(in_set).sort_by([("pip", "descending")]).drop_columns("log_bf").to_pylist()
+            members += [member | {"credible_set": number, "purity": purity} for member in own]
+        summary.append({"gene_id": gene_id, "converged": found.converged, "members": members})
+    return with_summary(pa.concat_tables(tables), summary)
 
 
 def _variants_table(unit: FittedUnit, gene_id: str, scan: Scan, found: FineMap) -> pa.Table:
@@ -117,14 +113,3 @@ def _variants_table(unit: FittedUnit, gene_id: str, scan: Scan, found: FineMap) 
     columns |= {"beta": scan.beta, "se": scan.se, "pip": found.pip}
     columns["log_bf"] = pa.ListArray.from_arrays(n_sets * np.arange(n_variants + 1), found.log_bf.T.ravel())
     return pa.table({name: columns[name] for name in _VARIANTS.names}).cast(_VARIANTS)
-
-
-def _write_variants(tables: Iterable[pa.Table], path: Path) -> None:
-    """Synced, since a resumed run takes this file to be whole if the unit's own part is."""
-    text = [column.name for column in _VARIANTS if column.type == pa.string()]
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        with pq.ParquetWriter(file, _VARIANTS, use_dictionary=text) as writer:
-            for table in tables:
-                writer.write_table(table)
-        file.flush()
-        os.fsync(file.fileno())

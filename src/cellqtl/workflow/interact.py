@@ -10,12 +10,12 @@ import pandas as pd
 
 from cellqtl.errors import InputError
 from cellqtl.io.results import read_result_table
-from cellqtl.io.tables import write_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.abundances import check_scale
-from cellqtl.workflow.folder import read_record, replacing
-from cellqtl.workflow.interact_trait import TRAIT_COLUMNS, trait_rows
+from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.interact_trait import TRAIT_COLUMNS, trait_tests
 from cellqtl.workflow.interact_types import TYPE_COLUMNS, type_rows
+from cellqtl.workflow.parts import stage_table
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import Result
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -43,12 +43,9 @@ def interact(folder: Path | str | None = None, *, progress: Progress | None = No
             _require_comparable(reopened.run)
         inputs = reopened.files | ({"traits": settings.traits} if settings.traits else {})
         launch.write(partial(_write, reopened=reopened, settings=settings), inputs=inputs, outputs=[FILE])
-    tests = read_result_table(settings.out / FILE, columns_for(settings.with_))
+    columns = TYPE_COLUMNS if settings.with_ == CELL_TYPE else TRAIT_COLUMNS
+    tests = read_result_table(settings.out / FILE, columns | {"q": "float64", "is_interaction": "bool"})
     return Interactions(settings.out, tests, read_record(settings.out / "interact.json") or {})
-
-
-def columns_for(trait: str) -> dict[str, str]:
-    return (TYPE_COLUMNS if trait == CELL_TYPE else TRAIT_COLUMNS) | {"q": "float64", "is_interaction": "bool"}
 
 
 def _require_comparable(run: Result) -> None:
@@ -62,13 +59,15 @@ def _require_comparable(run: Result) -> None:
 
 
 def _write(session: Session, *, reopened: Reopened, settings: InteractSettings) -> None:
-    rows = type_rows(session, reopened) if settings.with_ == CELL_TYPE else trait_rows(session, reopened, settings)
-    tests = pd.DataFrame(list(rows), columns=list(columns_for(settings.with_))).assign(q=np.nan)
+    if settings.with_ == CELL_TYPE:
+        tests = pd.DataFrame(type_rows(session, reopened), columns=list(TYPE_COLUMNS))
+    else:
+        tests = trait_tests(session, reopened, settings)
+    tests["q"] = np.nan
     notes = session.record["notes"] = []
     for name, own in tests.groupby("cell_type"):
         corrected = q_values(own["p_interaction"].to_numpy(np.float64), method=settings.fdr_method)
         tests.loc[own.index, "q"] = corrected.q
         notes += [f"{name}: {corrected.note}"] if corrected.note else []
     whole = {name: "Int64" for name in ("pos", "n_variants") if name in tests}
-    with replacing(session.folder.staged / FILE) as path:
-        write_table(tests.astype(whole).assign(is_interaction=tests["q"] <= settings.fdr), path)
+    stage_table(session, tests.astype(whole).assign(is_interaction=tests["q"] <= settings.fdr), FILE)

@@ -1,17 +1,13 @@
 """`interact --with COLUMN`: each cell type's genes against one trait."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cellqtl.association.covariance import Basis
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.followup.clustered import Clusters
 from cellqtl.followup.interaction import TraitModel
@@ -21,11 +17,11 @@ from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.columns import GENES
 from cellqtl.workflow.covariates import encode, open_covariates
 from cellqtl.workflow.families import sample_families, study_families
-from cellqtl.workflow.folder import read_json, write_json
+from cellqtl.workflow.follow_up_units import units_of
 from cellqtl.workflow.join import Expression, Study
-from cellqtl.workflow.lead_effects import LEAD
-from cellqtl.workflow.plan import Unit, plan_units
-from cellqtl.workflow.pool import run_units
+from cellqtl.workflow.lead_effects import LEAD, VARIANT
+from cellqtl.workflow.parts import Work, read_parts, run_parts
+from cellqtl.workflow.plan import Unit
 from cellqtl.workflow.reopen import Reopened
 from cellqtl.workflow.session import Session
 from cellqtl.workflow.settings.interact import InteractSettings
@@ -50,9 +46,10 @@ class _Trait:
     record: dict[str, Any]
 
 
-def trait_rows(session: Session, reopened: Reopened, settings: InteractSettings) -> Iterator[dict[str, Any]]:
+def trait_tests(session: Session, reopened: Reopened, settings: InteractSettings) -> pd.DataFrame:
     study, records = reopened.study, session.record.setdefault("cell_types", {})
     wanted = reopened.run.genes.query("is_egene" if settings.leads else "status == 'tested'")
+    parts = []
     for number, (cell_type, expression) in enumerate(reopened.cell_types(session, set(wanted["cell_type"]))):
         if not number:
             families = study_families(study)
@@ -63,26 +60,19 @@ def trait_rows(session: Session, reopened: Reopened, settings: InteractSettings)
             continue
         trait, abundances = _encoded(values), Abundances(cell_type, expression, study, settings.scale)
         records[cell_type.name] = trait.record | {"unit": "log2_afc" if abundances.multiplicative else "phenotype"}
-        genes = wanted[wanted["cell_type"] == cell_type.name].set_index("gene_id", drop=False)
-        cell_type.mark(~cell_type.genes["gene_id"].isin(genes.index), "not_wanted")
-        units = plan_units(cell_type, study.genotypes, study.settings)
-        jobs = [(unit, session.folder.parts / f"unit-{number}-{place}.json") for place, unit in enumerate(units)]
-        assert cell_type.design is not None
-        with session.stage("testing"):
-            parts = run_units(
-                _Tester(cell_type, study, abundances, trait, family, genes, settings.leads).resumed,
-                jobs,
-                replace(cell_type.design, kinship=None),
-                threads=study.settings.threads,
-                progress=partial(session.progress, f"Interactions in {cell_type.name}"),
-            )
-        yield from chain.from_iterable(parts)
+        genes = wanted[wanted["cell_type"] == cell_type.name]
+        leads = dict(zip(genes["gene_id"], genes[["cell_type", *LEAD]].to_dict("records"), strict=True))
+        clusters = Clusters(pd.factorize(cell_type.samples["donor"])[0][trait.samples], family[trait.samples])
+        tester = _Tester(cell_type, study, abundances, trait, clusters, leads, settings.leads)
+        task, units = f"Interactions in {cell_type.name}", units_of(cell_type, genes["gene_id"], study)
+        parts += run_parts(session, task, units, tester.prepare, threads=study.settings.threads)
     if records and all("not_tested" in record for record in records.values()):
         name, record = next(iter(records.items()))
         raise InputError(
             f"No cell type can be tested; in {name!r}, {record['not_tested']}. Merge or blank rare levels in a "
             "--traits table. If conditions were mapped as cell types, use --with cell-type."
         )
+    return read_parts(parts, TRAIT_COLUMNS)
 
 
 def _values(cell_type: CellType, expression: Expression, study: Study, settings: InteractSettings) -> pd.Series:
@@ -130,27 +120,22 @@ class _Tester:
     study: Study
     abundances: Abundances
     trait: _Trait
-    family_of_sample: np.ndarray
-    genes: pd.DataFrame
+    clusters: Clusters
+    leads: dict[str, dict[Any, Any]]
     """The run's rows, by gene ID."""
     leads_only: bool
 
-    def resumed(self, job: tuple[Unit, Path], bases: Sequence[Basis]) -> list[dict[str, Any]]:
-        unit, path = job
-        if (part := read_json(path)) is None:
-            kept = self.trait.samples
-            clusters = Clusters(bases[0].design.donor_of_sample[kept], self.family_of_sample[kept])
-            part = {"rows": list(self._rows(unit, clusters))}
-            write_json(part, path)
-        return part["rows"]
+    def prepare(self, _: Callable) -> Work[Unit]:
+        return lambda unit: pd.DataFrame(self._rows(unit))
 
-    def _rows(self, unit: Unit, clusters: Clusters) -> Iterator[dict[str, Any]]:
+    def _rows(self, unit: Unit) -> Iterator[dict[str, Any]]:
+        clusters = self.clusters
         genotypes, settings, kept = read_unit(unit, self.cell_type, self.study), self.study.settings, self.trait.samples
         genes, dosages = genotypes.genes, genotypes.filtered.dosages[:, clusters.donors]
         variant_ids = pd.Index(genotypes.variants["variant_id"].to_pylist())
         for number, (values, window) in enumerate(zip(self.abundances.of(genes.index), genotypes.windows, strict=True)):
-            gene = self.genes.loc[genes["gene_id"].iat[number]]
-            row = {name: None if pd.isna(gene[name]) else gene[name] for name in ("cell_type", "gene_id", "gene_name")}
+            gene = self.leads[genes["gene_id"].iat[number]]
+            row = {name: gene[name] for name in ("cell_type", "gene_id", "gene_name")}
             covariates = self.abundances.covariates(genes.index[number], values[kept], kept, self.trait.columns)
             if covariates is None:
                 yield row | {"status": "low_expression"}
@@ -169,7 +154,7 @@ class _Tester:
                     yield row | {"status": "unbounded"}
                     continue
                 lead, row["p_interaction"] = window[best[0]], best[1]
-            row |= genotypes.variants.slice(lead, 1).select(LEAD[2:]).to_pylist()[0]
+            row |= genotypes.variants.slice(lead, 1).select(VARIANT).to_pylist()[0]
             row |= self._pair(model, dosages[lead]) | {"n_variants": 1 if self.leads_only else len(window)}
             if self.leads_only and "p_nominal" in row:
                 row["p_interaction"] = row["p_nominal"]

@@ -31,22 +31,22 @@ def type_rows(session: Session, reopened: Reopened) -> Iterator[dict[str, Any]]:
             rivals = pairs.assign(variant_row=variant_rows(study, pairs["variant_id"])).groupby(
                 ["cell_type", "gene_id"]
             )
+        by_type = {name: fits.to_dict("records") for name, fits in part.fits.items()}
         for number, (_, lead) in enumerate(part.leads.iterrows()):
             key = lead["cell_type"], lead["gene_id"]
             margin = _margin(lead, rivals.get_group(key) if key in rivals.groups else pairs[:0], study)
-            own = part.fits[lead["cell_type"]][number]
-            for name, fits in part.fits.items():
+            own = by_type[lead["cell_type"]][number]
+            for name, fits in by_type.items():
                 if name == lead["cell_type"]:
                     continue
-                both = np.array([own, fits[number]])
+                both = {column: [value, fits[number][column]] for column, value in own.items()}
                 row = dict(lead[["cell_type", *LEAD]]) | {"other_cell_type": name}
                 row |= dict(zip(["log2_afc", "other_log2_afc"], both["log2_afc"], strict=True))
-                row["status"] = next((str(status) for status in both["status"] if status != "estimated"), "tested")
+                row["status"] = next((status for status in both["status"] if status != "estimated"), "tested")
                 if row["status"] == "tested":
-                    se, p = compare_effects(
-                        both["log2_afc"], both["influence"], both["df"], np.sign(lead["beta"]), margin
-                    )
-                    row |= {"difference": np.subtract(*both["log2_afc"]), "se": se, "p_interaction": p}
+                    effects, influences, freedom = (np.array(both[own]) for own in ("log2_afc", "influence", "df"))
+                    se, p = compare_effects(effects, influences, freedom, np.sign(lead["beta"]), margin)
+                    row |= {"difference": effects[0] - effects[1], "se": se, "p_interaction": p}
                 yield row
 
 

@@ -1,6 +1,5 @@
 """`joint`: a finished run's genes in all cell types together."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,17 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cellqtl.association.covariance import Basis
 from cellqtl.errors import InputError
 from cellqtl.io.results import read_result_table
-from cellqtl.io.tables import write_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.folder import read_json, read_record, replacing, write_json
+from cellqtl.workflow.folder import read_record
 from cellqtl.workflow.joint_scores import scores_by_type
-from cellqtl.workflow.joint_unit import VARIANT, joint_unit, pool_types
+from cellqtl.workflow.joint_unit import joint_unit, pool_types
+from cellqtl.workflow.lead_effects import VARIANT
+from cellqtl.workflow.parts import read_parts, run_parts, stage_table
 from cellqtl.workflow.plan import plan_units
-from cellqtl.workflow.pool import run_units
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -63,38 +61,27 @@ def _write(session: Session, *, reopened: Reopened, tested: pd.DataFrame, settin
     genes = _table(tested, _test_units(session, reopened, tested))
     corrected = q_values(genes["p_joint"].to_numpy(np.float64), method=settings.fdr_method)
     session.record |= {"pi0": corrected.pi0, "notes": [corrected.note] if corrected.note else []}
-    with replacing(session.folder.staged / _FILE) as path:
-        write_table(genes.assign(q=corrected.q, is_egene=corrected.q <= settings.fdr), path)
+    stage_table(session, genes.assign(q=corrected.q, is_egene=corrected.q <= settings.fdr), _FILE)
 
 
-def _test_units(session: Session, reopened: Reopened, tested: pd.DataFrame) -> list[dict[str, Any]]:
+def _test_units(session: Session, reopened: Reopened, tested: pd.DataFrame) -> pd.DataFrame:
     study = reopened.study
     everything = pool_types(scores_by_type(session, reopened, tested), tested, study)
     pooled = everything.pooled
-    assert pooled.design is not None
     session.record |= {"n_donors": len(pooled.donors)} | pooled.record
     units = plan_units(pooled, study.genotypes, study.settings)
-
-    def work(number: int, bases: Sequence[Basis]) -> list[dict[str, Any]]:
-        path = session.folder.parts / f"unit-{number}.json"
-        if (part := read_json(path)) is None:
-            part = {"genes": joint_unit(units[number], bases[0], everything, study)}
-            write_json(part, path)
-        return part["genes"]
-
-    with session.stage("testing"):
-        progress = partial(session.progress, "Testing jointly")
-        parts = run_units(work, range(len(units)), pooled.design, threads=study.settings.threads, progress=progress)
-    return [row for part in parts for row in part]
+    work = partial(joint_unit, everything=everything, study=study)
+    return read_parts(
+        run_parts(session, "Testing jointly", units, lambda _: work, threads=study.settings.threads), _COLUMNS
+    )
 
 
-def _table(tested: pd.DataFrame, found: list[dict[str, Any]]) -> pd.DataFrame:
+def _table(tested: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
     """A gene without a joint test has one cell type, or no variant that passes the filters among all donors."""
     by_gene = tested.groupby("gene_id", sort=False)["p_gene"]
     n_types, p_best = by_gene.size(), by_gene.min()
     genes = tested.loc[by_gene.idxmin()].rename(columns={"cell_type": "best_cell_type"}).set_index("gene_id")
     genes = genes.assign(n_cell_types=n_types, p_best_cell_type=p_best, best_test="cell_type", p_shared=np.nan)
     genes["p_joint"] = (p_best * n_types).clip(upper=1)
-    if found:
-        genes.update(pd.DataFrame(found).set_index("gene_id"))
+    genes.update(found.set_index("gene_id"))
     return genes.reset_index().reindex(columns=list(_COLUMNS))

@@ -1,6 +1,6 @@
 """Each cell type's donor scores. They wait on disk, so that one type's model is in memory at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cellqtl.association.covariance import Basis
+from cellqtl.association.covariance import build_bases
 from cellqtl.workflow.cell_type import CellType
-from cellqtl.workflow.folder import read_json, replacing, write_json
 from cellqtl.workflow.join import Study
+from cellqtl.workflow.parts import Work, read_parts, run_parts
 from cellqtl.workflow.plan import MOST_GENES
-from cellqtl.workflow.pool import run_units
 from cellqtl.workflow.reopen import Reopened
 from cellqtl.workflow.session import Session
 
@@ -23,50 +22,40 @@ _LEAST_RELIABILITY = 0.25
 @dataclass(frozen=True)
 class TypeScores:
     donors: list[str]
-    row_of_gene: dict[str, int]
-    scores: np.ndarray
-    """Genes x donors, mapped from the file."""
+    part_of_gene: dict[str, Path]
+
+    def of(self, gene_ids: Iterable[str]) -> dict[str, np.ndarray]:
+        """A score per donor for each of these genes that the type has, and for some of their neighbours."""
+        parts = {self.part_of_gene[gene] for gene in gene_ids if gene in self.part_of_gene}
+        return dict(read_parts(parts, ["gene_id", "scores"]).itertuples(index=False))
 
 
 def scores_by_type(session: Session, reopened: Reopened, tested: pd.DataFrame) -> dict[str, TypeScores]:
-    """For the `tested` rows of genes.tsv. Types that an interrupted command had finished are not fitted again."""
-    genes = {str(name): own["gene_id"].tolist() for name, own in tested.groupby("cell_type")}
-    paths = {name: session.folder.parts / f"scores-{number}.npy" for number, name in enumerate(genes)}
-    wanted = [name for name, path in paths.items() if _donors_if_whole(path) is None]
-    for cell_type, _ in reopened.cell_types(session, only=wanted):
-        path = paths[cell_type.name]
-        with session.stage("fitting"), replacing(path) as temporary:
-            np.save(temporary, _fit(cell_type, genes[cell_type.name], reopened.study, session))
-        write_json({"donors": cell_type.donors, "size": path.stat().st_size}, path.with_suffix(".json"))
-    found = {}
-    for name, path in paths.items():
-        donors = _donors_if_whole(path)
-        assert donors is not None
-        rows = {gene: row for row, gene in enumerate(genes[name])}
-        found[name] = TypeScores(donors, rows, np.load(path, mmap_mode="r"))
+    """For the `tested` rows of genes.tsv."""
+    study, found = reopened.study, {}
+    for cell_type, _ in reopened.cell_types(session, only=set(tested["cell_type"])):
+        gene_ids = tested["gene_id"][tested["cell_type"] == cell_type.name]
+        genes = cell_type.genes.set_index("gene_id")["row"].loc[gene_ids]
+        batches = [genes.iloc[start : start + MOST_GENES] for start in range(0, len(genes), MOST_GENES)]
+        prepare = partial(_fitter, cell_type, study)
+        parts = run_parts(session, f"Fitting {cell_type.name}", batches, prepare, threads=study.settings.threads)
+        part_of_gene = {gene: parts[number // MOST_GENES] for number, gene in enumerate(gene_ids)}
+        found[cell_type.name] = TypeScores(cell_type.donors, part_of_gene)
     return found
 
 
-def _donors_if_whole(path: Path) -> list[str] | None:
-    summary = read_json(path.with_suffix(".json"))
-    return summary["donors"] if summary and path.exists() and path.stat().st_size == summary["size"] else None
-
-
-def _fit(cell_type: CellType, gene_ids: list[str], study: Study, session: Session) -> np.ndarray:
+def _fitter(cell_type: CellType, study: Study, apply: Callable) -> Work[pd.Series]:
     assert cell_type.design is not None
-    kind = cell_type.models_for(study.settings.test)
+    bases, kind = build_bases(cell_type.design, apply=apply), cell_type.models_for(study.settings.test)
     standardised = cell_type.gene_models is None and study.settings.transform != "none"
-    rows = cell_type.genes.set_index("gene_id")["row"].loc[gene_ids].to_numpy()
-    batches = np.split(rows, range(MOST_GENES, len(rows), MOST_GENES))
 
-    def fit(batch: np.ndarray, bases: Sequence[Basis]) -> np.ndarray:
-        scores = np.empty((len(batch), len(cell_type.donors)), np.float32)
-        for row, model in zip(scores, kind.fit(bases, batch), strict=True):
+    def fit(rows: pd.Series) -> pd.DataFrame:
+        scores = np.empty((len(rows), len(cell_type.donors)), np.float32)
+        for row, model in zip(scores, kind.fit(bases, rows.to_numpy()), strict=True):
             n_samples, n_covariates = model.basis.design.covariates.shape
             # Standardising shrinks an effect where sampling noise takes much of the variance.
             reliability = max(1 - model.variance_shares[1], _LEAST_RELIABILITY) if standardised else 1
             row[:] = model.scores * (np.sqrt(reliability) * (n_samples - n_covariates) / model.residual_sum_of_squares)
-        return scores
+        return pd.DataFrame({"gene_id": rows.index, "scores": list(scores)})
 
-    progress = partial(session.progress, f"Fitting {cell_type.name}")
-    return np.concatenate(run_units(fit, batches, cell_type.design, threads=study.settings.threads, progress=progress))
+    return fit

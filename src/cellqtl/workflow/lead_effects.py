@@ -1,10 +1,10 @@
-"""Every eGene's lead fitted in every cell type, in resumable parts."""
+"""Every eGene's lead fitted in every cell type."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,14 @@ from cellqtl.genetics.filters import filter_variants
 from cellqtl.workflow.abundances import Abundances
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.families import sample_families, study_families
-from cellqtl.workflow.folder import replacing
-from cellqtl.workflow.join import Study
+from cellqtl.workflow.join import Expression, Study
+from cellqtl.workflow.parts import Work, read_parts, run_parts
 from cellqtl.workflow.reopen import Reopened
 from cellqtl.workflow.session import Session
 
-LEAD = ["gene_id", "gene_name", "variant_id", "chrom", "pos", "effect_allele", "other_allele"]
+VARIANT = ["variant_id", "chrom", "pos", "effect_allele", "other_allele"]
+LEAD = ["gene_id", "gene_name", *VARIANT]
+FITTED = {"status": "string", "log2_afc": "float64", "se": "float64", "df": "float64"}
 LEADS_IN_PART = 200
 _LEAST_DEGREES_OF_FREEDOM = 2
 
@@ -31,8 +33,8 @@ _LEAST_DEGREES_OF_FREEDOM = 2
 class LeadEffects:
     leads: pd.DataFrame
     """Rows of the run's genes."""
-    fits: dict[str, np.ndarray]
-    """By cell type, a record for each lead."""
+    fits: dict[str, pd.DataFrame]
+    """By cell type, a row for each lead: `FITTED` and, if it is estimated, each family's `influence`."""
 
 
 def variant_rows(study: Study, variant_ids: pd.Series) -> np.ndarray:
@@ -54,45 +56,45 @@ def dosages_of(study: Study, rows: np.ndarray, donors: list[str]) -> np.ndarray:
 def lead_effects(session: Session, reopened: Reopened, scale: str | None) -> Iterator[LeadEffects]:
     """A few leads at a time, so that the families' influences are never all in memory."""
     study, leads = reopened.study, reopened.run.genes.query("is_egene")
-    if leads.empty:
-        return
-    chunks = [slice(start, start + LEADS_IN_PART) for start in range(0, len(leads), LEADS_IN_PART)]
     paths: dict[str, list[Path]] = {}
-    for number, (cell_type, expression) in enumerate(reopened.cell_types(session)):
-        if not number:
+    chunks: list[pd.DataFrame] = []
+    for cell_type, expression in reopened.cell_types(session, only=None if len(leads) else ()):
+        if not chunks:
             leads = leads.assign(variant_row=variant_rows(study, leads["variant_id"]))
+            chunks = [leads[start : start + LEADS_IN_PART] for start in range(0, len(leads), LEADS_IN_PART)]
             families = study_families(study)
-        paths[cell_type.name] = [session.folder.parts / f"effects-{number}-{chunk.start}.npy" for chunk in chunks]
-        clusters = Clusters(pd.factorize(cell_type.samples["donor"])[0], sample_families(cell_type, families))
-        work = partial(_fit_part, cell_type, Abundances(cell_type, expression, study, scale), study, clusters)
-        with session.stage("fitting"), ThreadPoolExecutor(study.settings.threads) as pool:
-            for done, _ in enumerate(pool.map(work, [leads[chunk] for chunk in chunks], paths[cell_type.name]), 1):
-                session.progress(f"Fold changes in {cell_type.name}", done / len(chunks))
+        task, prepare = (
+            f"Fold changes in {cell_type.name}",
+            partial(_fitter, cell_type, expression, study, scale, families),
+        )
+        paths[cell_type.name] = run_parts(session, task, chunks, prepare, threads=study.settings.threads)
     for number, chunk in enumerate(chunks):
-        yield LeadEffects(leads[chunk], {name: np.load(own[number]) for name, own in paths.items()})
+        yield LeadEffects(
+            chunk, {name: read_parts([own[number]], [*FITTED, "influence"]) for name, own in paths.items()}
+        )
 
 
-def _fit_part(
-    cell_type: CellType, abundances: Abundances, study: Study, clusters: Clusters, leads: pd.DataFrame, path: Path
-) -> None:
-    if path.exists() and path.stat().st_size:
-        return
-    numbers = [(name, "f8") for name in ("log2_afc", "se", "df")]
-    fits = np.zeros(len(leads), [("status", "U20"), *numbers, ("influence", "f8", len(study.donors))])
-    fits["log2_afc"] = fits["se"] = fits["df"] = np.nan
-    named = cell_type.genes["gene_id"].drop_duplicates()
-    genes = named.index[pd.Index(named).get_indexer(leads["gene_id"])]
-    dosages = dosages_of(study, leads["variant_row"].to_numpy(), cell_type.donors)[:, clusters.donor_of_sample]
-    for fit, gene, values, dosage in zip(fits, genes, abundances.of(genes), dosages, strict=True):
+def _fitter(
+    cell_type: CellType, expression: Expression, study: Study, scale: str | None, families: pd.Series, _: Callable
+) -> Work[pd.DataFrame]:
+    clusters = Clusters(pd.factorize(cell_type.samples["donor"])[0], sample_families(cell_type, families))
+    abundances, ones = Abundances(cell_type, expression, study, scale), np.ones((len(cell_type.samples), 1))
+
+    def fit(gene: int, values: np.ndarray, dosages: np.ndarray) -> dict[str, Any]:
         if (covariates := abundances.covariates(gene, values)) is None:
-            fit["status"] = "low_expression"
-        elif not dosage.any():
-            fit["status"] = "no_genotypes"
-        else:
-            found = fold_changes(values, abundances.depths, covariates, dosage, np.ones((len(values), 1)), clusters)
-            fit["status"] = "unbounded"
-            if found and found.degrees_of_freedom[0] >= _LEAST_DEGREES_OF_FREEDOM:
-                fit["status"], fit["log2_afc"], fit["se"] = "estimated", found.values[0], found.se[0]
-                fit["df"], fit["influence"][clusters.families] = found.degrees_of_freedom[0], found.influence[:, 0]
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        np.save(file, fits)
+            return {"status": "low_expression"}
+        if not dosages.any():
+            return {"status": "no_genotypes"}
+        found = fold_changes(values, abundances.depths, covariates, dosages, ones, clusters)
+        if found is None or not (df := found.degrees_of_freedom[0]) >= _LEAST_DEGREES_OF_FREEDOM:
+            return {"status": "unbounded"}
+        influence = np.bincount(clusters.families, found.influence[:, 0], len(study.donors))
+        return {"status": "estimated", "log2_afc": found.values[0], "se": found.se[0], "df": df, "influence": influence}
+
+    def work(leads: pd.DataFrame) -> pd.DataFrame:
+        named = cell_type.genes["gene_id"].drop_duplicates()
+        genes = named.index[pd.Index(named).get_indexer(leads["gene_id"])]
+        dosages = dosages_of(study, leads["variant_row"].to_numpy(), cell_type.donors)[:, clusters.donor_of_sample]
+        return pd.DataFrame(map(fit, genes, abundances.of(genes), dosages))
+
+    return work

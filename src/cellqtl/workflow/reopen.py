@@ -34,7 +34,7 @@ class Reopened:
     @property
     def files(self) -> dict[str, Any]:
         """The `inputs` of `Launch.write`."""
-        return self.inputs.files | {"run": [self.run.folder / GENES_FILE, self.run.folder / RECORD]}
+        return self.inputs.files | {"run": run_files(self.run.folder)}
 
     def cell_types(
         self, session: Session, only: Collection[str] | None = None
@@ -49,6 +49,8 @@ class Reopened:
                 raise InputError(
                     f"{flag_of(name)} has changed since {self.run.folder} was made. Give its files, or map again."
                 )
+        if only is not None and not only:
+            return
         self.study.load_genotypes()
         for expression in self.inputs.expressions(replace(session, record={})):
             record = self.run.record["cell_types"].get(expression.cell_type, {})
@@ -64,6 +66,11 @@ class Reopened:
                 f"The model of {expression.cell_type!r} is not the one in {self.run.folder}: the cells or the version "
                 f"of cellqtl ({self.run.record['version']} then) have changed. Give the same cells, or map again."
             )
+
+
+def run_files(folder: Path) -> list[Path]:
+    """What tells an analysis that it is of this run."""
+    return [folder / GENES_FILE, folder / RECORD]
 
 
 def reopen(settings: ReopeningSettings) -> Reopened:

@@ -13,19 +13,19 @@ from cellqtl.errors import InputError
 from cellqtl.followup.replication import correlation, pi1, rank_groups, replication_q
 from cellqtl.io.results import PAIRS_FOLDER, read_result_table
 from cellqtl.io.sumstats.matching import STATUSES
-from cellqtl.io.tables import write_table
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.folder import RECORD, read_record, replacing
-from cellqtl.workflow.mapping import GENES_FILE
+from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.lead_effects import LEAD
+from cellqtl.workflow.parts import stage_table
 from cellqtl.workflow.references import References, build_of_run, open_references
+from cellqtl.workflow.reopen import run_files
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session, fingerprints_of
 from cellqtl.workflow.settings.references import OTHER_CELL_TYPES
 from cellqtl.workflow.settings.replicate import ReplicateSettings
 
-_LEAD = ("cell_type", "gene_id", "gene_name", "variant_id", "chrom", "pos", "effect_allele", "other_allele")
 _PAIRS = (
-    {name: GENES[name] for name in (*_LEAD, "beta", "se", "p_nominal", "p_gene", "q")}
+    {name: GENES[name] for name in ("cell_type", *LEAD, "beta", "se", "p_nominal", "p_gene", "q")}
     | {"rank": "int64", "status": "string", "n_references": "int64"}
     | dict.fromkeys(("beta_reference", "se_reference", "z_reference", "p_reference", "q_reference"), "float64")
     | {"outcome": "string"}
@@ -64,7 +64,7 @@ def replicate(folder: Path | str | None = None, *, progress: Progress | None = N
         run = open_result(settings.folder)
         references = open_references(settings, build=build_of_run(run.record))
         _require_usable(references, run)
-        inputs = {"run": [run.folder / GENES_FILE, run.folder / RECORD], "reference_files": references.files}
+        inputs = {"run": run_files(run.folder), "reference_files": references.files}
         launch.write(lambda session: _write(session, run, references, settings), inputs=inputs, outputs=list(_FILES))
     pairs, summary, by_rank = (read_result_table(settings.out / name, columns) for name, columns in _FILES.items())
     return Replication(settings.out, pairs, summary, by_rank, read_record(settings.out / "replicate.json") or {})
@@ -139,8 +139,7 @@ def _write(session: Session, run: Result, references: References, settings: Repl
     session.record["notes"] = notes
     tables = [pd.concat(judged) if judged else pairs, pd.DataFrame(summary), pd.DataFrame(by_rank)]
     for (name, columns), table in zip(_FILES.items(), tables, strict=True):
-        with replacing(session.folder.staged / name) as path:
-            write_table(table.reindex(columns=list(columns)), path)
+        stage_table(session, table.reindex(columns=list(columns)), name)
 
 
 def _judge(pairs: pd.DataFrame, *, level: float, selected: bool) -> pd.DataFrame:

@@ -106,29 +106,22 @@ def _tables(
     session: Session, reopened: Reopened, listed: list[str] | None, settings: TransSettings
 ) -> Iterator[pd.DataFrame]:
     study, rows = reopened.study, None
-    for number, (cell_type, _) in enumerate(reopened.cell_types(session)):
+    for cell_type, _ in reopened.cell_types(session):
         variants = study.genotypes.variants
         if settings.leads:
             genes = reopened.run.genes
-            rows = _lead_rows(variants, genes[genes["is_egene"] & (genes["cell_type"] == cell_type.name)])
+            rows = _rows_named(
+                variants, genes["variant_id"][genes["is_egene"] & (genes["cell_type"] == cell_type.name)]
+            )
         elif rows is None:
             rows = np.arange(len(variants)) if listed is None else _listed_rows(variants, listed, settings)
-        with session.stage("testing"):
-            folder = session.folder.parts / str(number)
-            files, counts = scan_cell_type(cell_type, study, rows, settings, folder=folder, progress=session.progress)
+        files, counts = scan_cell_type(session, cell_type, study, rows, settings)
         session.record["cell_types"][cell_type.name] = counts
         yield from _corrected(cell_type.name, files, counts, settings)
 
 
 def _rows_named(variants: pa.Table, ids: Iterable[str]) -> np.ndarray:
     return np.flatnonzero(pc.is_in(variants["variant_id"], pa.array(list(ids), pa.string())).to_numpy())
-
-
-def _lead_rows(variants: pa.Table, egenes: pd.DataFrame) -> np.ndarray:
-    """Variants may share an ID."""
-    rows, key = _rows_named(variants, egenes["variant_id"]), ["variant_id", "pos", "effect_allele", "other_allele"]
-    named = pd.MultiIndex.from_frame(variants.take(rows).select(key).to_pandas())
-    return rows[named.isin(list(egenes[key].itertuples(index=False, name=None)))] if len(rows) else rows
 
 
 def _listed_rows(variants: pa.Table, listed: list[str], settings: TransSettings) -> np.ndarray:

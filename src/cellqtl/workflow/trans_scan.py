@@ -1,8 +1,7 @@
-"""One cell type's trans tests, in resumable parts of a few thousand variants."""
+"""One cell type's trans tests, in parts of a few thousand variants."""
 
 import logging
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,11 @@ from cellqtl.followup.trans import TransScan, largest_tied_shares
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.genetics.inheritance import hwe_applies
 from cellqtl.workflow.cell_type import CellType
-from cellqtl.workflow.folder import read_json, replacing, write_json
 from cellqtl.workflow.gene_models import GeneModels
 from cellqtl.workflow.join import Study
+from cellqtl.workflow.parts import Work, run_parts, summary_of, with_summary
 from cellqtl.workflow.plan import windows
-from cellqtl.workflow.session import Progress
+from cellqtl.workflow.session import Session
 from cellqtl.workflow.settings.trans import TransSettings
 
 logger = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ _GENES_PER_FIT = 128
 
 
 def scan_cell_type(
-    cell_type: CellType, study: Study, rows: np.ndarray, settings: TransSettings, *, folder: Path, progress: Progress
+    session: Session, cell_type: CellType, study: Study, rows: np.ndarray, settings: TransSettings
 ) -> tuple[list[Path], dict[str, Any]]:
     """Test these ascending rows of the genotypes. Returns the files of hits, and the counts of what was tested."""
     design = cell_type.design
@@ -48,25 +47,16 @@ def scan_cell_type(
     if genes.empty or len(rows) == 0:
         return [], counts
 
-    parts = list(_parts(rows, study))
-    files = [folder / f"{number}.parquet" for number in range(len(parts))]
-    with ThreadPoolExecutor(settings.threads) as pool:
-        bases, kind = build_bases(design, apply=pool.map), GeneModels(cell_type.phenotypes)
+    def prepare(apply: Callable) -> Work[tuple[str, np.ndarray]]:
+        bases, kind = build_bases(design, apply=apply), GeneModels(cell_type.phenotypes)
         batches = np.split(genes["row"].to_numpy(), range(_GENES_PER_FIT, len(genes), _GENES_PER_FIT))
         scan = TransScan((model for batch in batches for model in kind.fit(bases, batch)), threshold=settings.threshold)
+        return lambda part: with_summary(*_test_part(*part, scan, genes, cell_type, study, maf=settings.maf))
 
-        def work(part: tuple[str, np.ndarray], file: Path) -> dict[str, Any]:
-            summary = read_json(file.with_suffix(".json"))
-            if summary is None or not file.exists() or summary["bytes"] != file.stat().st_size:
-                hits, summary = _test_part(*part, scan, genes, cell_type, study, maf=settings.maf)
-                with replacing(file) as path:
-                    hits.to_parquet(path)
-                write_json(summary | {"bytes": file.stat().st_size}, file.with_suffix(".json"))
-            return summary
-
-        for n_done, summary in enumerate(pool.map(work, parts, files), 1):
-            counts |= {name: counts[name] + summary[name] for name in ("n_variants", "n_tests")}
-            progress(f"Testing {cell_type.name} in trans", n_done / len(parts))
+    task, parts = f"Testing {cell_type.name} in trans", list(_parts(rows, study))
+    files = run_parts(session, task, parts, prepare, threads=settings.threads)
+    for summary in map(summary_of, files):
+        counts |= {name: counts[name] + n for name, n in summary.items()}
     return files, counts
 
 
