@@ -1,5 +1,8 @@
 """`export`: a finished run in another tool's layout."""
 
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +32,21 @@ def export(folder: Path | str | None = None, *, progress: Progress | None = None
             (target := session.folder.staged / name).mkdir(parents=True, exist_ok=True)
             session.record["file_names"] = stems = plain_names(mapped)
             with session.stage("writing"):
-                _WRITERS[settings.format](run, stems, target, settings, session.progress)
+                _WRITERS[settings.format](
+                    run, stems, target, settings, partial(_each, settings.threads, session.progress)
+                )
 
         if not mapped:
             raise InputError(f"No gene was tested in {run.folder}, so there is nothing to export.")
         launch.write(work, inputs={"run": [run.folder / GENES_FILE, run.folder / RECORD]}, outputs=[name])
     return settings.out / name
+
+
+def _each(threads: int, progress: Progress, work: Callable[[Any], Any], jobs: Collection[Any]) -> list[Any]:
+    """A writer's `each`: the jobs' outcomes, in order."""
+    outcomes = []
+    with ThreadPoolExecutor(threads) as pool:
+        for outcome in pool.map(work, jobs):
+            outcomes.append(outcome)
+            progress("Exporting", len(outcomes) / len(jobs))
+    return outcomes

@@ -1,7 +1,7 @@
 """The eQTL Catalogue's table of all pairs: sorted by position, with a tabix index."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from cellqtl.io.tabix import write_indexed
 from cellqtl.workflow.pair_files import SCHEMA, PairFile
 from cellqtl.workflow.result import Result
-from cellqtl.workflow.session import Progress
 from cellqtl.workflow.settings.export import ExportSettings
 
 logger = logging.getLogger(__name__)
@@ -25,9 +24,7 @@ _COLUMNS = (
 _ROWS_PER_WRITE = 100_000
 
 
-def write_catalogue(
-    run: Result, stems: dict[str, str], folder: Path, settings: ExportSettings, progress: Progress
-) -> None:
+def write_catalogue(run: Result, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable) -> None:
     files, formats = run.pair_files, run.record["genotypes"]["formats"]
     knows_ref = settings.effect_is_alt or formats == ["VCF"]
     if not knows_ref:
@@ -37,14 +34,16 @@ def write_catalogue(
             ", ".join(formats),
         )
     n_donors = run.summary.set_index("cell_type")["n_donors"]
-    for number, (cell_type, stem) in enumerate(stems.items()):
+
+    def write(cell_type: str) -> None:
         batches = (
             (chromosome, pairs["pos"].to_numpy(), _lines(pairs, chromosome, 2 * int(n_donors[cell_type]), knows_ref))
             for chromosome, own in groupby(files.of(cell_type), key=lambda file: file.chromosome)
             for pairs in _by_position(own)
         )
-        write_indexed(folder / f"{stem}.all.tsv.gz", _COLUMNS, batches, columns=("chromosome", "position"))
-        progress("Exporting", (number + 1) / len(stems))
+        write_indexed(folder / f"{stems[cell_type]}.all.tsv.gz", _COLUMNS, batches, columns=("chromosome", "position"))
+
+    each(write, stems)
 
 
 def _by_position(files: Iterable[PairFile]) -> Iterator[pa.RecordBatch]:

@@ -1,47 +1,56 @@
 """mashr's matrices of effects and standard errors, pairs by cell types: a strong subset and a random one."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.util import hash_array, hash_pandas_object
 
 from cellqtl.io.tables import write_table
+from cellqtl.workflow.pair_files import SCHEMA
 from cellqtl.workflow.result import Result
-from cellqtl.workflow.session import Progress
 from cellqtl.workflow.settings.export import ExportSettings
 
 _PAIR = ["gene_id", "variant_id"]
 _ABOUT = [*_PAIR, "chrom", "pos", "effect_allele", "other_allele"]
+_KEPT = pa.schema([*map(SCHEMA.field, ["cell_type", *_ABOUT, "beta", "se"]), ("hash", "uint64")])
 
 
-def write_mashr(run: Result, stems: dict[str, str], folder: Path, settings: ExportSettings, progress: Progress) -> None:
-    """The random pairs are those with the least hashes, so one pass finds the same ones in every cell type."""
+def write_mashr(run: Result, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable) -> None:
+    """The random pairs are those with the least hashes, so that every cell type finds the same ones by itself."""
     salt = np.random.default_rng(settings.seed).integers(2**64, dtype=np.uint64)
 
     def hashes(pairs: pd.DataFrame) -> np.ndarray:
         return hash_array(hash_pandas_object(pairs[_PAIR], index=False).to_numpy() ^ salt)
 
     leads = run.genes[run.genes["is_egene"]].sort_values(["p_gene", "p_nominal"]).drop_duplicates("gene_id")
-    sought, least = hashes(leads), np.empty(0, np.uint64)
-    strong, random = [], list[pd.DataFrame]()
-    for number, cell_type in enumerate(stems):
-        for file in run.pair_files.of(cell_type):
-            pairs = file.read().to_pandas()[["cell_type", *_ABOUT, "beta", "se"]]
-            pairs["hash"] = own = hashes(pairs)
-            limit = least[-1] if len(least) == settings.n_random else np.iinfo(np.uint64).max
-            least = np.union1d(least, own[own <= limit])[: settings.n_random]
-            strong.append(_plain(pairs[pairs["hash"].isin(sought)]))
-            random.append(_plain(pairs[own <= least[-1]]))
-        random = [pd.concat([part[part["hash"] <= least[-1]] for part in random])]
-        progress("Exporting", (number + 1) / len(stems))
-    for subset, parts in {"strong": strong, "random": random}.items():
-        _write_subset(pd.concat(parts, ignore_index=True), list(stems), folder, subset)
+    sought, files = hashes(leads), run.pair_files
+
+    def pick(cell_type: str) -> tuple[pa.Table, pa.Table]:
+        strong, random = [], _KEPT.empty_table()
+        limit = np.iinfo(np.uint64).max
+        for file in files.of(cell_type):
+            pairs = file.read()
+            own = hashes(pairs.select(_PAIR).to_pandas())
+            pairs = pairs.append_column("hash", [own]).select(_KEPT.names)
+            strong.append(pairs.filter(pd.Index(own).isin(sought)).cast(_KEPT))
+            random = pa.concat_tables([random, pairs.filter(own <= limit).cast(_KEPT)])
+            if len(random) > 2 * settings.n_random:
+                random = _least(random, settings.n_random)
+                limit = random["hash"].to_numpy().max()
+        return pa.concat_tables(strong), _least(random, settings.n_random)
+
+    strong, random = map(pa.concat_tables, zip(*each(pick, stems), strict=True))
+    for subset, pairs in {"strong": strong, "random": _least(random, settings.n_random)}.items():
+        _write_subset(pairs.to_pandas(), list(stems), folder, subset)
 
 
-def _plain(pairs: pd.DataFrame) -> pd.DataFrame:
-    """Without its file's whole dictionaries."""
-    return pairs.astype(dict.fromkeys(pairs.select_dtypes("category"), object))
+def _least(pairs: pa.Table, n: int) -> pa.Table:
+    """The rows with the n least distinct hashes."""
+    own = pairs["hash"].to_numpy()
+    return pairs.filter(own <= np.sort(pd.unique(own))[:n][-1])
 
 
 def _write_subset(pairs: pd.DataFrame, cell_types: list[str], folder: Path, subset: str) -> None:

@@ -1,7 +1,9 @@
 """tensorQTL's files: those of its modes `cis` and `cis_nominal`."""
 
+from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,15 +12,16 @@ import pyarrow.parquet as pq
 
 from cellqtl.io.tables import write_table
 from cellqtl.workflow.file_names import plain_names
+from cellqtl.workflow.pair_files import PairFile
 from cellqtl.workflow.result import Result
-from cellqtl.workflow.session import Progress
 from cellqtl.workflow.settings.export import ExportSettings
 
+_TEXT = pa.dictionary(pa.int32(), pa.string())
 _PAIRS = pa.schema(
     [
-        *[("phenotype_id", "string"), ("variant_id", "string"), ("start_distance", "int32"), ("af", "float32")],
+        *[("phenotype_id", _TEXT), ("variant_id", _TEXT), ("start_distance", "int32"), ("af", "float32")],
         *[("ma_samples", "int32"), ("ma_count", "int32"), ("pval_nominal", "float64"), ("slope", "float32")],
-        *[("slope_se", "float32"), ("effect_allele", "string"), ("other_allele", "string")],
+        *[("slope_se", "float32"), ("effect_allele", _TEXT), ("other_allele", _TEXT)],
     ]
 )
 _GENES = (
@@ -31,28 +34,43 @@ _NAMES |= {"se": "slope_se", "n_variants": "num_var", "p_gene": "pval_beta", "q"
 _NAMES |= {"p_nominal_threshold": "pval_nominal_threshold"}
 
 
-def write_tensorqtl(
-    run: Result, stems: dict[str, str], folder: Path, settings: ExportSettings, progress: Progress
-) -> None:
-    files = run.pair_files if run.record["settings"]["pairs"] else None
-    for number, (cell_type, stem) in enumerate(stems.items()):
-        genes = run.genes[(run.genes["cell_type"] == cell_type) & (run.genes["status"] == "tested")]
-        write_table(_renamed(genes, genes).reindex(columns=_GENES), folder / f"{stem}.cis_qtl.txt.gz")
-        if files is not None:
+def write_tensorqtl(run: Result, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable) -> None:
+    tested = run.genes[run.genes["status"] == "tested"]
+    jobs = []
+    for cell_type, stem in stems.items():
+        genes = tested[tested["cell_type"] == cell_type].set_index("gene_id", drop=False)
+        derived = _derived(genes["pos"] - genes["tss"], genes["effect_allele_freq"], genes)
+        table = genes.rename(columns=_NAMES).assign(**derived).reindex(columns=_GENES)
+        write_table(table, folder / f"{stem}.cis_qtl.txt.gz")
+        if run.record["settings"]["pairs"]:
+            files = run.pair_files
             spelling = plain_names(list(files.chromosomes.values()))
             for chromosome, own in groupby(files.of(cell_type), key=lambda file: file.chromosome):
                 path = folder / f"{stem}.cis_qtl_pairs.{spelling[files.chromosomes[chromosome]]}.parquet"
-                with pq.ParquetWriter(path, _PAIRS) as writer:
-                    for file in own:
-                        pairs = _renamed(file.read().to_pandas(), genes)[_PAIRS.names]
-                        writer.write_table(pa.Table.from_pandas(pairs, preserve_index=False).cast(_PAIRS))
-        progress("Exporting", (number + 1) / len(stems))
+                jobs.append((list(own), genes, path))
+    each(lambda job: _write_pairs(*job), jobs)
 
 
-def _renamed(pairs: pd.DataFrame, genes: pd.DataFrame) -> pd.DataFrame:
+def _write_pairs(files: list[PairFile], genes: pd.DataFrame, path: Path) -> None:
+    text = [column.name for column in _PAIRS if column.type == _TEXT]
+    # Without Arrow's own schema, readers get plain text columns.
+    with pq.ParquetWriter(path, _PAIRS, use_dictionary=[*text, "ma_count"], store_schema=False) as writer:
+        for file in files:
+            pairs = file.read()
+            gene = pairs["gene_id"].chunk(0)
+            tss = genes["tss"][gene.dictionary.to_pylist()].to_numpy(np.int64)[gene.indices.to_numpy()]
+            columns = {_NAMES.get(name, name): pairs[name] for name in pairs.column_names}
+            columns |= _derived(pairs["pos"].to_numpy() - tss, pairs["effect_allele_freq"].to_numpy(), genes)
+            columns["ma_samples"] = pa.nulls(len(pairs))
+            writer.write_table(pa.table({name: _nan_as_null(columns[name]) for name in _PAIRS.names}).cast(_PAIRS))
+
+
+def _nan_as_null(column: Any) -> Any:
+    is_float = isinstance(column, pa.ChunkedArray) and pa.types.is_floating(column.type)
+    return pa.array(column.to_numpy(), from_pandas=True) if is_float else column
+
+
+def _derived(distances: Any, frequencies: Any, genes: pd.DataFrame) -> dict[str, Any]:
     """tensorQTL's distances ignore the strand."""
-    distances = pairs["pos"] - pairs["gene_id"].map(genes.set_index("gene_id")["tss"]).astype("int64")
-    minor = np.minimum(pairs["effect_allele_freq"], 1 - pairs["effect_allele_freq"])
-    copies = np.rint(2 * genes["n_donors"].iloc[0] * minor).astype("int64")
-    derived = {"start_distance": distances, "end_distance": distances, "ma_samples": np.nan, "ma_count": copies}
-    return pairs.rename(columns=_NAMES).assign(**derived)
+    copies = np.rint(2 * genes["n_donors"].iloc[0] * np.minimum(frequencies, 1 - frequencies)).astype("int64")
+    return {"start_distance": distances, "end_distance": distances, "ma_count": copies}
