@@ -77,10 +77,10 @@ def _check(grid: list[Entry], settings: CompareSettings) -> dict[str, Any]:
 def _check_given(entry: Entry, settings: CompareSettings) -> dict[str, Any]:
     run = _run_settings(entry, settings, {}, None)
     opened = open_inputs(run)
-    if settings.truth and (planted := read_truth(settings.truth)["gene_id"].tolist()):
+    if settings.truth and len(truth := read_truth(settings.truth)):
+        planted, types = truth["gene_id"].tolist(), truth["cell_type"].tolist()
         genes, fix = opened.study.genes["gene_id"].tolist(), "Give the truth of these cells."
         require_shared("genes", settings.truth, planted, "the cells", genes, fix)
-        types = read_truth(settings.truth)["cell_type"].tolist()
         require_shared("cell types", settings.truth, types, "the cells", opened.study.cell_types, "Check --cell-type.")
     return opened.files | _reference_files(run, build_of_run({"builds": opened.study.builds}))
 
