@@ -1,0 +1,62 @@
+"""Times calls of the Python API inside a process of their own: `python command_calls.py JOB.json SECONDS.json`.
+
+A job is a list of calls, each a name and its keywords. Importing cellqtl is not timed, nor is reading an AnnData.
+"""
+
+import io
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cellqtl
+
+CELL_TYPE = "type1"
+READERS: dict[str, Callable[[Any, Any], Any]] = {
+    "Result.genes": lambda result, lead: result.genes,
+    "Result.significant_pairs": lambda result, lead: result.significant_pairs,
+    "Result.summary": lambda result, lead: result.summary,
+    "Result.pairs(gene)": lambda result, lead: result.pairs(lead["gene_id"]),
+    "Result.pairs(region)": lambda result, lead: result.pairs(region=f"{lead['chrom']}:1-2,000,000"),
+    "Result.pair_files": lambda result, lead: result.pair_files,
+    "Result.tables": lambda result, lead: result.tables,
+    "Result.table": lambda result, lead: [result.table(name) for name in result.tables],
+}
+PLOTS = dict.fromkeys(["egenes", "sharing"], 0) | dict.fromkeys(["locus", "expression_by_genotype"], 2)
+PLOTS |= dict.fromkeys(["qq", "p_values", "tss_distance", "variance_shares", "cells_per_sample", "guidance"], 1)
+PLOTS |= dict.fromkeys(["factor_choice", "factor_relevance", "factor_correlations"], 1)
+"""How many of a cell type and a gene each takes."""
+
+
+def ready(name: str, options: dict[str, Any]) -> Callable[[], Any]:
+    """The call, with all that goes before it done."""
+    if name == "Pseudobulks[cell type]":
+        return partial(cellqtl.Pseudobulks(Path(options["folder"])).__getitem__, CELL_TYPE)
+    if name in READERS or name in PLOTS:
+        genes = cellqtl.open(options["folder"]).genes
+        lead = genes[genes["cell_type"] == CELL_TYPE].sort_values(["p_gene", "p_nominal", "gene_id"]).iloc[0]
+        result = cellqtl.open(options["folder"])  # with nothing read yet
+        if name in READERS:
+            return partial(READERS[name], result, lead)
+        from matplotlib.figure import Figure
+
+        plot = partial(getattr(cellqtl.plots, name), result, *[CELL_TYPE, lead["gene_id"]][: PLOTS[name]])
+        return lambda: plot(ax=Figure().add_subplot()).figure.savefig(io.BytesIO())
+    if options.pop("in_memory", False):
+        import anndata
+
+        options["cells"] = anndata.read_h5ad(options["cells"])
+    return partial(getattr(cellqtl, name), **options)
+
+
+if __name__ == "__main__":
+    seconds = {}
+    for name, options in json.loads(Path(sys.argv[1]).read_text()):
+        call = ready(name, options)
+        start = time.perf_counter()
+        call()
+        seconds[name] = time.perf_counter() - start
+    Path(sys.argv[2]).write_text(json.dumps(seconds))
