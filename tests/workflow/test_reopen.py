@@ -2,12 +2,14 @@ import shutil
 
 import anndata
 import numpy as np
+import pandas as pd
 import pytest
 from small_study import SmallStudy
 
 import cellqtl
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort
+from cellqtl.workflow import model
 from cellqtl.workflow.reopen import reopen
 from cellqtl.workflow.session import Launch
 from cellqtl.workflow.settings.reopening import ReopeningSettings
@@ -47,3 +49,14 @@ def test_cells_in_memory_are_asked_for_and_compared(tmp_path):
     assert len(models_of(run.folder, cells=cells)) == 1
     with pytest.raises(cellqtl.InputError, match="not the one"):
         models_of(run.folder, cells=cells[100:].copy())
+
+
+def test_the_kinship_is_mixed_by_the_runs_share_without_another_search(tmp_path, monkeypatch):
+    small, path = SmallStudy(tmp_path), tmp_path / "kinship.tsv"
+    kinship = np.kron(np.eye(30), [[1, 0.5], [0.5, 1]])
+    pd.DataFrame(kinship, small.donors, small.donors).to_csv(path, sep="\t")
+    monkeypatch.setattr(model, "independent_share", lambda *_, **__: 0.5)
+    run = small.map(kinship=path, threads=1)
+    monkeypatch.delattr(model, "independent_share")
+    mixed = models_of(run.folder)[0].design.kinship
+    assert mixed[0, 1] / mixed[0, 0] == pytest.approx(0.25, abs=0.02)

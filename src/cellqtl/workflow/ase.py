@@ -19,8 +19,7 @@ from cellqtl.io.results import read_result_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.ase_inputs import Joined, annotated_ids, annotation_of, join_phases
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.lead_effects import LEAD
-from cellqtl.workflow.parts import stage_table
+from cellqtl.workflow.follow_up import LEAD, stage_table
 from cellqtl.workflow.positions import matching_builds
 from cellqtl.workflow.result import GENES_FILE, Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session

@@ -21,9 +21,9 @@ from cellqtl.io.sumstats.stream import numbers
 from cellqtl.workflow.coloc_signals import COLUMNS, distinct_variants, genes_in, signal_rows, whole_gene_groups
 from cellqtl.workflow.finemap import VARIANTS_FILE, finemap
 from cellqtl.workflow.folder import read_record
-from cellqtl.workflow.parts import read_parts, run_parts, stage_table
+from cellqtl.workflow.follow_up import FollowUp, run_files, stage_table
+from cellqtl.workflow.parts import read_parts, run_parts
 from cellqtl.workflow.references import build_of_run
-from cellqtl.workflow.reopen import run_files
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session, fingerprints_of
 from cellqtl.workflow.settings.coloc import ColocSettings
@@ -38,12 +38,9 @@ _PRIOR_SD, _PRIOR_SD_OF_LOG_ODDS = 0.15, 0.2
 
 
 @dataclass(frozen=True)
-class Colocalised:
-    folder: Path
+class Colocalised(FollowUp):
     signals: pd.DataFrame = field(repr=False)
     """A row per cell type and eGene, and one for each of its credible sets."""
-    record: dict[str, Any] = field(repr=False)
-    """The content of `coloc.json`."""
 
 
 def coloc(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Colocalised:
@@ -59,8 +56,7 @@ def coloc(folder: Path | str | None = None, *, progress: Progress | None = None,
     with Launch("coloc", settings, progress) as launch:
         work = partial(_write, run=run, gwas=gwas, fine_mapped=fine_mapped, settings=settings)
         launch.write(work, inputs=inputs | {"run": run_files(settings.folder)}, outputs=[_FILE])
-    signals = read_result_table(settings.out / _FILE, COLUMNS)
-    return Colocalised(settings.out, signals, read_record(settings.out / "coloc.json") or {})
+    return Colocalised.of(launch, read_result_table(settings.out / _FILE, COLUMNS))
 
 
 def _trait(gwas: Gwas, settings: ColocSettings) -> str:

@@ -1,7 +1,7 @@
 """The rows of `coloc.tsv`: each gene of `finemap`'s table of variants against the GWAS."""
 
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,18 @@ from cellqtl.followup.coloc import hypotheses
 from cellqtl.followup.susie import log_bayes_factor
 from cellqtl.io.sumstats.gwas_matching import Matched
 from cellqtl.io.sumstats.stream import numbers
+from cellqtl.workflow.columns import PAIRS
+from cellqtl.workflow.follow_up import VARIANT
 from cellqtl.workflow.settings.coloc import ColocSettings
 
-_SITE = ["chrom", "pos", "effect_allele", "other_allele"]
+_SITE = VARIANT[1:]
 _POSTERIORS = [f"pp_h{number}" for number in range(5)]
 COLUMNS = (
     dict.fromkeys(["cell_type", "gene_id", "gene_name", "signal"], "string")
     | dict.fromkeys(["credible_set", "n_variants", "n_shared"], "int64")
     | dict.fromkeys(_POSTERIORS, "float64")
-    | {"colocalised": "bool", "flag": "string", "signal_covered": "float64", "variant_id": "string"}
-    | {name: "int64" if name == "pos" else "string" for name in _SITE}
+    | {"colocalised": "bool", "flag": "string", "signal_covered": "float64"}
+    | {name: PAIRS[name] for name in VARIANT}
     | dict.fromkeys(["variant_pp", "eqtl_beta", "gwas_beta"], "float64")
     | {"direction": "string"}
 )
@@ -43,7 +45,7 @@ def distinct_variants(path: Path) -> pd.DataFrame:
     seen: set[str] = set()
     parts = []
     with pq.ParquetFile(path, pre_buffer=False) as file:
-        for batch in file.iter_batches(columns=["variant_id", *_SITE, "effect_allele_freq"]):
+        for batch in file.iter_batches(columns=[*VARIANT, "effect_allele_freq"]):
             keys = _keys(batch)
             is_new = np.array([key not in seen for key in keys], bool) & ~keys.duplicated()
             seen.update(keys[is_new])
@@ -67,17 +69,12 @@ def whole_gene_groups(path: Path) -> list[list[int]]:
 
 def genes_in(path: Path, groups: list[int]) -> Iterator[tuple[tuple[str, str], pa.Table]]:
     """Each cell type and gene of these row groups with its rows, which lie together."""
-
-    def pieces() -> Iterator[tuple[tuple[str, str], pa.RecordBatch]]:
-        with pq.ParquetFile(path, pre_buffer=False) as file:
-            for batch in file.iter_batches(row_groups=groups):
-                types, genes = batch["cell_type"], batch["gene_id"]
-                changes = pc.or_(pc.not_equal(types[1:], types[:-1]), pc.not_equal(genes[1:], genes[:-1]))
-                for start, end in pairwise([0, *np.flatnonzero(numbers(changes)) + 1, len(batch)]):
-                    yield (types[start].as_py(), genes[start].as_py()), batch[start:end]
-
-    for key, group in groupby(pieces(), key=lambda piece: piece[0]):
-        yield key, pa.Table.from_batches([batch for _, batch in group])
+    with pq.ParquetFile(path, pre_buffer=False) as file:
+        table = file.read_row_groups(groups)
+    types, genes = table["cell_type"], table["gene_id"]
+    changes = pc.or_(pc.not_equal(types[1:], types[:-1]), pc.not_equal(genes[1:], genes[:-1]))
+    for start, end in pairwise([0, *np.flatnonzero(numbers(changes)) + 1, len(table)]):
+        yield (types[start].as_py(), genes[start].as_py()), table[start:end]
 
 
 def signal_rows(
@@ -118,7 +115,7 @@ def signal_rows(
             both = softmax(log_bf[shared] + trait)
             best = shared[both.argmax()]
             row |= dict(zip(_POSTERIORS, posteriors, strict=True))
-            row |= {name: gene[name][best].as_py() for name in ("variant_id", *_SITE)}
+            row |= {name: gene[name][best].as_py() for name in VARIANT}
             row |= {"variant_pp": both.max(), "eqtl_beta": beta[best], "gwas_beta": gwas_beta[best]}
             row["direction"] = {1: "higher", -1: "lower"}.get(np.sign(beta[best] * gwas_beta[best]))
             row["colocalised"] = bool(posteriors[4] >= settings.min_h4 and not any(doubts.values()))

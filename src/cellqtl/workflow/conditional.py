@@ -15,10 +15,10 @@ from cellqtl.errors import InputError
 from cellqtl.followup.conditional import GeneWindow, Signal, independent_signals
 from cellqtl.io.results import read_result_table
 from cellqtl.workflow.columns import PAIRS
-from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.follow_up import FollowUp, stage_table
 from cellqtl.workflow.follow_up_units import FittedUnit, analyse_egenes
 from cellqtl.workflow.gene_models import GeneModels
-from cellqtl.workflow.parts import read_parts, stage_table
+from cellqtl.workflow.parts import read_parts
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -33,12 +33,9 @@ SIGNALS = (
 
 
 @dataclass(frozen=True)
-class Conditional:
-    folder: Path
+class Conditional(FollowUp):
     signals: pd.DataFrame = field(repr=False)
     """A row per cell type, eGene and signal."""
-    record: dict[str, Any] = field(repr=False)
-    """The content of `conditional.json`."""
 
 
 def conditional(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Conditional:
@@ -53,8 +50,7 @@ def conditional(folder: Path | str | None = None, *, progress: Progress | None =
         reopened = reopen(settings)
         work = partial(_write, reopened=reopened, settings=settings)
         launch.write(work, inputs=reopened.files, outputs=[SIGNALS_FILE])
-    signals = read_result_table(settings.out / SIGNALS_FILE, SIGNALS)
-    return Conditional(settings.out, signals, read_record(settings.out / "conditional.json") or {})
+    return Conditional.of(launch, read_result_table(settings.out / SIGNALS_FILE, SIGNALS))
 
 
 def _write(session: Session, *, reopened: Reopened, settings: ConditionalSettings) -> None:

@@ -10,9 +10,8 @@ import pandas as pd
 from cellqtl.io.results import read_result_table
 from cellqtl.workflow.abundances import check_scale
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.folder import read_record
-from cellqtl.workflow.lead_effects import FITTED, LEAD, lead_effects
-from cellqtl.workflow.parts import stage_table
+from cellqtl.workflow.follow_up import LEAD, FollowUp, stage_table
+from cellqtl.workflow.lead_effects import FITTED, lead_effects
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.effects import EffectsSettings
@@ -22,12 +21,9 @@ COLUMNS = {"lead_cell_type": "string"} | {name: GENES[name] for name in (*LEAD, 
 
 
 @dataclass(frozen=True)
-class Effects:
-    folder: Path
+class Effects(FollowUp):
     effects: pd.DataFrame = field(repr=False)
     """A row per eGene's lead and cell type."""
-    record: dict[str, Any] = field(repr=False)
-    """The content of `effects.json`."""
 
 
 def effects(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Effects:
@@ -37,8 +33,7 @@ def effects(folder: Path | str | None = None, *, progress: Progress | None = Non
         reopened = reopen(settings)
         check_scale(reopened.run, settings.scale, needed=True)
         launch.write(partial(_write, reopened=reopened, scale=settings.scale), inputs=reopened.files, outputs=[FILE])
-    table = read_result_table(settings.out / FILE, COLUMNS)
-    return Effects(settings.out, table, read_record(settings.out / "effects.json") or {})
+    return Effects.of(launch, read_result_table(settings.out / FILE, COLUMNS))
 
 
 def _write(session: Session, *, reopened: Reopened, scale: str | None) -> None:

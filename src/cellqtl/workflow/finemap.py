@@ -17,9 +17,9 @@ from cellqtl.errors import InputError, examples
 from cellqtl.followup.fine_mapping import FineMap, fine_map
 from cellqtl.io.results import read_result_table
 from cellqtl.workflow.columns import PAIRS
-from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.follow_up import FollowUp, stage_table
 from cellqtl.workflow.follow_up_units import FittedUnit, analyse_egenes
-from cellqtl.workflow.parts import stage_table, summary_of, text_columns, with_summary
+from cellqtl.workflow.parts import summary_of, text_columns, with_summary
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -42,12 +42,9 @@ _VARIANTS = pa.schema(
 
 
 @dataclass(frozen=True)
-class Finemapped:
-    folder: Path
+class Finemapped(FollowUp):
     credible_sets: pd.DataFrame = field(repr=False)
     """A row per variant of a set."""
-    record: dict[str, Any] = field(repr=False)
-    """The content of `finemap.json`."""
 
 
 def finemap(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Finemapped:
@@ -58,8 +55,7 @@ def finemap(folder: Path | str | None = None, *, progress: Progress | None = Non
         reopened = reopen(settings)
         work = partial(_write, reopened=reopened, settings=settings)
         launch.write(work, inputs=reopened.files, outputs=[SETS_FILE, VARIANTS_FILE])
-    sets = read_result_table(settings.out / SETS_FILE, SET_COLUMNS)
-    return Finemapped(settings.out, sets, read_record(settings.out / "finemap.json") or {})
+    return Finemapped.of(launch, read_result_table(settings.out / SETS_FILE, SET_COLUMNS))
 
 
 def _require_fitting_model(run: Result) -> None:

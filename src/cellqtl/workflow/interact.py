@@ -12,10 +12,9 @@ from cellqtl.errors import InputError
 from cellqtl.io.results import read_result_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.abundances import check_scale
-from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.follow_up import FollowUp, stage_table
 from cellqtl.workflow.interact_trait import TRAIT_COLUMNS, trait_tests
 from cellqtl.workflow.interact_types import TYPE_COLUMNS, type_rows
-from cellqtl.workflow.parts import stage_table
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import Result
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -25,12 +24,9 @@ FILE = "interactions.tsv"
 
 
 @dataclass(frozen=True)
-class Interactions:
-    folder: Path
+class Interactions(FollowUp):
     tests: pd.DataFrame = field(repr=False)
     """A row per cell type and gene; between cell types, per lead and other type."""
-    record: dict[str, Any] = field(repr=False)
-    """The content of `interact.json`."""
 
 
 def interact(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Interactions:
@@ -45,7 +41,7 @@ def interact(folder: Path | str | None = None, *, progress: Progress | None = No
         launch.write(partial(_write, reopened=reopened, settings=settings), inputs=inputs, outputs=[FILE])
     columns = TYPE_COLUMNS if settings.with_ == CELL_TYPE else TRAIT_COLUMNS
     tests = read_result_table(settings.out / FILE, columns | {"q": "float64", "is_interaction": "bool"})
-    return Interactions(settings.out, tests, read_record(settings.out / "interact.json") or {})
+    return Interactions.of(launch, tests)
 
 
 def _require_comparable(run: Result) -> None:

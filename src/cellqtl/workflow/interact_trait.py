@@ -17,9 +17,9 @@ from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.columns import GENES
 from cellqtl.workflow.covariates import encode, open_covariates
 from cellqtl.workflow.families import sample_families, study_families
+from cellqtl.workflow.follow_up import LEAD, VARIANT
 from cellqtl.workflow.follow_up_units import units_of
 from cellqtl.workflow.join import Expression, Study
-from cellqtl.workflow.lead_effects import LEAD, VARIANT
 from cellqtl.workflow.parts import Work, read_parts, run_parts
 from cellqtl.workflow.plan import Unit
 from cellqtl.workflow.reopen import Reopened

@@ -10,8 +10,9 @@ from scipy import special
 from cellqtl.followup.differences import compare_effects, lead_margin
 from cellqtl.significance.gene_level import distance_penalties
 from cellqtl.workflow.columns import GENES
+from cellqtl.workflow.follow_up import LEAD
 from cellqtl.workflow.join import Study
-from cellqtl.workflow.lead_effects import LEAD, dosages_of, lead_effects, variant_rows
+from cellqtl.workflow.lead_effects import dosages_of, lead_effects, variant_rows
 from cellqtl.workflow.reopen import Reopened
 from cellqtl.workflow.session import Session
 

@@ -12,11 +12,10 @@ from cellqtl.errors import InputError
 from cellqtl.io.results import read_result_table
 from cellqtl.significance.fdr import q_values
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.follow_up import VARIANT, FollowUp, stage_table
 from cellqtl.workflow.joint_scores import scores_by_type
 from cellqtl.workflow.joint_unit import joint_unit, pool_types
-from cellqtl.workflow.lead_effects import VARIANT
-from cellqtl.workflow.parts import read_parts, run_parts, stage_table
+from cellqtl.workflow.parts import read_parts, run_parts
 from cellqtl.workflow.plan import plan_units
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import open_result
@@ -32,12 +31,9 @@ _COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Joint:
-    folder: Path
+class Joint(FollowUp):
     genes: pd.DataFrame = field(repr=False)
     """A row per gene that was tested in some cell type."""
-    record: dict[str, Any] = field(repr=False)
-    """The content of `joint.json`."""
 
 
 def joint(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Joint:
@@ -53,8 +49,7 @@ def joint(folder: Path | str | None = None, *, progress: Progress | None = None,
         reopened = reopen(settings)
         work = partial(_write, reopened=reopened, tested=tested, settings=settings)
         launch.write(work, inputs=reopened.files, outputs=[_FILE])
-    genes = read_result_table(settings.out / _FILE, _COLUMNS)
-    return Joint(settings.out, genes, read_record(settings.out / "joint.json") or {})
+    return Joint.of(launch, read_result_table(settings.out / _FILE, _COLUMNS))
 
 
 def _write(session: Session, *, reopened: Reopened, tested: pd.DataFrame, settings: JointSettings) -> None:
@@ -67,13 +62,11 @@ def _write(session: Session, *, reopened: Reopened, tested: pd.DataFrame, settin
 def _test_units(session: Session, reopened: Reopened, tested: pd.DataFrame) -> pd.DataFrame:
     study = reopened.study
     everything = pool_types(scores_by_type(session, reopened, tested), tested, study)
-    pooled = everything.pooled
-    session.record |= {"n_donors": len(pooled.donors)} | pooled.record
-    units = plan_units(pooled, study.genotypes, study.settings)
+    session.record |= {"n_donors": len(everything.pooled.donors)} | everything.pooled.record
+    units = plan_units(everything.pooled, study.genotypes, study.settings)
     work = partial(joint_unit, everything=everything, study=study)
-    return read_parts(
-        run_parts(session, "Testing jointly", units, lambda _: work, threads=study.settings.threads), _COLUMNS
-    )
+    parts = run_parts(session, "Testing jointly", units, lambda _: work, threads=study.settings.threads)
+    return read_parts(parts, _COLUMNS)
 
 
 def _table(tested: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:

@@ -8,9 +8,9 @@ import pandas as pd
 from cellqtl.association.covariance import Basis, scaled_kinship
 from cellqtl.followup.joint import Window, evaluate_jointly, plain_basis
 from cellqtl.workflow.cell_type import CellType
+from cellqtl.workflow.follow_up import VARIANT
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.joint_scores import TypeScores
-from cellqtl.workflow.lead_effects import VARIANT
 from cellqtl.workflow.model import genotype_covariance_of
 from cellqtl.workflow.plan import Unit
 from cellqtl.workflow.unit_genotypes import read_unit

@@ -1,6 +1,6 @@
 """Every eGene's lead fitted in every cell type."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,8 +22,6 @@ from cellqtl.workflow.parts import Work, read_parts, run_parts
 from cellqtl.workflow.reopen import Reopened
 from cellqtl.workflow.session import Session
 
-VARIANT = ["variant_id", "chrom", "pos", "effect_allele", "other_allele"]
-LEAD = ["gene_id", "gene_name", *VARIANT]
 FITTED = {"status": "string", "log2_afc": "float64", "se": "float64", "df": "float64"}
 LEADS_IN_PART = 200
 _LEAST_DEGREES_OF_FREEDOM = 2
@@ -37,10 +35,15 @@ class LeadEffects:
     """By cell type, a row for each lead: `FITTED` and, if it is estimated, each family's `influence`."""
 
 
+def rows_named(study: Study, variant_ids: Iterable[str]) -> np.ndarray:
+    """The rows of the genotypes that have one of these IDs, ascending."""
+    named = pc.is_in(study.genotypes.variants["variant_id"], pa.array(list(variant_ids), pa.string()))
+    return np.flatnonzero(named.to_numpy())
+
+
 def variant_rows(study: Study, variant_ids: pd.Series) -> np.ndarray:
-    known = study.genotypes.variants["variant_id"]
-    ours = pc.indices_nonzero(pc.is_in(known, pa.array(variant_ids, known.type)))
-    return pd.Series(ours.to_numpy().astype(np.int64), known.take(ours).to_pylist())[variant_ids].to_numpy()
+    ours = rows_named(study, variant_ids)
+    return pd.Series(ours, study.genotypes.variants["variant_id"].take(ours).to_pylist())[variant_ids].to_numpy()
 
 
 def dosages_of(study: Study, rows: np.ndarray, donors: list[str]) -> np.ndarray:

@@ -59,8 +59,9 @@ def with_model(prepared: CellType, study: Study, n_factors: int, *, joint: bool 
         cell_type.record["sampling"] = "none" if sizes is None else str(sizes.name).removeprefix("n_")
         if (kinship := study.relatedness.kinship(cell_type.donors)) is not None:
             kinship = scaled_kinship(kinship, design.donor_of_sample)
-            with ThreadPoolExecutor(study.settings.threads) as pool:
-                share = independent_share(replace(design, kinship=kinship), phenotypes[rows], apply=pool.map)
+            if (share := prepared.record.get("independent_share")) is None:  # a reopened run knows its own
+                with ThreadPoolExecutor(study.settings.threads) as pool:
+                    share = independent_share(replace(design, kinship=kinship), phenotypes[rows], apply=pool.map)
             design = replace(design, kinship=mixed_kinship(kinship, share))
             cell_type.record["independent_share"] = share
     elif len(cell_type.samples) > len(cell_type.donors) and not joint:

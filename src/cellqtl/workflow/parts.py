@@ -11,7 +11,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cellqtl.io.tables import write_table
 from cellqtl.workflow.folder import replacing
 from cellqtl.workflow.session import Session
 from cellqtl.workflow.sharing import digest_of
@@ -76,8 +75,3 @@ def with_summary(table: pd.DataFrame | pa.Table, summary: Any) -> pa.Table:
 
 def summary_of(path: Path) -> Any:
     return json.loads(pq.read_schema(path).metadata[b"summary"])
-
-
-def stage_table(session: Session, table: pd.DataFrame, name: str) -> None:
-    with replacing(session.folder.staged / name) as path:
-        write_table(table, path)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from cellqtl.errors import InputError
-from cellqtl.io.results import GENES_FILE
 from cellqtl.workflow import from_cells, from_table
 from cellqtl.workflow.cell_type import CellType, prepare_cell_type
-from cellqtl.workflow.folder import RECORD
+from cellqtl.workflow.follow_up import run_files
 from cellqtl.workflow.join import Expression, Inputs, Study
 from cellqtl.workflow.model import with_model
 from cellqtl.workflow.result import Result, open_result
@@ -58,6 +57,7 @@ class Reopened:
                 continue
             prepared = prepare_cell_type(expression, self.study)
             if record and prepared.fixed_effects and record["n_factors"] <= prepared.fixed_effects.n_factors:
+                prepared.record |= {name: record[name] for name in record.keys() & {"independent_share"}}
                 cell_type = with_model(prepared, self.study, record["n_factors"])
                 if np.allclose(cell_type.record["checksums"], record["checksums"], rtol=1e-6):
                     yield cell_type, expression
@@ -66,11 +66,6 @@ class Reopened:
                 f"The model of {expression.cell_type!r} is not the one in {self.run.folder}: the cells or the version "
                 f"of cellqtl ({self.run.record['version']} then) have changed. Give the same cells, or map again."
             )
-
-
-def run_files(folder: Path) -> list[Path]:
-    """What tells an analysis that it is of this run."""
-    return [folder / GENES_FILE, folder / RECORD]
 
 
 def reopen(settings: ReopeningSettings) -> Reopened:

@@ -14,11 +14,8 @@ from cellqtl.followup.replication import correlation, pi1, rank_groups, replicat
 from cellqtl.io.results import PAIRS_FOLDER, read_result_table
 from cellqtl.io.sumstats.matching import STATUSES
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.folder import read_record
-from cellqtl.workflow.lead_effects import LEAD
-from cellqtl.workflow.parts import stage_table
+from cellqtl.workflow.follow_up import LEAD, FollowUp, run_files, stage_table
 from cellqtl.workflow.references import References, build_of_run, open_references
-from cellqtl.workflow.reopen import run_files
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Launch, Progress, Session, fingerprints_of
 from cellqtl.workflow.settings.references import OTHER_CELL_TYPES
@@ -47,14 +44,11 @@ _SAME_RUN = "The other cell types have the same donors, so this shows sharing, a
 
 
 @dataclass(frozen=True)
-class Replication:
-    folder: Path
+class Replication(FollowUp):
     pairs: pd.DataFrame = field(repr=False)
     """A row per eGene and cell type."""
     summary: pd.DataFrame
     by_rank: pd.DataFrame = field(repr=False)
-    record: dict[str, Any] = field(repr=False)
-    """The content of `replicate.json`."""
 
 
 def replicate(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Replication:
@@ -66,8 +60,8 @@ def replicate(folder: Path | str | None = None, *, progress: Progress | None = N
         _require_usable(references, run)
         inputs = {"run": run_files(run.folder), "reference_files": references.files}
         launch.write(lambda session: _write(session, run, references, settings), inputs=inputs, outputs=list(_FILES))
-    pairs, summary, by_rank = (read_result_table(settings.out / name, columns) for name, columns in _FILES.items())
-    return Replication(settings.out, pairs, summary, by_rank, read_record(settings.out / "replicate.json") or {})
+    tables = (read_result_table(settings.out / name, columns) for name, columns in _FILES.items())
+    return Replication.of(launch, *tables)
 
 
 def _require_usable(references: References, run: Result) -> None:

@@ -2,16 +2,14 @@
 
 import gzip
 import logging
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from cellqtl.errors import InputError, examples
 from cellqtl.followup.trans import bounded_q_values
@@ -19,7 +17,9 @@ from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
 from cellqtl.io.variant_list import read_variant_list
 from cellqtl.workflow.columns import PAIRS
-from cellqtl.workflow.folder import read_record, replacing
+from cellqtl.workflow.follow_up import FollowUp, stage_table
+from cellqtl.workflow.join import Study
+from cellqtl.workflow.lead_effects import rows_named
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -39,11 +39,7 @@ COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Trans:
-    folder: Path
-    record: dict[str, Any] = field(repr=False)
-    """The content of `trans.json`."""
-
+class Trans(FollowUp):
     @cached_property
     def pairs(self) -> pd.DataFrame:
         """Every pair that passes the threshold."""
@@ -63,7 +59,7 @@ def trans(folder: Path | str | None = None, *, progress: Progress | None = None,
         inputs = reopened.files | ({} if listed is None else {"variants": settings.variants})
         work = partial(_write, reopened=reopened, listed=listed, settings=settings)
         launch.write(work, inputs=inputs, outputs=[_PAIRS, _SIGNIFICANT])
-    return Trans(settings.out, read_record(settings.out / "trans.json") or {})
+    return Trans.of(launch)
 
 
 def _for_the_run(settings: TransSettings) -> TransSettings:
@@ -86,16 +82,13 @@ def _for_the_run(settings: TransSettings) -> TransSettings:
 def _write(session: Session, *, reopened: Reopened, listed: list[str] | None, settings: TransSettings) -> None:
     session.record["cell_types"] = {}
     scratch = session.folder.unfinished / "rows.tsv"
-    write_table(pd.DataFrame(columns=list(COLUMNS)), scratch)
+    stage_table(session, pd.DataFrame(columns=list(COLUMNS)), _SIGNIFICANT)
     with (
-        replacing(session.folder.staged / _PAIRS) as pairs,
-        replacing(session.folder.staged / _SIGNIFICANT) as significant,
-        pairs.open("wb") as raw,
+        (session.folder.staged / _PAIRS).open("wb") as raw,
         gzip.GzipFile("", "wb", 1, raw, mtime=0) as pairs_file,
-        significant.open("wb") as significant_file,
+        (session.folder.staged / _SIGNIFICANT).open("ab") as significant_file,
     ):
-        for file in (pairs_file, significant_file):
-            file.write(scratch.read_bytes())
+        pairs_file.write((session.folder.staged / _SIGNIFICANT).read_bytes())
         for table in _tables(session, reopened, listed, settings):
             for file, rows in ((pairs_file, table), (significant_file, table[table["is_significant"]])):
                 write_table(rows[list(COLUMNS)], scratch)
@@ -105,27 +98,19 @@ def _write(session: Session, *, reopened: Reopened, listed: list[str] | None, se
 def _tables(
     session: Session, reopened: Reopened, listed: list[str] | None, settings: TransSettings
 ) -> Iterator[pd.DataFrame]:
-    study, rows = reopened.study, None
+    study, egenes, rows = reopened.study, reopened.run.genes.query("is_egene"), None
     for cell_type, _ in reopened.cell_types(session):
-        variants = study.genotypes.variants
         if settings.leads:
-            genes = reopened.run.genes
-            rows = _rows_named(
-                variants, genes["variant_id"][genes["is_egene"] & (genes["cell_type"] == cell_type.name)]
-            )
+            rows = rows_named(study, egenes["variant_id"][egenes["cell_type"] == cell_type.name])
         elif rows is None:
-            rows = np.arange(len(variants)) if listed is None else _listed_rows(variants, listed, settings)
+            rows = np.arange(len(study.genotypes.variants)) if listed is None else _listed_rows(study, listed, settings)
         files, counts = scan_cell_type(session, cell_type, study, rows, settings)
         session.record["cell_types"][cell_type.name] = counts
         yield from _corrected(cell_type.name, files, counts, settings)
 
 
-def _rows_named(variants: pa.Table, ids: Iterable[str]) -> np.ndarray:
-    return np.flatnonzero(pc.is_in(variants["variant_id"], pa.array(list(ids), pa.string())).to_numpy())
-
-
-def _listed_rows(variants: pa.Table, listed: list[str], settings: TransSettings) -> np.ndarray:
-    rows = _rows_named(variants, listed)
+def _listed_rows(study: Study, listed: list[str], settings: TransSettings) -> np.ndarray:
+    variants, rows = study.genotypes.variants, rows_named(study, listed)
     if len(rows) == 0:
         raise InputError(
             f"No ID in {settings.variants} ({examples(listed)}) is in the genotypes, which have "
