@@ -44,11 +44,15 @@ class ScaledCells:
 
     def scatter(self, members: np.ndarray) -> np.ndarray:
         """The sum of squares about the mean."""
+        return _about_the_mean(self.power_sums(members), len(members))
+
+    def power_sums(self, members: np.ndarray) -> np.ndarray:
+        """Two rows: the sums of the values and of their squares."""
         sums, scales = np.zeros((2, len(self.store.gene_ids))), self.scales[members]
         for block in self.store.batches(self.cells[members]):
             values = _logged(block.data * np.repeat(scales[block.lines], np.diff(block.indptr)), self.log)
             sums += [np.bincount(block.indices, terms, minlength=sums.shape[1]) for terms in (values, values**2)]
-        return _about_the_mean(sums, len(members))
+        return sums
 
     def median(self, members: np.ndarray) -> np.ndarray:
         """Only genes seen in at least half of the cells need work."""
@@ -90,6 +94,12 @@ class ModelledCells:
     def _values(self, members: np.ndarray, genes: np.ndarray) -> np.ndarray:
         cells = self.cells[members]
         return self.model.normalise(self.store.dense(cells, genes), self.store.library_sizes[cells], genes)
+
+
+def scaled_moments(store: CellStore, cells: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each gene's mean and variance (divisor n) of count x the cell's scale."""
+    means, squares = ScaledCells(store, cells, scales, log=False).power_sums(np.arange(len(cells))) / len(cells)
+    return means, squares - means**2
 
 
 def cpm_per_count(size_factors: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cellqtl.expression.count_summary import CountSummary, scaled_moments, summarise_counts
+from cellqtl.expression.averages import scaled_moments
+from cellqtl.expression.count_summary import CountSummary, summarise_counts
 from cellqtl.io.cell_store import CellStore
 
 MEAN_CAPTURE = 0.06

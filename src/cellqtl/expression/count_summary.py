@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy
+from scipy.special import digamma, zeta
 
 from cellqtl.io.cell_store import CellStore
 from cellqtl.jit import kernel
@@ -47,16 +48,12 @@ class CountSummary:
 
     def size_slope(self, sizes: np.ndarray, means: np.ndarray) -> np.ndarray:
         """The log likelihood's derivative in each gene's size. `means` is genes x nodes."""
-        from scipy.special import digamma
-
         size = sizes[:, None]
         smooth = (self.cells * means - self.counts) / (means + size) - self.cells * np.log1p(means / size)
         return self.total(lambda row, count: digamma(sizes[row] + count) - digamma(sizes[row])) + smooth.sum(axis=1)
 
     def size_curvature(self, sizes: np.ndarray, means: np.ndarray) -> np.ndarray:
         """The second derivative."""
-        from scipy.special import zeta
-
         size = sizes[:, None]
         smooth = (self.cells * means**2 / size + self.counts) / (means + size) ** 2
         return self.total(lambda row, count: zeta(2, sizes[row] + count) - zeta(2, sizes[row])) + smooth.sum(axis=1)
@@ -74,12 +71,13 @@ def summarise_counts(store: CellStore, cells: np.ndarray, depths: np.ndarray) ->
     row_of_gene = np.argsort(genes)
     sums = np.zeros((len(genes), N_NODES, 2))
     small = np.zeros((len(genes), _SMALL), np.int64)
-    large = sparse.csr_array((len(genes), store.library_sizes[cells].max() + 1), dtype=np.int64)
+    large = scipy.sparse.csr_array((len(genes), store.library_sizes[cells].max() + 1), dtype=np.int64)
     for block in store.batches(cells):
         rows = row_of_gene[block.indices]
         _add_cells(block.indptr, rows, block.data, first[block.lines], weights[block.lines], sums, small)
         beyond = block.data >= _SMALL
-        large += sparse.csr_array((np.ones_like(rows[beyond]), (rows[beyond], block.data[beyond])), shape=large.shape)
+        places = (rows[beyond], block.data[beyond])
+        large += scipy.sparse.csr_array((np.ones_like(rows[beyond]), places), shape=large.shape)
     large = large.tocoo()
     of_large = np.stack([large.row, large.col, large.data])
     tally = np.concatenate([np.stack([*np.nonzero(small), small[small > 0]]), of_large], axis=1)
@@ -91,16 +89,6 @@ def summarise_counts(store: CellStore, cells: np.ndarray, depths: np.ndarray) ->
         squares=sums[:, :, 1],
         tally=tally[:, np.lexsort((tally[1], tally[0]))],
     )
-
-
-def scaled_moments(store: CellStore, cells: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each gene's mean and variance (divisor n) of count x the cell's scale."""
-    sums = np.zeros((2, len(store.gene_ids)))
-    for block in store.batches(cells):
-        values = block.data * np.repeat(scales[block.lines], np.diff(block.indptr))
-        sums += [np.bincount(block.indices, terms, minlength=sums.shape[1]) for terms in (values, values**2)]
-    means, squares = sums / len(cells)
-    return means, squares - means**2
 
 
 @kernel

@@ -1,10 +1,10 @@
 """Each gene's counts in single cells, normalised as SCeQTL describes, and kept on disk by sample and gene."""
 
 import numpy as np
-from scipy import sparse
+import scipy
 
+from cellqtl.io.blocks import Block
 from cellqtl.io.cell_store import CellStore
-from cellqtl.io.matrices import Block
 from cellqtl.io.spill import Spill
 
 _COUNT = np.dtype(np.uint32)
@@ -31,7 +31,7 @@ class GeneCounts:
         self._starts = np.empty((len(n_cells), n_genes + 1), np.int64)
         members = np.split(cells[np.argsort(samples, kind="stable")], np.cumsum(n_cells)[:-1])
         for starts, own in zip(self._starts, members, strict=True):
-            by_gene = sparse.vstack([_normalised(block, geometric_means) for block in store.batches(own)]).tocsc()
+            by_gene = scipy.sparse.vstack([_normalised(block, geometric_means) for block in store.batches(own)]).tocsc()
             starts[:] = self._spill.add(by_gene.data) + _COUNT.itemsize * by_gene.indptr.astype(np.int64)
 
     def of(self, gene: int, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,9 +41,9 @@ class GeneCounts:
         return seen.astype(np.int64), np.repeat(np.arange(len(samples)), (stops - starts) // _COUNT.itemsize)
 
 
-def _normalised(block: Block, geometric_means: np.ndarray) -> sparse.csr_array:
+def _normalised(block: Block, geometric_means: np.ndarray) -> "scipy.sparse.csr_array":
     ratios = np.split(block.data / geometric_means[block.indices], block.indptr[1:-1])
     factors = np.repeat([np.median(of_cell) for of_cell in ratios], np.diff(block.indptr))
     # A quotient that should be whole must not fall short by rounding.
     counts = np.minimum(block.data / factors * (1 + 1e-9), np.iinfo(_COUNT).max).astype(_COUNT)
-    return sparse.csr_array((counts, block.indices, block.indptr), shape=(len(ratios), len(geometric_means)))
+    return scipy.sparse.csr_array((counts, block.indices, block.indptr), shape=(len(ratios), len(geometric_means)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cellqtl.expression.count_summary import scaled_moments
+from cellqtl.expression.averages import scaled_moments
 from cellqtl.io.cell_store import CellStore
 
 

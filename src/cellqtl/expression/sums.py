@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from cellqtl.io.matrices import Block
+from cellqtl.io.blocks import Block
 from cellqtl.jit import kernel
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from cellqtl.io.matrices import Block
+from cellqtl.io.blocks import Block
 from cellqtl.io.spill import Spill
 from cellqtl.jit import kernel
 

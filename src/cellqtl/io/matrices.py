@@ -3,44 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import deflate
 import h5py
 import numpy as np
 from scipy import sparse
 
+from cellqtl.io.blocks import Block
 from cellqtl.io.spill import Spill
 from cellqtl.jit import kernel
 
 MAX_COUNT = 2**40  # far above any real count, and low enough that sums fit in 64 bits
 _PROBES = 8
 _MAX_DENSE_BLOCK = 2**26
-
-
-class Block(NamedTuple):
-    """Consecutive lines of a matrix in compressed sparse form. A line is a cell, or a gene if `by_gene`.
-
-    Indices may be unsorted or repeated and zeros may be stored. The arrays may be the user's: never write to them.
-    """
-
-    start: int
-    indptr: np.ndarray
-    indices: np.ndarray
-    data: np.ndarray
-    by_gene: bool = False
-
-    @property
-    def lines(self) -> slice:
-        return slice(self.start, self.start + len(self.indptr) - 1)
-
-    def tidy(self, width: int) -> sparse.csr_array:
-        """A copy with a row per line, 64-bit counts, sorted indices, and neither repeats nor zeros."""
-        arrays = (self.data.astype(np.int64), self.indices.copy(), self.indptr.astype(self.indices.dtype))
-        matrix = sparse.csr_array(arrays, shape=(len(self.indptr) - 1, width))
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        return matrix
 
 
 class DamagedMatrix(Exception):

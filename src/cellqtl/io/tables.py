@@ -39,7 +39,7 @@ _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # reads as a decimal and as thousand
 GUARDED = r"^'('*[=@+-])"  # text behind the apostrophe that keeps a spreadsheet from running it
 _CHARACTERS_PER_BLOCK = 4_000_000
 _ROWS_PER_WRITE = 100_000
-_VALUES_PER_WRITE = 2**17
+_VALUES_PER_WRITE = 2**16
 
 
 @dataclass(frozen=True)
@@ -252,7 +252,7 @@ def _write(
 ) -> None:
     """Each block of `step` rows is compressed apart, so that threads can share the work. gzip allows that."""
 
-    def packed(columns: Iterable[pa.Array]) -> bytes:
+    def packed(columns: Iterable[pa.Array]) -> bytes | bytearray:
         rows = pc.binary_join_element_wise(*columns, "\t", null_handling="replace", null_replacement="NA")
         text = b"".join([_joined(rows, len(rows), "\n")[0].as_buffer(), b"\n"])
         return deflate.gzip_compress(text, 1) if path.suffix == ".gz" else text
@@ -264,7 +264,7 @@ def _write(
 
 
 def _joined(text: pa.Array, n_each: int, separator: str) -> pa.Array:
-    return pc.binary_join(pa.ListArray.from_arrays(np.arange(0, len(text) + 1, n_each, np.int32), text), separator)
+    return pc.binary_join(pa.ListArray.from_arrays(np.arange(0, len(text) + 1, n_each, dtype="i4"), text), separator)
 
 
 def _format(column: pd.Series) -> pa.Array:

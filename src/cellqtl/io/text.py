@@ -14,7 +14,7 @@ from typing import Any, TextIO
 from cellqtl.errors import InputError, examples
 
 # The empty block that ends every bgzip file (SAM specification, section 4.1.2).
-BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+_BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
 @contextmanager
@@ -22,11 +22,9 @@ def open_text(path: Path) -> Iterator[TextIO]:
     """The lines of a UTF-8 file, with any byte-order mark gone and every line ending as a newline."""
     try:
         with Path(path).open("rb") as raw:
-            start = raw.peek(16)
-            compressed = start[:2] == b"\x1f\x8b"
-            if compressed and start[12:14] == b"BC" and raw.seekable():
-                _require_bgzip_end(raw)
-            with io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if compressed else raw, encoding="utf-8-sig") as lines:
+            if lacks_bgzip_end(raw):
+                raise EOFError("bgzip's end-of-file block is missing")
+            with io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw, encoding="utf-8-sig") as lines:
                 yield lines
     except UnicodeDecodeError as error:
         raise InputError(
@@ -38,12 +36,19 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def _require_bgzip_end(raw: io.BufferedReader) -> None:
+def lacks_bgzip_end(raw: io.BufferedReader) -> bool:
     """A bgzip file that was cut between two blocks is valid gzip, so only its last block shows the loss."""
-    raw.seek(max(0, raw.seek(0, os.SEEK_END) - len(BGZIP_END)))
-    if raw.read() != BGZIP_END:
-        raise EOFError("bgzip's end-of-file block is missing")
+    start = raw.peek(16)
+    if not (start[:4] == _BGZIP_END[:4] and start[12:14] == b"BC" and raw.seekable()):
+        return False
+    raw.seek(max(0, raw.seek(0, os.SEEK_END) - len(_BGZIP_END)))
+    end = raw.read()
     raw.seek(0)
+    return end != _BGZIP_END
+
+
+def is_gzip(raw: io.BufferedReader) -> bool:
+    return raw.peek(2)[:2] == _BGZIP_END[:2]
 
 
 def is_workbook(path: Path) -> bool:

@@ -15,10 +15,10 @@ from cellqtl.expression.gene_counts import GeneCounts
 from cellqtl.expression.gene_filters import gene_status, low_cv2
 from cellqtl.expression.normalisers import Normaliser, normalise_cells
 from cellqtl.expression.sums import CountSums
+from cellqtl.io.blocks import Block
 from cellqtl.io.cell_store import CellStore
 from cellqtl.io.cells import Cells
 from cellqtl.io.cells.streaming import ShareDone
-from cellqtl.io.matrices import Block
 from cellqtl.io.spill import Spill
 from cellqtl.workflow.cell_labels import CellLabels
 from cellqtl.workflow.phenotypes import Genes, Phenotype, averaged_phenotype, summed_phenotype

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from cellqtl.errors import InputError
+from cellqtl.io.blocks import Block
 from cellqtl.io.cells import open_cells
 from cellqtl.io.chromosomes import chromosome_key
 from cellqtl.io.genotypes import open_genotypes
-from cellqtl.io.matrices import Block
 from cellqtl.simulation.estimation import Moments, estimate_design, estimate_expression
 from cellqtl.simulation.genome import Chromosome, genes_at
 from cellqtl.simulation.streams import stream

@@ -11,7 +11,9 @@ import pyarrow as pa
 from pyarrow import csv
 
 from cellqtl.errors import InputError
-from cellqtl.io.matrices import Block, DamagedMatrix
+from cellqtl.io.blocks import Block
+from cellqtl.io.matrices import DamagedMatrix
+from cellqtl.io.text import is_gzip
 
 _BYTES_PER_ENTRY = 8
 _COLUMNS = {"row": pa.int64(), "column": pa.int64(), "value": pa.float64()}
@@ -61,7 +63,7 @@ class MatrixMarket:
     @contextmanager
     def _open(self) -> Iterator[tuple[io.BufferedIOBase, tuple[int, int, int]]]:
         """The file at its first entry, and the numbers of rows, columns and entries."""
-        with self.path.open("rb") as raw, gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw as file:
+        with self.path.open("rb") as raw, gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw as file:
             banner = file.readline(200).decode(errors="replace").strip()
             words = banner.lower().split()
             if (

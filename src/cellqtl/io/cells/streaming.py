@@ -10,10 +10,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from cellqtl.io.blocks import Block
 from cellqtl.io.cells.counts import not_counts
 from cellqtl.io.cells.matrix_market import MatrixMarket
 from cellqtl.io.cells.source import Source, reading
-from cellqtl.io.matrices import Block, DamagedMatrix, Transposed, non_count
+from cellqtl.io.matrices import DamagedMatrix, Transposed, non_count
 
 ShareDone = Callable[[float], None]
 Visit = Callable[[Block], None]

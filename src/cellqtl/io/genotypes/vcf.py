@@ -18,7 +18,7 @@ from cellqtl.io.genotypes.ploidy import DosageScale
 from cellqtl.io.genotypes.source import N_PREAMBLE_IDS, Field
 from cellqtl.io.genotypes.vcf_records import RecordError, record_dosages
 from cellqtl.io.genotypes.vcf_size import estimate_n_records
-from cellqtl.io.text import BGZIP_END
+from cellqtl.io.text import lacks_bgzip_end
 
 _PREFERENCE = ["DS", "GP", "GT"]
 _USUAL_CONTIGS = [f"{prefix}{name}" for prefix in ("", "chr") for name in [*range(27), "X", "Y", "XY", "M", "MT"]]
@@ -82,11 +82,11 @@ class VcfSource(ConvertedSource):
     def _check_ending(self) -> None:
         """Catches the cuts that htslib reads without complaint: between two BGZF blocks, or in a line's last call."""
         with self._path.open("rb") as stream:
-            head = stream.read(len(BGZIP_END))
+            if lacks_bgzip_end(stream):
+                raise InputError(f"{self._path} is cut short: it lacks bgzip's end marker. Copy or write it again.")
+            head = stream.read(2)
             stream.seek(-len(head), os.SEEK_END)
             tail = stream.read()
-        if head[:4] == BGZIP_END[:4] and head[12:14] == b"BC" and tail != BGZIP_END:
-            raise InputError(f"{self._path} is cut short: it lacks bgzip's end marker. Copy or write it again.")
         if head.startswith(b"##") and not tail.endswith(b"\n"):
             raise InputError(
                 f"{self._path} seems cut short: its last line has no line break. Copy it again or, if whole, add one."
