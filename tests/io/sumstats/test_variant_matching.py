@@ -55,7 +55,7 @@ def test_only_the_same_chromosome_matches():
 
 @given(st.lists(st.tuples(st.sampled_from(["chr1", "X", "22"]), st.sampled_from("_:-"), st.integers(1, 3 * 10**8))))
 def test_quick_positions_equal_the_parsed_ones(parts):
-    ids = ["rs12", *(mark.join([chrom, str(pos), "A", "GT"]) for chrom, mark, pos in parts)]
-    expected = [0, *(pos for *_, pos in parts)]
+    ids = ["rs12", "7_", "", *(mark.join([chrom, str(pos), "A", "GT"]) for chrom, mark, pos in parts)]
+    expected = [0, 0, 0, *(pos for *_, pos in parts)]
     assert positions_in(pa.array(["cut_1", *ids])[1:]).tolist() == expected
     assert describe(pd.DataFrame({"variant_id": ids}))["pos"].fillna(0).tolist() == expected

@@ -1,7 +1,7 @@
 """Reads summary statistics in batches whose columns are named by role."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,10 +17,11 @@ from cellqtl.errors import InputError
 from cellqtl.io.sumstats.layouts import KNOWN_COLUMNS, Columns, find_columns
 from cellqtl.io.table_layout import Layout
 from cellqtl.io.tables import GUARDED, MISSING_NUMBER, Table, read_blocks
-from cellqtl.io.text import is_workbook
+from cellqtl.io.text import is_gzip, is_workbook
 
 # Smaller files go through the reader of all tables, which forgives more and is slower.
 LARGE_FILE = 1_000_000
+_GLANCE = 100_000  # characters read when only the first rows matter
 _BLOCK_BYTES = 1 << 21
 _BATCH_ROWS = 1 << 16
 _SSF_MISSING = "#NA"
@@ -40,22 +41,22 @@ class SummaryTable:
     columns: Columns
     text_layout: Layout | None
 
-    def batches(self, *, careful: bool = False) -> Iterator[pa.Table]:
+    def batches(self, *, glance: bool = False) -> Iterator[pa.Table]:
         """Text as strings and numbers as float64, with a column `p` unless there are gene-level p-values only."""
         for file in self.files:
             with _explained(file):
-                for batch in self._raw_batches(file, careful):
+                for batch in self._raw_batches(file, glance):
                     yield self._by_role(batch)
 
     def declared_build(self) -> str | None:
         """The genome build in the first variant IDs, such as `_b38`."""
-        with closing(self.batches(careful=True)) as batches:  # type: ignore[type-var]
+        with closing(self.batches(glance=True)) as batches:  # type: ignore[type-var]
             first = next(batches, None)
         ids = first["variant_id"][:100].to_pylist() if first and "variant_id" in first.column_names else []
         found = next(filter(None, (_BUILD_SUFFIX.search(name or "") for name in ids)), None)
         return None if found is None else "GRCh38" if found[1] == "38" else "GRCh37"
 
-    def _raw_batches(self, file: Path, careful: bool) -> Iterator[Mapping[str, pa.Array]]:
+    def _raw_batches(self, file: Path, glance: bool) -> Iterator[Mapping[str, pa.Array]]:
         roles = self.columns.by_role.items()
         types = {name: pa.float64() if role in self.columns.numeric else pa.string() for role, name in roles}
         layout = self.text_layout
@@ -63,13 +64,13 @@ class SummaryTable:
             with pq.ParquetFile(file, pre_buffer=False) as parquet:
                 for batch in parquet.iter_batches(_BATCH_ROWS, columns=list(types)):
                     yield {name: batch[name].cast(kind) for name, kind in types.items()}
-        elif careful or layout.separator not in "\t," or is_workbook(file) or file.stat().st_size < LARGE_FILE:
-            for read in _blocks(file):
+        elif glance or layout.separator not in "\t," or is_workbook(file) or file.stat().st_size < LARGE_FILE:
+            for read in _blocks(file, _GLANCE if glance else LARGE_FILE):
                 block = replace(read, cells=pc.if_else(pc.equal(read.cells, _SSF_MISSING), "NA", read.cells))
                 yield {name: _column(block, self.header.index(name), kind) for name, kind in types.items()}
         else:
             with file.open("rb") as raw:
-                compression = "gzip" if raw.read(2) == b"\x1f\x8b" else None
+                compression = "gzip" if is_gzip(raw) else None
             with pa.input_stream(file, compression) as stream:
                 reader = csv.open_csv(
                     stream,
@@ -127,7 +128,7 @@ def read_header(path: Path) -> tuple[list[Path], list[str], Layout | None]:
             if other := next((file for file in files if pq.read_schema(file).names != header), None):
                 raise InputError(f"{other} has other columns than {files[0]}. Name the files that belong together.")
     else:
-        with closing(_blocks(path)) as blocks:  # type: ignore[type-var]
+        with closing(_blocks(path, _GLANCE)) as blocks:  # type: ignore[type-var]
             first = next(blocks)
         first.require_rows()
         header, layout = first.header, first.layout
@@ -139,8 +140,8 @@ def numbers(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
-def _blocks(path: Path, known_columns: Sequence[str] = KNOWN_COLUMNS) -> Iterator[Table]:
-    return read_blocks(path, known_columns=known_columns, block_size=LARGE_FILE)
+def _blocks(path: Path, size: int) -> Iterator[Table]:
+    return read_blocks(path, known_columns=KNOWN_COLUMNS, block_size=size)
 
 
 def _column(block: Table, at: int, kind: pa.DataType) -> pa.Array:

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cellqtl.io.alleles import other_strand
 from cellqtl.io.chromosomes import chromosome_key
-from cellqtl.jit import kernel
 
 VARIANT_COLUMNS = ["variant_id", "rsid", "chrom", "pos", "effect_allele", "other_allele"]
 _ID = (
     r"(?i)^(?:chr)?(?P<chrom>\d+|X|Y|MT?)[_:-](?P<pos>\d+)"
     r"(?:[_:-](?P<first>[ACGTN]+)[_:/>-](?P<second>[ACGTN]+))?(?:[_:].*)?$"
 )
+_ID_START = 24  # characters, which hold any chromosome and position
 _STRAY_FLIPS = 0.02  # a third allele at a site can look like a strand flip
 _ENOUGH_SNPS = 20
 
@@ -25,49 +26,57 @@ _ENOUGH_SNPS = 20
 def describe(table: pd.DataFrame) -> pd.DataFrame:
     """The variant columns in one spelling. IDs such as `chr1_5_A_G_b38` fill gaps, with G as the effect allele."""
     given = table.reindex(columns=VARIANT_COLUMNS)
-    text = {name: given[name].astype("string").fillna("").str.strip().astype(object) for name in given if name != "pos"}
-    text = {name: values.mask(values.isin([".", "NA"]), "") for name, values in text.items()}
-    in_id = text["variant_id"].str.extract(_ID).astype("string").fillna("").astype(object)
-    first, second = in_id["first"].str.upper(), in_id["second"].str.upper()
-    effect, other = text["effect_allele"].str.upper(), text["other_allele"].str.upper()
-    effect = effect.mask((effect == "") & (other == ""), second)
-    other = other.mask((other == "") & (effect == second), first).mask((other == "") & (effect == first), second)
-    chrom = text["chrom"].mask(text["chrom"] == "", in_id["chrom"])
-    rsid = text["rsid"].mask(text["rsid"] == "", text["variant_id"])
-    return pd.DataFrame(
-        {
-            "variant_id": text["variant_id"],
-            "rsid": rsid.where(rsid.str.fullmatch(r"rs\d+").astype(bool), ""),
-            "chrom": chrom.map({name: chromosome_key(name.removesuffix(".0")) for name in chrom.unique()}).astype(
-                object
-            ),
-            "pos": given["pos"].astype("float64").fillna(pd.to_numeric(in_id["pos"], errors="coerce")),
-            "effect_allele": effect,
-            "other_allele": other,
-        }
+    ids, rsid, chrom, effect, other = (_text(given[name]) for name in VARIANT_COLUMNS if name != "pos")
+    id_chrom, id_pos, *id_alleles = (part.fill_null("") for part in pc.extract_regex(ids, _ID).flatten())
+    first, second, effect, other = map(pc.utf8_upper, (*id_alleles, effect, other))
+    effect = pc.if_else(pc.equal(other, ""), _filled(effect, second), effect)
+    other = _filled(other, pc.if_else(pc.equal(effect, first), second, pc.if_else(pc.equal(effect, second), first, "")))
+    rsid, chroms = _filled(rsid, ids), _filled(chrom, id_chrom).dictionary_encode()
+    keys = [chromosome_key(name.removesuffix(".0")) for name in chroms.dictionary.to_pylist()]
+    pos = pc.coalesce(pa.array(given["pos"].astype("float64")), _filled(id_pos, "nan").cast(pa.float64()))
+    columns = (
+        ids,
+        pc.if_else(pc.match_substring_regex(rsid, r"^rs\d+$"), rsid, ""),
+        pa.array(keys, pa.string()).take(chroms.indices),
+        pos,
+        effect,
+        other,
     )
+    described = dict(zip(VARIANT_COLUMNS, (column.to_numpy(zero_copy_only=False) for column in columns), strict=True))
+    return pd.DataFrame(described, table.index, dtype=object).astype({"pos": "float64"})
+
+
+def _text(column: pd.Series) -> pa.Array:
+    text = pc.utf8_trim_whitespace(pa.array(column.astype("string").to_numpy(object, na_value=""), pa.string()))
+    return pc.if_else(pc.is_in(text, pa.array([".", "NA"])), "", text)
+
+
+def _filled(text: pa.Array, others: pa.Array | str) -> pa.Array:
+    return pc.if_else(pc.equal(text, ""), others, text)
 
 
 def positions_in(ids: pa.Array) -> np.ndarray:
-    """The number after each ID's first separator, or 0: a quick way to pass over rows before `describe` reads them."""
+    """The number after each ID's first separator, or 0: a quick way to pass over rows before `describe` reads them.
+
+    All IDs are read together, a character at a time. A kernel would take longer to load than most files take to read.
+    """
     ids = ids.cast(pa.large_string())
     _, offsets, text = ids.buffers()
-    starts = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
-    positions = np.zeros(len(ids), np.int64)
-    _read_positions(np.frombuffer(text or b"", np.uint8), starts, positions)
-    return positions
-
-
-@kernel
-def _read_positions(text: np.ndarray, starts: np.ndarray, positions: np.ndarray) -> None:
-    for row in range(len(positions)):
-        at, end = starts[row], starts[row + 1]
-        while at < end and text[at] != 95 and text[at] != 58 and text[at] != 45:  # _ : -
-            at += 1
-        at += 1
-        while at < end and 48 <= text[at] <= 57:
-            positions[row] = 10 * positions[row] + text[at] - 48
-            at += 1
+    edges = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+    padded = np.append(np.frombuffer(text or b"", np.uint8), np.zeros(_ID_START, np.uint8))
+    starts = np.lib.stride_tricks.sliding_window_view(padded, _ID_START)[edges[:-1]]
+    lengths = np.minimum(np.diff(edges), _ID_START).astype(np.uint8)
+    positions, before, within = np.zeros(len(ids), np.uint32), np.ones(len(ids), bool), np.zeros(len(ids), bool)
+    for at, characters in enumerate(starts.T.copy()):
+        digits = characters - np.uint8(ord("0"))
+        within &= (digits < 10) & (at < lengths)
+        if within.any():
+            positions *= within * np.uint8(9) + np.uint8(1)
+            positions += within * digits
+        separator = before & ((characters == ord("_")) | (characters == ord(":")) | (characters == ord("-")))
+        before ^= separator
+        within |= separator
+    return positions.astype(np.int64)
 
 
 def match_variants(ours: pd.DataFrame, theirs: pd.DataFrame, *, within: Sequence[str] = ()) -> pd.DataFrame:
