@@ -19,7 +19,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 
 FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
-OTHER_PROGRAM = re.compile(r"\b(plink2?|PLINK|bcftools|tabix|pip|python|bam2h5\.py) ")
+OTHER_PROGRAM = re.compile(r"\b(plink2?|PLINK|bcftools|tabix|dask|pip|python|bam2h5\.py) ")
 
 
 def prose(page):
