@@ -1,38 +1,80 @@
 import numpy as np
+import pytest
 from dense_model import common_calls
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cellqtl.association.forest import BLOCK, grow_forest
+from cellqtl.association.calls import round_to_calls
+from cellqtl.association.forest import BLOCK
+from cellqtl.association.forest_growth import grow_forest
 from cellqtl.association.lanes import tiled
+from cellqtl.association.stretch import Stretch
 
 
-@given(st.integers(1, 1200), st.integers(2, 200), st.integers(1, 70), st.floats(0, 0.2), st.integers(0, 2**32))
+def recombined(rng, n_variants, n_donors):
+    """Sums of a few haplotypes' carriers, so that differences between variants recur."""
+    carriers = rng.random((20, n_donors)) < 0.15
+    return ((rng.random((n_variants, 20)) < 0.15).astype(int) @ carriers).clip(max=2).astype(np.float32)
+
+
+@given(
+    st.integers(1, 1200),
+    st.integers(2, 200),
+    st.integers(1, 70),
+    st.sampled_from([0, 0, 0.001, 0.2, 0.9]),
+    st.integers(0, 2**32),
+)
 def test_products_equal_the_dense_ones(n_variants, n_donors, n_columns, fractional, seed):
     rng = np.random.default_rng(seed)
-    genotypes = rng.integers(0, 3, (20, n_donors))[rng.integers(20, size=n_variants)].astype(np.float32)
-    changed = rng.random(genotypes.shape) < fractional
-    genotypes[changed] = rng.integers(0, 9, changed.sum()) / 4
+    dosages = recombined(rng, n_variants, n_donors)
+    changed = rng.random(dosages.shape) < fractional
+    dosages[changed] = rng.integers(0, 9, changed.sum()) / 4
     table = rng.normal(size=(n_donors, n_columns))
-    forest = grow_forest(genotypes)
+    stretch = Stretch(dosages.copy())
     variants = range(rng.integers(n_variants), n_variants)
-    nodes = forest.nodes_of(variants)
-    products = forest.product(tiled(table, np.float64), nodes)[forest.node_of_variant[variants] - nodes.start]
-    np.testing.assert_allclose(products[:, :n_columns], genotypes[variants] @ table, atol=1e-10)
+    rows = stretch.rows_of(variants)
+    products = stretch.product(tiled(table, np.float64), rows)[stretch.row_of_variant[variants] - rows.start]
+    by_minor_allele = np.where(stretch.sign[:, None] < 0, 2 - dosages, dosages)
+    np.testing.assert_allclose(products[:, :n_columns], by_minor_allele[variants] @ table, atol=1e-10)
 
 
-@given(st.integers(1, 700), st.integers(2, 200), st.integers(0, 2**32))
-def test_the_shortcut_for_calls_grows_the_same_forest(n_variants, n_donors, seed):
-    rng = np.random.default_rng(seed)
-    calls = rng.integers(0, 3, (20, n_donors))[rng.integers(20, size=n_variants)].astype(np.float32)
-    changed = rng.random(calls.shape) < 0.02
-    calls[changed] = rng.integers(0, 3, changed.sum())
-    for quick, plain in zip(grow_forest(calls, whole=True), grow_forest(calls), strict=True):
-        np.testing.assert_array_equal(quick, plain)
+def test_products_hold_at_the_most_donors_where_differences_are_too_long_to_lend():
+    rng = np.random.default_rng(0)
+    first = 2 * (rng.random(16_000) < 0.49)
+    dosages = np.vstack([first, 2 * recombined(rng, 200, 16_000).clip(max=1), 2 * (rng.random((9, 16_000)) < 0.6)])
+    dosages, table = dosages.astype(np.float32), rng.normal(size=(16_000, 2))
+    calls = round_to_calls(dosages, np.zeros(len(dosages), bool))
+    forest = grow_forest(calls.bits)
+    products = forest.product(tiled(table, np.float64), range(len(forest.parent)))[forest.node_of_variant]
+    np.testing.assert_allclose(products[:, :2], dosages @ table, atol=1e-8)
+
+
+@pytest.mark.parametrize("fractional", [0, 0.05, 1])
+def test_calls_are_the_rounded_dosages(fractional):
+    rng = np.random.default_rng(1)
+    given_dosages = common_calls(rng, 130, 60)
+    changed = rng.random(given_dosages.shape) < fractional
+    given_dosages[changed] = rng.integers(0, 9, changed.sum()) / 4
+    flipped, dosages = rng.random(len(given_dosages)) < 0.5, given_dosages.copy()
+    calls = round_to_calls(dosages, flipped)
+
+    np.testing.assert_array_equal(dosages, np.where(flipped[:, None], 2 - given_dosages, given_dosages))
+    unpacked = np.unpackbits(calls.bits.view(np.uint8), axis=2, bitorder="little").sum(axis=1)
+    np.testing.assert_array_equal(unpacked, np.pad(np.rint(dosages), ((0, 0), (0, 62))))
+    assert calls.spread == pytest.approx(130 * unpacked[:, :130].var(axis=1))
+    assert calls.r2 == pytest.approx([np.corrcoef(row, np.rint(row))[0, 1] ** 2 for row in dosages.astype(float)])
+    assert (calls.exact, calls.remainders is None) == (fractional == 0, fractional == 1)
 
 
 def test_ld_makes_the_forest_small():
     calls = common_calls(np.random.default_rng(0), 300, 4 * BLOCK)
-    forest = grow_forest(calls)
+    forest = Stretch(calls).forest
     assert len(forest.parent) < 0.8 * len(calls)
     assert len(forest.step) < 0.25 * np.count_nonzero(calls)
+
+
+def test_loans_shorten_differences_that_recur():
+    stretch = Stretch(recombined(np.random.default_rng(0), BLOCK, 1000))
+    forest, calls = stretch.forest, stretch.dosages[stretch.variant_of_row]
+    from_parents = calls - np.where(forest.parent[:, None] >= 0, calls[forest.parent], 0)
+    assert len(forest.step) < 0.8 * np.count_nonzero(from_parents)

@@ -10,15 +10,16 @@ which one D x D eigendecomposition makes independent at every ratio. So the cost
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
+from operator import call
 
 import numpy as np
 from scipy import linalg
 
-from cellqtl.association.lanes import tiled
+from cellqtl.association.modes import Modes, weighted_products
 
 N_SAMPLING_SHARES = 11
 LOG_RATIOS = np.arange(-9.0, 9.25, 0.5)
@@ -89,7 +90,12 @@ class Basis:
         self.covariates_between, self.covariates_within = self.split(design.covariates)
         self.gram_within = self.covariates_within.T @ self.covariates_within
         self.weights = self.weights_at(self.ratios[:, None])
-        self.whiteners = np.stack([self.whitener(weights) for weights in self.weights])
+        self.modes: Modes | None = None
+        if self.rotation is not None:
+            between_grid = np.sqrt(self.ratios[1:] * self.ratios[:-1])
+            possible = self.weights_at(np.append(self.ratios, between_grid)[:, None])
+            self.modes = Modes(self.rotation, self.covariates_between, possible)
+        self.whiteners = _whiteners(self.gram_within + self.crossed(self.covariates_between))
         self.log_det_covariance = np.log(noise).sum() - np.log(self.weights).sum(axis=1)
 
     def leading(self, n_covariates: int) -> "Basis":
@@ -130,28 +136,24 @@ class Basis:
 
     def whitener(self, weights: np.ndarray) -> np.ndarray:
         """The inverse of the Cholesky factor of X' V^-1 X."""
-        gram = self.gram_within + (self.covariates_between.T * weights) @ self.covariates_between
-        return np.linalg.inv(np.linalg.cholesky(gram))
+        return _whiteners(self.gram_within + (self.covariates_between.T * weights) @ self.covariates_between)
+
+    def crossed(self, between: np.ndarray) -> np.ndarray:
+        """The donor means' part of X' V^-1 times these columns, at each ratio."""
+        if self.modes is None:
+            return weighted_products(self.weights, self.covariates_between, between)
+        return self.modes.crossed(self.weights, between, self.covariates_between.shape[1])
 
     def traces(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The traces of Z' V^-1 Z and of its square, for each row of weights."""
-        if self.rotation is None:
-            diagonal = weights * self.donor_precision
-            return diagonal.sum(axis=-1), np.square(diagonal).sum(axis=-1)
-        lengths, squared_gram = self._rotation_gram
-        return weights @ lengths, (weights @ squared_gram * weights).sum(axis=-1)
+        if self.modes is not None:
+            return self.modes.traces(weights)
+        diagonal = weights * self.donor_precision
+        return diagonal.sum(axis=-1), np.square(diagonal).sum(axis=-1)
 
-    @cached_property
-    def _rotation_gram(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self.rotation is not None
-        gram = self.rotation.T @ self.rotation
-        return gram.diagonal().copy(), np.square(gram, out=gram)
 
-    @cached_property
-    def genotype_rotation(self) -> np.ndarray:
-        """R with centred columns, so that it rotates centred genotypes, as single-precision tiles."""
-        assert self.rotation is not None
-        return tiled(self.rotation - self.rotation.mean(axis=0), np.float32)
+def _whiteners(grams: np.ndarray) -> np.ndarray:
+    return np.linalg.inv(np.linalg.cholesky(grams))
 
 
 def genes_by_basis(bases: Iterable[Basis]) -> dict[Basis, list[int]]:
@@ -162,29 +164,21 @@ def genes_by_basis(bases: Iterable[Basis]) -> dict[Basis, list[int]]:
     return genes
 
 
-def in_one_product(
-    multiply: Callable[[Basis, np.ndarray], np.ndarray], bases: Sequence[Basis], tables: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    """`Basis.rotate` or `Basis.to_donors` of each gene's table. R is read once a basis, which halves the time."""
-    products = list(tables)
-    for basis, genes in genes_by_basis(bases).items():
-        joined = multiply(basis, np.hstack([tables[gene] for gene in genes]))
-        for gene, product in zip(genes, np.hsplit(joined, len(genes)), strict=True):
-            products[gene] = np.ascontiguousarray(product)
-    return products
-
-
 def build_bases(design: Design, *, apply: Callable[..., Iterable[Basis]] = map) -> list[Basis]:
     """A basis for each sampling share, from 0 up. `apply` may be a thread pool's `map`."""
+    return list(apply(call, basis_makers(design)))
+
+
+def basis_makers(design: Design) -> list[Callable[[], Basis]]:
     if design.n_cells is None:
-        return list(apply(partial(Basis, design), sampling_shares(design.scaled_sampling)))
+        return [partial(Basis, design, share) for share in sampling_shares(design.scaled_sampling)]
     if len(design.donor_of_sample) > design.n_donors:
-        return list(apply(partial(Basis, design), 1 / (1 + _SAMPLE_EFFECTS)))
+        return [partial(Basis, design, share) for share in 1 / (1 + _SAMPLE_EFFECTS)]
     # A model of cells with one sample a donor has no sample effect. Its bases differ in the donors' covariance.
     if (kinship := design.kinship) is None:
-        return [Basis(design, 1.0)]
+        return [partial(Basis, design, 1.0)]
     mixes = [replace(design, kinship=mixed_kinship(kinship, share), identity_share=share) for share in _IDENTITY_SHARES]
-    return list(apply(partial(Basis, sampling_share=1.0), mixes))
+    return [partial(Basis, mix, 1.0) for mix in mixes]
 
 
 def mixed_kinship(kinship: np.ndarray, independent_share: float) -> np.ndarray:

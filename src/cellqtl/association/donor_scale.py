@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cellqtl.association.covariance import genes_by_basis
-from cellqtl.association.null_model import NullModel
+from cellqtl.association.null_model import NullModel, returned_tables
 from cellqtl.association.permutations import wallace_factor
 from cellqtl.association.structure import GenotypeCovariance
 
@@ -76,9 +76,7 @@ def _products(models: Sequence[NullModel], genotypes: GenotypeCovariance, n_cova
     """The models have one basis."""
     basis, n_models = models[0].basis, len(models)
     traces = np.column_stack(basis.traces(np.stack([model.weights for model in models])))
-    rotated = basis.rotate(np.hstack([genotypes.axes, *(model.table for model in models)]))
-    axes, joined = np.hsplit(rotated, [genotypes.axes.shape[1]])
-    tables = np.hsplit(joined, n_models)
+    axes, tables = basis.rotate(genotypes.axes), returned_tables(models)
     weighted = [
         model.weights[:, None] * (table @ model.nested(n_covariates)[1])
         for model, table in zip(models, tables, strict=True)

@@ -20,12 +20,18 @@ _CACHE_LINE = 64
 Lowering = tuple[Any, Callable[..., Any]]
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Zeros that start on a cache line: a tile that straddles lines takes twice the loads."""
+def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An array that starts on a cache line: a tile that straddles lines takes twice the loads."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    zeros = aligned_empty(shape, dtype)
+    zeros.fill(0)
+    return zeros
 
 
 def tiled(matrix: np.ndarray, dtype: type) -> np.ndarray:
@@ -113,6 +119,17 @@ def add_multiple(_: Any, total: Any, factor: Any, tile: Any) -> Lowering:
         return builder.fadd(start, builder.fmul(factors, vector, flags=["contract"]), flags=["contract"])
 
     return tile(tile, tile.dtype, tile), lower
+
+
+@intrinsic
+def bits_above(_: Any, tile: Any, threshold: Any) -> Lowering:
+    """A word with a bit for each lane of a float32 tile, lowest first: whether it exceeds the threshold."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        above = builder.fcmp_ordered(">", arguments[0], _broadcast(builder, arguments[1], tile.count))
+        return builder.bitcast(above, ir.IntType(tile.count))
+
+    return types.uint64(tile, types.float32), lower
 
 
 @intrinsic

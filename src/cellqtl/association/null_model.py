@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import polynomial
 
-from cellqtl.association.covariance import LOG_RATIOS, Basis, Design, in_one_product, mixed_kinship, sampling_shares
+from cellqtl.association.covariance import LOG_RATIOS, Basis, Design, genes_by_basis, mixed_kinship, sampling_shares
+from cellqtl.association.modes import Modes
 
 _INDEPENDENT_SHARES = (0.0, 0.1, 0.5, 0.9)
 _GENES_FOR_SHARE = 500
@@ -27,6 +28,7 @@ class NullModel:
     basis: Basis
     ratio: float
     weights: np.ndarray
+    whitener: np.ndarray
     table: np.ndarray
     """D x (C + 1): B, then the scores r = Z' P y, which sum to 0."""
     rotated_table: np.ndarray
@@ -127,9 +129,7 @@ def _log_likelihoods(
 ) -> np.ndarray:
     """Ratios x genes, with the fixed effects and the scale profiled out, up to a constant."""
     n_samples, n_covariates = basis.design.covariates.shape
-    weighted_covariates = basis.weights[:, None, :] * basis.covariates_between.T
-    crossed = (weighted_covariates.reshape(-1, len(between)) @ between).reshape(len(basis.ratios), n_covariates, -1)
-    explained = basis.whiteners @ (crossed + basis.covariates_within.T @ within)
+    explained = basis.whiteners @ (basis.crossed(between) + basis.covariates_within.T @ within)
     sum_of_squares = basis.weights @ between**2 + (within**2).sum(axis=0) - (explained**2).sum(axis=1)
     log_det = basis.log_det_covariance + restricted * basis.log_det_gram
     if (n_cells := basis.design.n_cells) is not None:
@@ -157,9 +157,10 @@ def _peak(ratios: np.ndarray, log_likelihoods: np.ndarray) -> tuple[np.ndarray, 
     return ratios[centre] * np.exp(step * middle), polynomial.polyval(middle, curve, tensor=False)
 
 
-def project(basis: Basis, weights: np.ndarray, between: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, ...]:
+def project(
+    basis: Basis, weights: np.ndarray, whitener: np.ndarray, between: np.ndarray, within: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """The whitened covariates' loadings, their effects on these split phenotypes, and the scores; all before R."""
-    whitener = basis.whitener(weights)
     loadings = (weights[:, None] * basis.covariates_between) @ whitener.T
     effects = loadings.T @ between + whitener @ (basis.covariates_within.T @ within)
     return loadings, effects, (weights * between.T).T - loadings @ effects
@@ -170,10 +171,38 @@ def _null_models(fits: Iterable[tuple[Basis, float, np.ndarray, np.ndarray]]) ->
     models = []
     for basis, ratio, between, within in fits:
         weights = basis.weights_at(ratio)
-        loadings, effects, scores = project(basis, weights, between, within)
+        whitener = basis.whitener(weights)
+        loadings, effects, scores = project(basis, weights, whitener, between, within)
         rotated = np.column_stack([loadings, scores])
         sum_of_squares = weights @ between**2 + within @ within - effects @ effects
-        models.append(NullModel(basis, ratio, weights, rotated, rotated, effects, sum_of_squares))
+        models.append(NullModel(basis, ratio, weights, whitener, rotated, rotated, effects, sum_of_squares))
     # So far each `table` is the rotated one.
-    tables = in_one_product(Basis.to_donors, [model.basis for model in models], [model.table for model in models])
-    return [replace(model, table=table) for model, table in zip(models, tables, strict=True)]
+    for genes in genes_by_basis(model.basis for model in models).values():
+        sharing = [models[gene] for gene in genes]
+        tables = _turned(sharing, Basis.to_donors, Modes.covariates_at_donors)
+        for gene, model, table in zip(genes, sharing, tables, strict=True):
+            models[gene] = replace(model, table=table)
+    return models
+
+
+def returned_tables(models: Sequence[NullModel]) -> list[np.ndarray]:
+    """R' times the tables of models that have one basis."""
+    return _turned(models, Basis.rotate, Modes.covariates_returned)
+
+
+def _turned(
+    models: Sequence[NullModel],
+    turn: Callable[[Basis, np.ndarray], np.ndarray],
+    turned_covariates: Callable[[Modes, np.ndarray], np.ndarray],
+) -> list[np.ndarray]:
+    """`turn` of each table. Its covariates' columns are quicker from the basis's modes, where it has some."""
+    basis = models[0].basis
+    if basis.modes is None:
+        return [turn(basis, model.table) for model in models]
+    n_covariates = len(models[0].whitener)
+    covariates = turned_covariates(basis.modes, np.stack([model.weights for model in models]))
+    others = np.hsplit(turn(basis, np.hstack([model.table[:, n_covariates:] for model in models])), len(models))
+    return [
+        np.hstack([unwhitened[:n_covariates].T @ model.whitener.T, other])
+        for model, unwhitened, other in zip(models, covariates, others, strict=True)
+    ]

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cellqtl.association.forest import grow_forest
-from cellqtl.association.lanes import aligned_zeros
+from cellqtl.association.lanes import aligned_empty, tiled
 from cellqtl.association.stretch import Stretch
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.jit import kernel
@@ -44,23 +43,16 @@ class Permutations:
         self.n_permutations = n_permutations
         dosages = stretch.dosages
         self.n_donors = dosages.shape[1]
-        if stretch.whole and stretch.forest is not None:
-            calls, forest, alike = dosages, stretch.forest, np.ones(len(dosages), bool)
-        else:
-            calls = np.rint(dosages)
-            calls.clip(0, 2, out=calls)
-            spreads = _centred_products(calls, calls) * _centred_products(dosages, dosages)
-            alike = _centred_products(calls, dosages) ** 2 > _LEAST_ROUNDED_R2 * spreads
-            calls = calls[alike]
-            forest = grow_forest(calls, whole=True)
-        self.forest = forest._replace(step=forest.step.astype(np.int16))
-        spread = _centred_products(calls, calls)[forest.variant_of_node]
-        self.node_ancestry = (calls @ self.axes)[forest.variant_of_node]
+        forest = self.forest = stretch.forest
+        spread = stretch.calls.spread[forest.variant_of_node]
+        self.node_ancestry = np.empty((len(spread), 0), np.float32)
+        if self.axes.size:
+            along = forest.product(tiled(self.axes, np.float64), range(len(spread)))
+            self.node_ancestry = along[:, : self.axes.shape[1]].astype(np.float32)
         self.node_spread = np.maximum(spread - np.square(self.node_ancestry).sum(axis=1), _LEAST_SPREAD * spread)
-        self.in_forest = alike
-        self.place = np.where(alike, np.cumsum(alike), np.cumsum(~alike)) - 1
-        """Each variant's number in the forest, or its row of `dense`."""
-        self.dense = dosages[~alike]
+        self.in_forest = stretch.calls.r2 > _LEAST_ROUNDED_R2
+        self.row_of_dense = np.cumsum(~self.in_forest) - 1
+        self.dense = dosages[~self.in_forest]
         self.dense -= self.dense.mean(axis=1, keepdims=True)
         least = _LEAST_SPREAD**0.5 * np.linalg.norm(self.dense, axis=1, keepdims=True)
         self.dense -= (self.dense @ self.axes) @ self.axes.T
@@ -78,9 +70,9 @@ class Permutations:
         handicaps = np.exp(penalties / factor).astype(np.float32)
         lowest = np.full(len(tables) * TILE, np.inf, np.float32)
 
-        in_forest, place = self.in_forest[variants], self.place[variants]
+        in_forest = self.in_forest[variants]
         if in_forest.any():
-            members = place[in_forest]
+            members = variants[in_forest]
             nodes = self.forest.nodes_of(range(members[0], members[-1] + 1))
             top = np.full(len(nodes), np.inf, np.float32)
             np.minimum.at(top, self.forest.node_of_variant[members] - nodes.start, handicaps[in_forest])
@@ -94,7 +86,7 @@ class Permutations:
             lowest = self.forest.lowest_parabola(tables, nodes, top, curvature, offsets)
         if not in_forest.all():
             permuted = permuted_scores(tables, np.float32(score_spread**-0.5))
-            rows, tops = place[~in_forest], handicaps[~in_forest]
+            rows, tops = self.row_of_dense[variants[~in_forest]], handicaps[~in_forest]
             n_parts = -(-len(rows) // max(4 * TILE, _DENSE_PRODUCTS // len(lowest)))
             for part, top in zip(np.array_split(rows, n_parts), np.array_split(tops, n_parts), strict=True):
                 _lower(lowest, top, self.dense[part] @ permuted)
@@ -130,7 +122,7 @@ def arrange(scores: np.ndarray, n_permutations: int, generator: np.random.Genera
     a fixed set of random permutations, so each is uniformly random.
     """
     layout = _layout(len(scores), -(-n_permutations // TILE))
-    return np.take(generator.permutation(scores), layout, out=aligned_zeros(layout.shape, np.int16), mode="wrap")
+    return np.take(generator.permutation(scores), layout, out=aligned_empty(layout.shape, np.int16), mode="wrap")
 
 
 def permuted_scores(tables: np.ndarray, factor: Any = 1) -> np.ndarray:
@@ -146,10 +138,3 @@ def _layout(n_donors: int, n_tiles: int) -> np.ndarray:
     ordered = np.broadcast_to(np.arange(n_donors)[:, None], (n_tiles, n_donors, _ARRANGEMENTS))
     shuffled = np.random.default_rng(0).permuted(ordered, axis=1)
     return np.ascontiguousarray(shuffled[:, np.arange(n_donors + TILE // _ARRANGEMENTS - 1) % n_donors])
-
-
-def _centred_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Each row's sum of products about the means. Single-precision sums are exact for calls."""
-    sums = np.einsum("ij->i", left).astype(np.float64)
-    other_sums = sums if right is left else np.einsum("ij->i", right)
-    return np.einsum("ij,ij->i", left, right) - sums * other_sums / left.shape[1]

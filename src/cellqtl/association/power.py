@@ -34,7 +34,8 @@ def relative_power(design: Design, phenotypes: np.ndarray, *, n_known: int, n_le
         replace(design, kinship=None), phenotypes, counts[min(len(counts) // 3, _FACTORS_FOR_VARIANCES)]
     )
     weights = basis.weights_at(ratio)
-    loadings, effects, scores = project(basis, weights, *basis.split(_spread(phenotypes, _GENES_FOR_POWER).T))
+    split = basis.split(_spread(phenotypes, _GENES_FOR_POWER).T)
+    loadings, effects, scores = project(basis, weights, basis.whitener(weights), *split)
     loadings, scores = basis.to_donors(loadings), basis.to_donors(scores)
     # Leaving out covariate j, after those behind it, adds its loadings times its effects to the scores.
     gram = loadings.T @ loadings

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from cellqtl.association.covariance import Basis
+from cellqtl.association.modes import Modes
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.stretch import Stretch
 from cellqtl.precision import SMALLEST_P
@@ -112,18 +112,17 @@ def _unexplained(model: NullModel, explained: np.ndarray) -> np.ndarray:
 
 def _weighted_squares(stretch: Stretch, models: Sequence[NullModel], rows: Sequence[range]) -> list[np.ndarray]:
     """g' Z' V^-1 Z g of each gene's rows of centred genotypes. Genes that chose one basis share its rotation."""
-    genes_of_basis: dict[Basis | None, list[int]] = defaultdict(list)
+    genes_of_basis: dict[Modes | None, list[int]] = defaultdict(list)
     for gene, model in enumerate(models):
-        diagonal = model.basis.rotation is None or model.ratio == 0
-        genes_of_basis[None if diagonal else model.basis].append(gene)
+        genes_of_basis[model.basis.modes if model.ratio else None].append(gene)
     totals = [np.empty(len(own)) for own in rows]
-    for basis, genes in genes_of_basis.items():
-        if basis is None:
+    for modes, genes in genes_of_basis.items():
+        if modes is None:
             weights = np.stack([models[gene].weights * models[gene].basis.donor_precision for gene in genes])
         else:
             weights = np.stack([models[gene].weights for gene in genes], dtype=np.float32)
         for block, sharing in stretch.shared_blocks([rows[gene] for gene in genes]):
-            rotated = stretch.centred(block) if basis is None else stretch.product(basis.genotype_rotation, block)
+            rotated = stretch.centred(block) if modes is None else stretch.product(modes.genotype_rotation(), block)
             sums = weights[sharing] @ np.square(rotated, out=rotated)[:, : weights.shape[1]].T
             for place, own_sums in zip(sharing, sums, strict=True):
                 gene = genes[place]

@@ -5,14 +5,13 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from cellqtl.association.forest import BLOCK, Forest, grow_forest
+from cellqtl.association.calls import round_to_calls
+from cellqtl.association.forest import BLOCK
+from cellqtl.association.forest_growth import grow_forest
 from cellqtl.association.lanes import tiled
-from cellqtl.jit import kernel
 
 _GENES_TOGETHER = 16
 """Of a dense stretch: their products are in memory at once."""
-_MOST_FRACTIONAL = 0.04
-"""With a larger share of fractional dosages, the forest has too many differences to beat a dense product."""
 
 
 class Stretch:
@@ -21,14 +20,12 @@ class Stretch:
     def __init__(self, dosages: np.ndarray) -> None:
         """`dosages` are float32 without missing values, and are overwritten."""
         flipped = np.einsum("ij->i", dosages) > dosages.shape[1]
-        n_fractional = _flip_and_count_fractional(dosages, flipped)
+        self.calls = round_to_calls(dosages, flipped)
         self.dosages = dosages
         self.sign = np.where(flipped, -1.0, 1.0)
-        self.whole = n_fractional == 0
-        self.forest: Forest | None = None
+        self.forest = grow_forest(self.calls.bits)
         self.row_of_variant = self.variant_of_row = np.arange(len(dosages))
-        if n_fractional <= _MOST_FRACTIONAL * dosages.size:
-            self.forest = grow_forest(dosages, whole=self.whole)
+        if self.calls.exact:
             self.row_of_variant, self.variant_of_row = self.forest.node_of_variant, self.forest.variant_of_node
         self.block_starts = np.append(self.row_of_variant[::BLOCK], len(self.variant_of_row))
         """The first row of each block, and the number of rows."""
@@ -51,15 +48,19 @@ class Stretch:
 
     def product(self, strips: np.ndarray, rows: range) -> np.ndarray:
         """The rows' dosages times a `tiled` table, in the table's precision. The rows start a block."""
-        if self.forest is not None:
+        if self.calls.exact:
             return self.forest.product(strips, rows)
-        return self.dosages[rows.start : rows.stop] @ np.concatenate(strips, axis=1)
+        if self.calls.remainders is None:
+            return self.dosages[rows.start : rows.stop] @ np.concatenate(strips, axis=1)
+        nodes = self.forest.nodes_of(rows)
+        places = self.forest.node_of_variant[rows.start : rows.stop] - nodes.start
+        return self.calls.remainders.added_to(self.forest.product(strips, nodes), places, strips, rows.start)
 
     def products(self, tables: Iterable[np.ndarray], rows: Sequence[range]) -> Iterator[np.ndarray]:
         """Each gene's `rows_of` dosages times its table, in double precision."""
-        if self.forest is not None:
+        if self.calls.remainders is not None:
             for table, own in zip(tables, rows, strict=True):
-                yield self.forest.product(tiled(table, np.float64), own)[:, : table.shape[1]]
+                yield self.product(tiled(table, np.float64), own)[:, : table.shape[1]]
             return
         tables = iter(tables)
         for first in range(0, len(rows), _GENES_TOGETHER):
@@ -80,19 +81,3 @@ class Stretch:
                 products[gene][row : row + len(block)] = joined[:, column : column + width]
                 column += width
         return products
-
-
-@kernel
-def _flip_and_count_fractional(dosages: np.ndarray, flipped: np.ndarray) -> int:
-    """Recodes the flipped rows by their other allele. Returns the number of values that are not 0, 1 or 2."""
-    n_fractional = 0
-    for variant in range(len(dosages)):
-        row = dosages[variant]
-        if flipped[variant]:
-            for donor in range(len(row)):
-                row[donor] = np.float32(2) - row[donor]
-        for donor in range(len(row)):
-            n_fractional += (
-                (row[donor] != np.float32(0)) & (row[donor] != np.float32(1)) & (row[donor] != np.float32(2))
-            )
-    return n_fractional

@@ -109,8 +109,6 @@ def conditioned(model: NullModel, dosages: np.ndarray) -> NullModel:
 
 def _counting(basis: Basis, by_donor: np.ndarray) -> Basis:
     """A copy for tests alone, which count their degrees of freedom from its design. It cannot fit a gene."""
-    if basis.rotation is not None:  # what the original has cached, all copies share
-        _ = basis.genotype_rotation, basis.traces(basis.weights[0])
     wider, design = copy(basis), basis.design
     covariate = by_donor[design.donor_of_sample]
     covariate -= design.covariates @ (design.covariates.T @ covariate)

@@ -1,13 +1,26 @@
 """Runs a cell type's units on threads."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from typing import Any, TypeVar
 
-from cellqtl.association.covariance import Basis, Design, build_bases
+from cellqtl.association.covariance import Basis, Design, basis_makers
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
+
+
+class _UnderWay(Sequence[Basis]):
+    """Bases that are waited for on use, so that a unit reads its genotypes while the last are built."""
+
+    def __init__(self, futures: list[Future[Basis]]) -> None:
+        self.futures = futures
+
+    def __len__(self) -> int:
+        return len(self.futures)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [future.result() for future in self.futures][index]
 
 
 def run_units(
@@ -24,7 +37,7 @@ def run_units(
     progress(0)
     pool = ThreadPoolExecutor(threads)
     try:
-        bases = build_bases(design, apply=pool.map)
+        bases = _UnderWay([pool.submit(make) for make in basis_makers(design)])
         futures = [pool.submit(work, job, bases) for job in jobs]
         for n_done, future in enumerate(as_completed(futures), 1):
             future.result()

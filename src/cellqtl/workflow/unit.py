@@ -84,8 +84,8 @@ def _test_genes(genotypes: UnitGenotypes, cell_type: CellType, bases: Sequence[B
     likelihood_ratio = settings.test == "lrt"
     kind = cell_type.models_for(settings.test)
     rows = genes["row"].to_numpy()
-    models = kind.fit(bases, rows)
     stretch, permutations = genotypes.engine(cell_type, study)
+    models = kind.fit(bases, rows)
     scans = scan_genes(stretch, models, genotypes.windows, likelihood_ratio=likelihood_ratio)
     scales = scales_of_genes(models, permutations.genotypes)
     for gene, (gene_id, model, scan, scale) in enumerate(zip(genes["gene_id"], models, scans, scales, strict=True)):

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from dense_model import random_design
+
+from cellqtl.association.covariance import Basis
+
+
+@pytest.mark.parametrize(("n_covariates", "tabulated"), [(3, True), (40, False)])
+def test_mixed_modes_equal_the_products_at_any_ratio(n_covariates, tabulated):
+    rng = np.random.default_rng(0)
+    basis = Basis(random_design(rng, 150, n_covariates=n_covariates), 0.6)
+    modes, rotation, covariates = basis.modes, basis.rotation, basis.covariates_between
+    assert modes.tabulated == tabulated
+    ratios = np.append(0, np.exp(rng.uniform(*np.log(basis.ratios[[1, -1]]), 30)))
+    weights, columns = basis.weights_at(ratios[:, None]), rng.normal(size=(150, 4))
+
+    found = zip(
+        modes.covariates_at_donors(weights),
+        modes.covariates_returned(weights),
+        modes.crossed(weights, columns, 2),
+        np.column_stack(modes.traces(weights)),
+        strict=True,
+    )
+    for own, products in zip(weights, found, strict=True):
+        weighted, precision = own[:, None] * covariates, (rotation * own) @ rotation.T
+        expected = (
+            (rotation @ weighted).T,
+            (rotation.T @ rotation @ weighted).T,
+            weighted[:, :2].T @ columns,
+            np.array([np.trace(precision), np.trace(precision @ precision)]),
+        )
+        for quick, plain in zip(products, expected, strict=True):
+            np.testing.assert_allclose(quick, plain, rtol=0, atol=1e-8 * np.abs(plain).max())
