@@ -204,6 +204,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=["lmm"])
     parser.add_argument("--gene-tests", nargs="+", choices=GENE_TESTS, default=GENE_TESTS)
     parser.add_argument("--zinb-part", choices=["mean", "zeros", "both"], default="mean")
+    parser.add_argument("--permutations", type=int, help="0 is a bound, and may be as cautious as it likes")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--cohorts", type=int, default=10, help="per scenario; default: %(default)s")
     parser.add_argument("--genes", type=int, default=2000, help="per cohort; default: %(default)s")
@@ -226,12 +227,13 @@ def main() -> None:
             "n_genes": arguments.genes,
             "variants_per_mb": arguments.variants_per_mb,
             "gene_tests": arguments.gene_tests,
+            "permutations": arguments.permutations,
             "threads": arguments.threads,
             "zinb_part": arguments.zinb_part if model == "zinb" else None,
         }
         for test, p_values in null_p_values(name, seed=arguments.seed, model=model, **sizes).items():
             shares = {level: np.mean(p_values < level) for level in LEVELS}
-            within = 0.04 <= shares[0.05] <= 0.06 and shares[0.001] <= 0.002
+            within = 0.04 * (arguments.permutations != 0) <= shares[0.05] <= 0.06 and shares[0.001] <= 0.002
             all_within &= within
             cells = [model, name, test, f"{len(p_values):,}", *(f"{share:.4f}" for share in shares.values())]
             print("| " + " | ".join([*cells, "yes" if within else "NO"]) + " |", flush=True)

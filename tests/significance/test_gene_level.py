@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cellqtl.significance.gene_level import NullDistribution, distance_penalties
+from cellqtl.significance.gene_level import BonferroniBound, NullDistribution, distance_penalties
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,17 @@ def test_the_tail_matches_the_exact_law_of_independent_variants(distances):
     assert ratio[exact > 0.02] == pytest.approx(1, abs=0.07)
     assert ratio[exact > 1e-4] == pytest.approx(1, abs=0.35)
     assert (np.diff(fitted, axis=1) <= 0).all()
+
+
+@pytest.mark.parametrize("distances", [np.zeros(200), np.linspace(0, 1e6, 200)], ids=["min-p", "distance"])
+def test_bonferronis_bound_is_just_above_the_exact_law_of_independent_variants(distances):
+    penalties, statistics = distance_penalties(distances, 0.5), np.linspace(0, 40, 60)
+    exact = -np.expm1(np.log1p(-stats.chi2.sf(statistics[:, None] + penalties, 1).clip(max=1 - 1e-16)).sum(axis=1))
+    bound = BonferroniBound(penalties)
+    ratio = bound.p_value(statistics) / exact
+    assert ratio.min() > 1 - 1e-9
+    assert ratio[exact < 0.01].max() < 1.2
+    assert bound.p_value(np.array(bound.tail_start)) == pytest.approx(0.25)
 
 
 def test_penalties_are_the_stated_weights():

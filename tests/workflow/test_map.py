@@ -41,6 +41,19 @@ def test_significant_pairs_are_those_that_pass_their_genes_threshold(study, gene
     assert not listed[(margin > 1.02) & (farther >= 0)].any()
 
 
+def test_without_permutations_genes_get_bonferronis_p(study):
+    study.samples = study.samples.drop_duplicates("donor")
+    result = study.map(permutations=0, model="lm", gene_test="min-p")
+    genes = result.genes
+    bound = (genes["p_nominal"] * genes["n_variants"]).clip(upper=1)
+    assert (genes["p_gene"] > 0.99 * bound).all()
+    assert (genes["p_gene"] / bound)[bound < 1].median() < 1.05
+    assert set(genes["gene_id"][genes["is_egene"]]) == set(study.phenotypes.index[::3])
+    assert "by Bonferroni" in (result.folder / "report.html").read_text()
+    with pytest.raises(cellqtl.InputError, match="100 or more, or 0"):
+        study.map(permutations=99)
+
+
 @pytest.mark.parametrize(("model", "correlate"), [("pearson", stats.pearsonr), ("spearman", stats.spearmanr)])
 def test_correlations_are_scipys(study, model, correlate):
     study.covariates = None

@@ -163,10 +163,13 @@ def _model(record: _Record, mapped: list[_Record]) -> Iterator[str]:
 def _significance(record: _Record, mapped: list[_Record]) -> Iterator[str]:
     settings, method = record["settings"], record["settings"]["fdr_method"]
     weights = ", weighted by distance to the TSS and allele frequency," * (settings["gene_test"] == "distance")
-    yield (
-        f"Each gene's strongest association{weights} was compared with {settings['permutations']:,} permutations of "
-        "the donors' scores, with a beta approximation of the tail (after Ongen et al. 2016)."
+    judged = (
+        f"compared with {settings['permutations']:,} permutations of the donors' scores, with a beta approximation "
+        "of the tail (after Ongen et al. 2016)"
+        if settings["permutations"]
+        else "corrected for the variants in its window by Bonferroni's bound"
     )
+    yield f"Each gene's strongest association{weights} was {judged}."
     if method == "local":
         yield (
             f"Genes with a variant at a local false discovery rate below {settings['fdr']:g} were called eGenes "

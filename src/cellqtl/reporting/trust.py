@@ -20,7 +20,10 @@ def trust(view: View) -> Iterator[str | Chart]:
     yield _overview(view)
     yield tag("h3", "Calibration")
     weighted = " This gene test favours leads near the TSS by design." * (view.settings["gene_test"] == "distance")
-    yield note(f"The histogram should be flat but for a peak at 0. Real eQTLs gather near the TSS.{weighted}")
+    shape = (
+        "be flat but for a peak at 0" if view.settings["permutations"] else "peak at 0 and, with Bonferroni's p, at 1"
+    )
+    yield note(f"The histogram should {shape}. Real eQTLs gather near the TSS.{weighted}")
     yield _panels(view, [charts.qq, charts.p_values, charts.tss_distance])
     yield tag("h3", "Sample swaps")
     yield tag("p", view.record["sample_swaps"]["note"])

@@ -56,6 +56,17 @@ class NullDistribution:
         return np.where((statistics > self.tail_start) & self.fits, fitted, counted)
 
 
+class BonferroniBound:
+    """Stands in for a `NullDistribution` without permutations. Each variant counts by its weight, whatever its LD."""
+
+    def __init__(self, penalties: np.ndarray) -> None:
+        self.n_tests = np.exp(-penalties / 2).sum()
+        self.tail_start = 2 * special.erfcinv(TAIL_SHARE / self.n_tests) ** 2
+
+    def p_value(self, statistics: np.ndarray) -> np.ndarray:
+        return np.minimum(self.n_tests * _chi_square_tail(statistics), 1)
+
+
 @lru_cache(maxsize=4)
 def _gamma_quantiles(probability: float) -> np.ndarray:
     return special.gammaincinv(_FIRST_SHAPES, probability)

@@ -1,8 +1,9 @@
 """From one gene's scan to its lead variant, its p-value and the pairs that may prove significant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from cellqtl.association.donor_level import supported
 from cellqtl.association.donor_scale import DonorScale, donor_scale, donor_scales
@@ -11,7 +12,7 @@ from cellqtl.association.permutations import Permutations
 from cellqtl.association.power import BORDERLINE_Z2
 from cellqtl.association.scan import Scan, nominal_p
 from cellqtl.precision import SMALLEST_P
-from cellqtl.significance.gene_level import NullDistribution, distance_penalties
+from cellqtl.significance.gene_level import BonferroniBound, NullDistribution, distance_penalties
 
 _TIED = 1e-5
 """Statistics this close differ by rounding alone, as those of variants in perfect LD do."""
@@ -50,8 +51,11 @@ def evaluate_gene(
     `donor_level` says that the scan has been through `at_donor_level`. `scale` is the model's, if it is at hand.
     """
     penalties = distance_penalties(distances, frequencies) if weigh_by_distance else np.zeros(len(distances))
-    null = NullDistribution(permutations.draw(model.scores, scan.variants, penalties, generator))
+    null = _null(permutations, model.scores, scan.variants, penalties, generator)
     scale = scale or donor_scale(model, permutations.genotypes)
+    if isinstance(null, BonferroniBound):  # which should never claim more than the nominal tests do
+        nominal = nominal_p(model, scale.explained, likelihood_ratio=likelihood_ratio)
+        scale = replace(scale, z2=np.minimum(scale.z2, special.ndtri(nominal / 2) ** 2))
     statistics = scale(scan.explained) - penalties
     best = np.flatnonzero(statistics >= statistics.max() * (1 - _TIED) - _TIED)
     lead = int(best[np.argmin(np.abs(distances[best]))])
@@ -88,7 +92,7 @@ def nested_p_genes(
 ) -> np.ndarray:
     """The gene's p-value for each column of `scan_nested`, all against the permutations of the reference column."""
     scores = model.table @ model.nested(n_covariates)[1][:, reference]
-    null = NullDistribution(permutations.draw(scores, variants, penalties, generator))
+    null = _null(permutations, scores, variants, penalties, generator)
     scales = donor_scales(model, permutations.genotypes, n_covariates)
     row_penalties = np.full(len(explained), np.inf)
     np.minimum.at(row_penalties, row_of_variant, penalties)
@@ -97,6 +101,18 @@ def nested_p_genes(
     best = (explained * slopes - row_penalties[:, None]).argmax(axis=0)
     z2 = [scale(explained[row, column]) for column, (scale, row) in enumerate(zip(scales, best, strict=True))]
     return np.maximum(null.p_value(np.array(z2) - row_penalties[best]), SMALLEST_P)
+
+
+def _null(
+    permutations: Permutations,
+    scores: np.ndarray,
+    variants: np.ndarray,
+    penalties: np.ndarray,
+    generator: np.random.Generator,
+) -> NullDistribution | BonferroniBound:
+    if permutations.n_permutations == 0:
+        return BonferroniBound(penalties)
+    return NullDistribution(permutations.draw(scores, variants, penalties, generator))
 
 
 def nominal_threshold(threshold_curve: np.ndarray, p_gene_threshold: float) -> float:

@@ -21,7 +21,6 @@ _IMPLIED_BY_MODEL: dict[str, dict[str, Any]] = {
 }
 """The models of cells and of counts, and the settings that they leave no choice in."""
 _CACHE_HELP = "where converted genotypes are kept (default: $CELLQTL_CACHE, else ~/.cache/cellqtl)"
-"""A file, or an AnnData."""
 
 
 class PresetSettings(WorkSettings):
@@ -175,7 +174,12 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     gene_test: Literal["distance", "min-p"] = option(
         Group.SIGNIFICANCE, "weigh common variants near the TSS more, or all alike as FastQTL does", "distance"
     )
-    permutations: int = option(Group.SIGNIFICANCE, "permutations per gene", 1000, ge=100, le=100_000)
+    permutations: int = option(
+        Group.SIGNIFICANCE,
+        "permutations per gene; 0 takes Bonferroni's bound, which finds fewer eGenes",
+        1000,
+        le=100_000,
+    )
     shuffle_donors: bool = option(Group.SIGNIFICANCE, "a negative control: give every donor another's genotypes", False)
     cache: Path | None = option(Group.RUNNING, _CACHE_HELP, None, metavar="DIR")
     pairs: bool = option(Group.RUNNING, "write every tested pair", True)
@@ -189,6 +193,8 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     def refuse_conflicts(self) -> None:
         if self.model in _IMPLIED_BY_MODEL:
             self._refuse_what_the_model_lacks()
+        if self.permutations < 100 and self.permutations != 0:
+            raise InputError(f"--permutations is {self.permutations}; expected: 100 or more, or 0.")
         if self.zinb_part != "mean" and self.model != "zinb":
             raise InputError(f"--zinb-part does not apply to --model {self.model}. Add --model zinb, or leave it out.")
         super().refuse_conflicts()
