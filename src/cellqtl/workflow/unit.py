@@ -1,7 +1,8 @@
 """Maps one unit of work and writes its part of the result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +68,10 @@ def map_unit(unit: Unit, part: Part, cell_type: CellType, bases: Sequence[Basis]
         "loci": strongest_loci([(g.gene_id, g.scan, g.test) for g in genes], genotypes.variants["pos"].to_numpy()),
     }
     if genes:
-        pairs = _pairs_table(cell_type.name, genes, genotypes.variants)
+        pairs_of = partial(_pairs_table, cell_type.name, genes, _with_dictionaries(genotypes.variants))
         if part.pairs is not None:
-            write_pairs(pairs, part.pairs)
-        write_pairs(_candidates_table(pairs, genes), part.candidates)
+            write_pairs(pairs_of([slice(None)] * len(genes)), part.pairs)
+        write_pairs(_with_verdicts(pairs_of([gene.test.candidates for gene in genes]), genes), part.candidates)
     write_json(summary | {"sizes": part.sizes()}, part.summary)
 
 
@@ -126,29 +127,32 @@ def _test_row(gene: _Gene) -> dict[str, Any]:
     return dict(zip(TESTS, values, strict=True)) | {"gene_id": gene.gene_id, "threshold_curve": curve}
 
 
-def _pairs_table(cell_type: str, genes: list[_Gene], variants: pa.Table) -> pa.Table:
-    """Text columns are dictionaries, so that no text is copied per pair."""
-    variant = np.concatenate([gene.scan.variants for gene in genes], dtype=np.int32)
-    gene_number = np.repeat(np.arange(len(genes), dtype=np.int32), [len(gene.scan.variants) for gene in genes])
+def _with_dictionaries(variants: pa.Table) -> dict[str, Any]:
+    """The variants' columns of the pairs. Text is in dictionaries, so that none is copied per pair."""
+    columns = {name: variants[name].to_numpy().astype(PAIRS[name]) for name in ("pos", "effect_allele_freq")}
+    text = "variant_id", "chrom", "effect_allele", "other_allele"
+    return columns | {name: variants[name].combine_chunks().dictionary_encode() for name in text}
+
+
+def _pairs_table(cell_type: str, genes: list[_Gene], variants: dict[str, Any], chosen: Sequence[Any]) -> pa.Table:
+    """`chosen` indexes each gene's scan."""
+
+    def joined(values: Iterable[np.ndarray], dtype: type = np.float64) -> np.ndarray:
+        return np.concatenate([own[rows] for own, rows in zip(values, chosen, strict=True)], dtype=dtype)
+
+    variant = joined((gene.scan.variants for gene in genes), np.int32)
+    gene_number = joined((np.broadcast_to(n, len(gene.distances)) for n, gene in enumerate(genes)), np.int32)
     columns = {
         "cell_type": pa.DictionaryArray.from_arrays(np.zeros(len(variant), np.int32), [cell_type]),
         "gene_id": pa.DictionaryArray.from_arrays(gene_number, [gene.gene_id for gene in genes]),
-        "tss_distance": np.concatenate([gene.distances for gene in genes], dtype=np.int64),
+        "tss_distance": joined((gene.distances for gene in genes), np.int64),
     }
-    for name in ("beta", "se", "p_nominal"):
-        columns[name] = np.concatenate([getattr(gene.scan, name) for gene in genes])
-    for name in ("variant_id", "chrom", "effect_allele", "other_allele"):
-        columns[name] = variants[name].combine_chunks().dictionary_encode().take(variant)
-    columns["pos"] = variants["pos"].to_numpy().astype(np.int64)[variant]
-    columns["effect_allele_freq"] = variants["effect_allele_freq"].to_numpy()[variant]
+    columns |= {name: joined(getattr(gene.scan, name) for gene in genes) for name in ("beta", "se", "p_nominal")}
+    columns |= {name: column.take(variant) for name, column in variants.items()}
     return pa.table({name: columns[name] for name in PAIRS})
 
 
-def _candidates_table(pairs: pa.Table, genes: list[_Gene]) -> pa.Table:
-    starts = np.cumsum([0] + [len(gene.scan.variants) for gene in genes[:-1]])
-    candidates = pairs.take(
-        np.concatenate([start + gene.test.candidates for start, gene in zip(starts, genes, strict=True)])
-    )
+def _with_verdicts(candidates: pa.Table, genes: list[_Gene]) -> pa.Table:
     candidates = candidates.append_column("p_adjusted", [np.concatenate([gene.test.p_adjusted for gene in genes])])
     return candidates.append_column(
         "is_lead", [np.concatenate([gene.test.candidates == gene.test.lead for gene in genes])]
