@@ -46,7 +46,7 @@ def joint(folder: Path | str | None = None, *, progress: Progress | None = None,
                 f"{settings.folder} has no gene that was tested in two cell types, so there is nothing to join. "
                 "Give the folder of a `cellqtl run` with --cell-type."
             )
-        reopened = reopen(settings)
+        reopened = reopen(settings, permuting=True)
         work = partial(_write, reopened=reopened, tested=tested, settings=settings)
         launch.write(work, inputs=reopened.files, outputs=[_FILE])
     return Joint.of(launch, read_result_table(settings.out / _FILE, _COLUMNS))

@@ -68,10 +68,12 @@ class Reopened:
             )
 
 
-def reopen(settings: ReopeningSettings) -> Reopened:
-    """Opens the inputs, and does nothing slow."""
+def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:
+    """Opens the inputs, and does nothing slow. `permuting` analyses cannot do with Bonferroni's bound."""
     run = open_result(settings.folder)
     options = dict(run.record["settings"])
+    if permuting and not options["permutations"]:
+        raise InputError(f"This analysis needs permutations, and {run.folder} has none. Map without --permutations 0.")
     for name in INPUTS:
         if (given := getattr(settings, name)) is not None and not (isinstance(given, list) and not given):
             if name not in run.record["inputs"] or not options.get(name):
