@@ -51,7 +51,7 @@ def test_without_permutations_genes_get_bonferronis_p(study):
     assert set() < set(genes["gene_id"][genes["is_egene"]]) <= set(study.phenotypes.index[::3])
     assert "by Bonferroni" in (result.folder / "report.html").read_text()
     with pytest.raises(cellqtl.InputError, match="needs permutations"):
-        cellqtl.joint(result.folder)
+        cellqtl.interact(result.folder, with_="age")
     with pytest.raises(cellqtl.InputError, match="100 or more, or 0"):
         study.map(permutations=99)
 

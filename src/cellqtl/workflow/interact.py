@@ -33,7 +33,7 @@ def interact(folder: Path | str | None = None, *, progress: Progress | None = No
     """Test eQTLs against a trait or the cell type. The keywords are the flags of `cellqtl interact`, with `with_`."""
     settings = InteractSettings.resolve(folder=folder, **options)
     with Launch("interact", settings, progress) as launch:
-        reopened = reopen(settings, permuting=True)
+        reopened = reopen(settings, permuting=settings.with_ != CELL_TYPE)
         check_scale(reopened.run, settings.scale, needed=False)
         if settings.with_ == CELL_TYPE:
             _require_comparable(reopened.run)
