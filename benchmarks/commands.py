@@ -72,7 +72,7 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
         row("conditional", **run),
         row("finemap", **run),
         row("coloc", **run, gwas=inputs / "gwas.tsv.gz", gwas_trait="quantitative", gwas_sd=1),
-        row("interact --with sex", **run, with_="sex"),
+        row("interact --with sex", one, folder=out / "map", with_="sex", traits=own / "covariates.tsv", scale="log2"),
         row("effects", **run),
         row("trans", **run),
         row("replicate", **run, reference=inputs / "reference"),

@@ -63,9 +63,11 @@ def test_loci_and_boxes_agree_with_the_pairs_even_if_those_are_not_kept(study):
 
 
 def test_the_strongest_genes_are_found_among_several_units(study, monkeypatch):
-    whole = summary_of(study.map(pairs=False))["top_genes"]
-    monkeypatch.setattr("cellqtl.workflow.plan.MOST_GENES", 2)
-    assert summary_of(study.map(pairs=False))["top_genes"] == whole
+    monkeypatch.setattr("cellqtl.workflow.plan.MOST_GENES", 8)
+    result = study.map(pairs=False)
+    assert result.genes["p_gene"].count() > 8
+    strongest = result.genes.sort_values(["p_gene", "p_nominal"])["gene_id"][:6]
+    assert [gene["gene_id"] for gene in summary_of(result)["top_genes"]] == list(strongest)
 
 
 def test_thinning_keeps_the_first_of_each_cells_highest_points():
