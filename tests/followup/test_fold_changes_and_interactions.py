@@ -5,7 +5,7 @@ from scipy import linalg, stats
 from cellqtl.followup.clustered import Clusters, clustered_fit
 from cellqtl.followup.differences import compare_effects, lead_margin
 from cellqtl.followup.fold_change import fold_changes
-from cellqtl.followup.interaction import TraitModel
+from cellqtl.followup.interaction import TraitModel, _raise, _Scorer
 
 DONOR = np.repeat(np.arange(80), 2)
 ONES, CLUSTERS = np.ones((len(DONOR), 1)), Clusters(DONOR)
@@ -55,6 +55,33 @@ def test_the_gene_level_test_holds_when_the_condition_changes_mean_and_variance(
         p.append(model.scan(dosages, np.zeros(25), signs)[1])
     assert np.mean(np.array(p) < 0.05) < 0.09
     assert stats.kstest(p, "uniform").pvalue > 0.005
+
+
+@pytest.mark.parametrize("n_traits", [1, 2])
+def test_scores_and_their_flips_are_those_of_a_dense_fit_of_each_variant(n_traits):
+    rng = np.random.default_rng(4)
+    donor = np.sort(np.append(np.arange(60), rng.integers(60, size=40)))
+    clusters, traits = Clusters(donor, donor % 45), rng.normal(size=(100, n_traits))
+    covariates = np.column_stack([np.ones(100), traits, donor < 30, rng.normal(size=100)])
+    values, noise = rng.normal(size=100) + rng.normal(size=60)[donor], rng.uniform(1, 3, 100)
+    model = TraitModel(values, 1 / noise, False, covariates, traits, clusters)
+    genotypes = np.column_stack([rng.binomial(2, 0.3, (60, 6)), np.arange(60) < 30, np.zeros(60)])
+    whitener, signs = model._whitener(values, covariates, noise), rng.choice([-1.0, 1.0], (20, 45))
+    scores, parts, usable = _Scorer(model, whitener, values).scores(genotypes)
+    assert usable.tolist() == [True] * 6 + [False] * 2
+
+    unshrinking, flipped = clusters.unshrinking(np.linalg.qr(whitener @ covariates)[0]), []
+    for variant, genotype in enumerate(genotypes.T[:6, donor]):
+        design = whitener @ np.column_stack([covariates, genotype])
+        beyond = (np.eye(100) - design @ np.linalg.pinv(design)) @ whitener
+        products, residuals = beyond @ (genotype[:, None] * traits), beyond @ values
+        own = clusters.sums @ (products * (unshrinking @ residuals)[:, None])
+        root = np.linalg.inv(np.linalg.cholesky(own.T @ own))
+        np.testing.assert_allclose(np.array(scores)[:, variant], root @ products.T @ residuals, rtol=1e-9)
+        flipped.append(np.square(signs @ own @ root.T).sum(axis=1) - variant)
+    highest = np.full(20, -np.inf)
+    _raise(highest, np.array(parts).swapaxes(1, 2) @ signs.T, np.where(usable, np.arange(8), np.inf))
+    np.testing.assert_allclose(highest, np.max(flipped, axis=0), atol=1e-9)
 
 
 def test_the_choice_of_a_lead_is_no_difference():

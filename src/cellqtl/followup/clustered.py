@@ -22,6 +22,10 @@ class Blocks:
         self.labels, self.of_sample, sizes = np.unique(labels, return_inverse=True, return_counts=True)
         order, starts = np.argsort(labels, kind="stable"), sizes.cumsum() - sizes
         self._groups = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
+        places = [np.broadcast_arrays(samples[:, :, None], samples[:, None]) for samples in self._groups]
+        rows, columns = (np.concatenate(side, axis=None) for side in zip(*places, strict=True))
+        self._layout = sparse.csr_array((np.arange(len(rows)), (rows, columns)))
+        """Where each entry is among those of the groups' blocks."""
 
     def inverse_root(self, blocks_of: Callable[[np.ndarray], np.ndarray]) -> sparse.csr_array:
         """Of a block-diagonal matrix. `blocks_of` gets the samples of equally large blocks, a row for each."""
@@ -29,10 +33,9 @@ class Blocks:
         for samples in self._groups:
             values, vectors = np.linalg.eigh(blocks_of(samples))
             scales = np.where(values > 1e-8, np.maximum(values, 1e-8) ** -0.5, 0)
-            roots = (vectors * scales[:, None]) @ vectors.swapaxes(1, 2)
-            parts.append([part.ravel() for part in np.broadcast_arrays(roots, samples[:, :, None], samples[:, None])])
-        entries, rows, columns = map(np.concatenate, zip(*parts, strict=True))
-        return sparse.csr_array((entries, (rows, columns)))
+            parts.append((vectors * scales[:, None]) @ vectors.swapaxes(1, 2))
+        layout = self._layout
+        return sparse.csr_array((np.concatenate(parts, axis=None)[layout.data], layout.indices, layout.indptr))
 
 
 class Clusters:

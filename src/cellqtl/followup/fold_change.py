@@ -34,22 +34,23 @@ def fit_mean(
     """log2 k is linear in the columns of `modifiers`, of which there may be none. `covariates` span the intercept."""
     abundances, depths, n_covariates = abundances / abundances.mean(), depths / depths.mean(), covariates.shape[1]
     coefficients, parts = np.zeros(n_covariates + modifiers.shape[1]), np.ones(2)
-    settled = False
+    slopes, terms, settled = np.vstack([covariates.T, modifiers.T]).T, np.ones((2, len(depths))).T, False
+    curvature = _PRIOR * np.log(2) * modifiers.T @ modifiers / len(depths)
     for step in range(_STEPS):
         log2_fold = modifiers @ coefficients[n_covariates:]
         effect_copies = dosages * np.exp2(log2_fold.clip(-2 * LARGEST_LOG2, 2 * LARGEST_LOG2))
         copies = 2 - dosages + effect_copies
         mean = np.exp((covariates @ coefficients[:n_covariates]).clip(-20, 20)) * copies / 2
-        slopes = np.column_stack([covariates, np.log(2) * (effect_copies / copies)[:, None] * modifiers])
-        residuals, terms = abundances / mean - 1, np.column_stack([1 / (mean * depths), np.ones(len(mean))])
+        slopes[:, n_covariates:] = np.log(2) * (effect_copies / copies)[:, None] * modifiers
+        residuals, terms[:, 0] = abundances / mean - 1, 1 / (mean * depths)
         if 1 < step <= _STEPS_WITH_NEW_VARIANCE:
             expected = terms @ parts
             parts = optimize.nnls(terms / expected[:, None], residuals**2 / expected)[0] + 1e-12
         noise = terms @ parts
-        weighted = slopes.T / noise
+        weighted = slopes.T * (1 / noise)
         information, score = weighted @ slopes, weighted @ residuals
         score[n_covariates:] -= _PRIOR * np.tanh(log2_fold * np.log(2) / 2) @ modifiers / len(mean)
-        information[n_covariates:, n_covariates:] += _PRIOR * np.log(2) * modifiers.T @ modifiers / len(mean)
+        information[n_covariates:, n_covariates:] += curvature
         # The damping steadies covariates that separate zeros from the rest. It does not move the solution.
         damping = 1e-9 * information.diagonal().max() * np.eye(len(information))
         change = np.linalg.solve(information + damping, score)

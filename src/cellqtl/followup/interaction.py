@@ -12,6 +12,7 @@ from cellqtl.association.covariance import Basis, Design, sampling_shares
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.followup.clustered import ALIASED, Clusters, Estimates, clustered_fit, identified
 from cellqtl.followup.fold_change import fit_mean, fold_changes
+from cellqtl.jit import kernel
 from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import NullDistribution
 
@@ -55,64 +56,22 @@ class TraitModel:
             fit = fit_mean(self.values, self.depths, self.covariates, np.zeros(len(noise)), self.traits[:, :0])
             response, noise = fit.residuals, fit.noise
         whitener = self._whitener(response, self.covariates, noise)
-        basis = np.linalg.qr(whitener @ self.covariates)[0]
-        unshrinking = self.clusters.unshrinking(basis)
-        observed, null = np.empty(len(dosages)), np.full(len(signs), -np.inf)
+        scorer = _Scorer(self, whitener, response)
+        observed, null = np.empty(len(dosages)), np.full(len(signs), -np.inf, np.float32)
         for start in range(0, len(dosages), _VARIANTS_AT_ONCE):
             block = slice(start, start + _VARIANTS_AT_ONCE)
-            scores, parts, usable = self._scores(dosages[block], whitener @ response, whitener, basis, unshrinking)
+            scores, parts, usable = scorer.scores(np.ascontiguousarray(dosages[block].T, np.float64))
             handicaps = np.where(usable, penalties[block], np.inf)
             observed[block] = np.square(scores).sum(axis=0) - handicaps
-            flipped = sum(np.square(signs @ part.astype(np.float32)) for part in parts)
-            null = np.maximum(null, (flipped - handicaps.astype(np.float32)).max(axis=1))
+            flipped = np.concatenate(parts, axis=1, dtype=np.float32).T @ signs.T
+            _raise(null, flipped.reshape(len(parts), -1, len(signs)), handicaps.astype(np.float32))
         lead = int(observed.round(6).argmax())
         if np.isinf(observed[lead]):
             return None
         # The law of the tail is one for a single degree of freedom.
         tails = special.chdtrc(self.traits.shape[1], np.append(null, observed[lead]).clip(0))
-        statistics = special.chdtri(1, tails.clip(SMALLEST_P))
+        statistics = special.ndtri(tails.clip(SMALLEST_P) / 2) ** 2
         return lead, max(float(NullDistribution(statistics[:-1]).p_value(statistics[-1])), tails[-1], SMALLEST_P)
-
-    def _scores(
-        self,
-        dosages: np.ndarray,
-        response: np.ndarray,
-        whitener: sparse.csr_array,
-        basis: np.ndarray,
-        unshrinking: sparse.csr_array,
-    ) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
-        """By trait: independent scores of variance 1 and the families' parts in them. Then which variants have them."""
-        usable = np.ones(len(dosages), bool)
-
-        def beyond_covariates(columns: np.ndarray) -> np.ndarray:
-            return columns - basis @ (basis.T @ columns)
-
-        def length_of(remainder: np.ndarray, whole: np.ndarray) -> np.ndarray:
-            length = np.sqrt(_dots(remainder, remainder))
-            np.logical_and(usable, length > ALIASED * np.sqrt(_dots(whole, whole)), out=usable)
-            return np.where(usable, length, np.inf)
-
-        genotypes = dosages.T[self.clusters.donor_of_sample].astype(np.float64)
-        main = beyond_covariates(whole := whitener @ genotypes)
-        main /= length_of(main, whole)
-        residuals = beyond_covariates(response)
-        residuals = residuals[:, None] - main * (residuals @ main)
-        restored = unshrinking @ residuals
-        scores: list[np.ndarray] = []
-        parts: list[np.ndarray] = []
-        for trait in self.traits.T:
-            product = beyond_covariates(whole := whitener @ (genotypes * trait[:, None]))
-            product -= main * _dots(main, product)
-            product /= length_of(product, whole)
-            score, part = _dots(product, residuals), self.clusters.sums @ (product * restored)
-            whole = part
-            for earlier_score, earlier in zip(scores, parts, strict=True):
-                overlap = _dots(earlier, part)
-                score, part = score - overlap * earlier_score, part - overlap * earlier
-            spread = length_of(part, whole)
-            scores.append(score / spread)
-            parts.append(part / spread)
-        return scores, parts, usable
 
     def _whitener(self, response: np.ndarray, columns: np.ndarray, noise: np.ndarray) -> sparse.csr_array:
         """The inverse root of the covariance that REML finds for a donor effect and this sampling noise."""
@@ -121,6 +80,90 @@ class TraitModel:
         (model,) = fit_null_models([Basis(design, share) for share in shares], response[None], restricted=True)
         own = 1 / model.basis.precision
         return self.clusters.by_donor.inverse_root(lambda rows: own[rows, None] * np.eye(rows.shape[1]) + model.ratio)
+
+
+class _Scorer:
+    """One gene's whitened model. The whitener mixes only a donor's own samples, so it just scales their genotype."""
+
+    def __init__(self, model: TraitModel, whitener: sparse.csr_array, response: np.ndarray) -> None:
+        clusters, n_samples = model.clusters, len(response)
+        self.donors, self.families = clusters.donor_of_sample, clusters.by_family.of_sample
+        self.basis = np.linalg.qr(whitener @ model.covariates)[0]
+        residuals = whitener @ response
+        residuals -= self.basis @ (self.basis.T @ residuals)
+        self.scales = (whitener @ np.column_stack([np.ones(n_samples), model.traits])).T.copy()
+        """Of the genotype in the main effect's column, then in each product's."""
+        columns = [sparse.csr_array((scale, self.donors, np.arange(n_samples + 1))) for scale in self.scales]
+        self.crossing = np.vstack([(own.T @ np.column_stack([self.basis, residuals])).T for own in columns])
+        self.squaring = np.stack([own.T @ scale for own in columns for scale in (self.scales[0], own.data)])
+        unshrinking = clusters.unshrinking(self.basis)
+        self.restored = [unshrinking @ part for part in (residuals, columns[0], self.basis)]
+
+    def scores(self, genotypes: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+        """By trait: independent scores of variance 1 and the families' parts in them. Then which variants have them.
+
+        `genotypes` are donors x variants.
+        """
+        usable = np.ones(genotypes.shape[1], bool)
+
+        def unless_aliased(remainder: np.ndarray, whole: np.ndarray) -> np.ndarray:
+            """Both are squared lengths."""
+            np.logical_and(usable, remainder > ALIASED**2 * whole, out=usable)
+            return np.where(usable, remainder, np.inf)
+
+        crossed = (self.crossing @ genotypes).reshape(len(self.scales), -1, len(usable))
+        loadings, by_residuals = crossed[:, :-1], crossed[:, -1]
+        by_main, squares = (self.squaring @ np.square(genotypes)).reshape(-1, 2, len(usable)).swapaxes(0, 1)
+        by_main = by_main - np.einsum("kij,ij->kj", loadings, loadings[0])
+        main = unless_aliased(by_main[0], squares[0])
+        effect, (residuals, main_column, basis) = by_residuals[0] / main, self.restored
+        restored = residuals, effect, main_column @ genotypes, basis @ loadings[0]
+        scores: list[np.ndarray] = []
+        parts: list[np.ndarray] = []
+        for k in range(1, len(self.scales)):
+            slope = by_main[k] / main
+            unless_aliased(squares[k] - _dots(loadings[k], loadings[k]) - slope * by_main[k], squares[k])
+            product = self.scales[k], self.scales[0], slope, self.basis @ (loadings[k] - slope * loadings[0])
+            part = _family_parts(genotypes, self.donors, self.families, product, restored)
+            score, whole = by_residuals[k] - slope * by_residuals[0], _dots(part, part)
+            for earlier_score, earlier in zip(scores, parts, strict=True):
+                overlap = _dots(earlier, part)
+                score, part = score - overlap * earlier_score, part - overlap * earlier
+            scale = unless_aliased(_dots(part, part) if parts else whole, whole) ** -0.5
+            part *= scale
+            scores.append(score * scale)
+            parts.append(part)
+        return scores, parts, usable
+
+
+@kernel
+def _family_parts(
+    genotypes: np.ndarray, donors: np.ndarray, families: np.ndarray, product: tuple, restored: tuple
+) -> np.ndarray:
+    """Sums the product's column times the unshrunk residuals, each less its fit by the covariates and the variant."""
+    scales, main_scales, slopes, product_fits = product
+    residuals, effects, mains, main_fits = restored
+    parts = np.zeros((families.max() + 1, len(slopes)))
+    for i in range(len(donors)):
+        genotype, part = genotypes[donors[i]], parts[families[i]]
+        scale, main_scale, residual = scales[i], main_scales[i], residuals[i]
+        for j in range(len(slopes)):
+            column = (scale - slopes[j] * main_scale) * genotype[j] - product_fits[i, j]
+            part[j] += column * (residual - effects[j] * (mains[i, j] - main_fits[i, j]))
+    return parts
+
+
+@kernel
+def _raise(highest: np.ndarray, scores: np.ndarray, handicaps: np.ndarray) -> None:
+    """To each draw's largest sum of squares less its handicap. `scores` are traits x variants x draws."""
+    totals = np.empty_like(highest)
+    for variant in range(len(handicaps)):
+        totals[:] = -handicaps[variant]
+        for trait in range(len(scores)):
+            for draw in range(len(totals)):
+                totals[draw] += scores[trait, variant, draw] * scores[trait, variant, draw]
+        for draw in range(len(totals)):
+            highest[draw] = max(highest[draw], totals[draw])
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:

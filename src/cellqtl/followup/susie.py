@@ -4,6 +4,7 @@ Columns are scaled to unit variance, so every variant's estimate has the same sa
 several identical variants.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -115,11 +116,17 @@ def _log_mean(logs: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _best_prior_variance(beta: np.ndarray, variance: float, prior: np.ndarray, current: float) -> float:
+    # The largest estimate has the largest Bayes factor at any prior variance, so the others are taken relative to it.
+    gaps = np.square(beta) / (2 * variance)
+    gaps -= (highest := float(gaps.max()))
+
     def loss(prior_variance: float) -> float:
-        return -_log_mean(log_bayes_factor(beta, variance, prior_variance), prior)
+        shrinkage = prior_variance / (prior_variance + variance)
+        relative = prior @ np.exp(shrinkage * gaps)
+        return math.log1p(prior_variance / variance) / 2 - shrinkage * highest - math.log(relative)
 
     found = minimize_scalar(
-        lambda log: loss(np.exp(log)), bounds=_LOG_PRIOR_VARIANCES, method="bounded", options={"xatol": 1e-4}
+        lambda log: loss(math.exp(log)), bounds=_LOG_PRIOR_VARIANCES, method="bounded", options={"xatol": 1e-4}
     )
     # The search may end on a lower peak than the one that the effect is on, and the bound must not fall.
     least, best = min((found.fun, np.exp(found.x)), (loss(current), current))

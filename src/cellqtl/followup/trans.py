@@ -22,9 +22,10 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.association.scan import LEAST_INDEPENDENT
 from cellqtl.association.stretch import Stretch
 from cellqtl.followup.score_shape import tail_excess
+from cellqtl.jit import kernel
 from cellqtl.precision import SMALLEST_P
 
-_WIDEST_GROUP = 1.3
+_WIDEST_GROUP = 2.0
 """The largest factor between the mean weights of a group's genes. It affects the speed alone."""
 _GENES_PER_TILE = 256
 _PAIRS_AT_ONCE = 512
@@ -56,11 +57,12 @@ class _Group:
         distinct, self.whitener_of_gene = np.unique(self.ratios, return_inverse=True)
         self.whiteners = np.stack([basis.whitener(basis.weights_at(ratio)) for ratio in distinct])
         self.least_weights = basis.weights_at(distinct[-1])
-        self.least_loadings = (self.least_weights[:, None] * basis.covariates_between) @ self.whiteners[-1].T
+        loadings = basis.to_donors((self.least_weights[:, None] * basis.covariates_between) @ self.whiteners[-1].T)
+        self.least_loadings = tiled(loadings - loadings.mean(axis=0), np.float64)
 
-    def least_information(self, rotated: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        """For each rotated variant, a lower bound on g' Pd g in all of the genes where it can be tested."""
-        total, loadings = squares @ self.least_weights, rotated @ self.least_loadings
+    def least_information(self, stretch: Stretch, block: range, total: np.ndarray) -> np.ndarray:
+        """For each row, a lower bound on g' Pd g in all genes that can test it. `total` is that without covariates."""
+        loadings = stretch.product(self.least_loadings, block)
         bound = total * (1 - _ROUNDING) - np.einsum("ij,ij->i", loadings, loadings)
         return np.maximum(bound, total * (LEAST_INDEPENDENT - _ROUNDING))
 
@@ -129,9 +131,9 @@ class TransScan:
                     rotated = stretch.centred(block) * np.sqrt(basis.donor_precision)
                 else:
                     rotated = stretch.product(self.rotations[basis], block)[:, : basis.design.n_donors]
-                squares = np.square(rotated)
-                for group in groups:
-                    limits = np.sqrt(self.least_share * group.least_information(rotated, squares))
+                totals = np.stack([group.least_weights for group in groups]) @ np.square(rotated).T
+                for group, total in zip(groups, totals, strict=True):
+                    limits = np.sqrt(self.least_share * group.least_information(stretch, block, total))
                     for rows, members, score in _screen(stretch, block, group, limits):
                         information = group.information(rotated[rows], members)
                         if (kept := score**2 >= self.least_share * information).any():
@@ -153,12 +155,22 @@ class TransScan:
 def _screen(stretch: Stretch, block: range, group: _Group, limits: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
     """The rows of the block and the members whose g' r reaches the row's limit, with that product."""
     for tile, part in zip(group.tiles, _slices(len(group.genes), _GENES_PER_TILE), strict=True):
-        scores = stretch.product(tile, block)[:, : part.stop - part.start]
-        promising = np.flatnonzero(np.maximum(scores.max(axis=1), -scores.min(axis=1)) >= limits)
-        places, columns = np.nonzero(np.abs(scores[promising]) >= limits[promising, None])
-        for pairs in _slices(len(places), _PAIRS_AT_ONCE):
-            rows = promising[places[pairs]]
-            yield rows, part.start + columns[pairs], scores[rows, columns[pairs]]
+        scores = stretch.product(tile, block)
+        rows, columns = np.divmod(_reaching(scores, part.stop - part.start, limits), scores.shape[1])
+        for pairs in _slices(len(rows), _PAIRS_AT_ONCE):
+            yield rows[pairs], part.start + columns[pairs], scores[rows[pairs], columns[pairs]]
+
+
+@kernel
+def _reaching(scores: np.ndarray, n_columns: int, limits: np.ndarray) -> np.ndarray:
+    """The flat places, among the first columns, of the scores whose size reaches their row's limit."""
+    places, n_places = np.empty(len(scores) * n_columns, np.intp), 0
+    for row in range(len(scores)):
+        for column in range(n_columns):
+            if abs(scores[row, column]) >= limits[row]:
+                places[n_places] = row * scores.shape[1] + column
+                n_places += 1
+    return places[:n_places]
 
 
 def _groups(basis: Basis, fits: list[_Fit]) -> Iterator[_Group]:

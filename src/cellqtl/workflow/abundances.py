@@ -14,6 +14,8 @@ from cellqtl.workflow.fixed_effects import sample_sizes
 from cellqtl.workflow.join import Expression, Study
 from cellqtl.workflow.result import Result
 
+GeneCovariates = Callable[[int, np.ndarray], np.ndarray | None]
+
 _FOLDS = 5
 _LEAST_SPARE_SAMPLES = 10
 _SAMPLES_PER_FACTOR = 4
@@ -67,19 +69,23 @@ class Abundances:
             )
         return _UNDO[self._scale](values)
 
-    def covariates(
-        self, gene: int, values: np.ndarray, samples: np.ndarray | slice = slice(None), traits: np.ndarray | None = None
-    ) -> np.ndarray | None:
-        """Orthonormal, for the gene's `values` in these samples. A sparse gene gets fewer factors, or no model."""
+    def covariates(self, samples: np.ndarray | slice = slice(None), traits: np.ndarray | None = None) -> GeneCovariates:
+        """Orthonormal, for a gene and its values in these samples. A sparse gene gets fewer factors, or no model."""
         effects = self._cell_type.fixed_effects
         assert effects is not None
         known = effects.basis[samples, 1 : effects.n_known]
         known = known if traits is None else np.column_stack([traits, known])
-        spare = (np.count_nonzero(values) if self.multiplicative else len(values)) - known.shape[1]
-        if spare < _LEAST_SPARE_SAMPLES or not np.ptp(values) > 0:
-            return None
-        factors = self._factors[self._cell_type.genes["row"].at[gene] % _FOLDS]
-        return orthonormal_basis(np.column_stack([known, factors[samples, : spare // _SAMPLES_PER_FACTOR]]))[0]
+        bases = [orthonormal_basis(np.column_stack([known, factors[samples]])) for factors in self._factors]
+
+        def of_gene(gene: int, values: np.ndarray) -> np.ndarray | None:
+            spare = (np.count_nonzero(values) if self.multiplicative else len(values)) - known.shape[1]
+            if spare < _LEAST_SPARE_SAMPLES or not np.ptp(values) > 0:
+                return None
+            # The basis of the leading columns is the start of that of all.
+            basis, used = bases[self._cell_type.genes["row"].at[gene] % _FOLDS]
+            return basis[:, : 1 + used[: known.shape[1] + spare // _SAMPLES_PER_FACTOR].sum()]
+
+        return of_gene
 
 
 def _held_out_factors(cell_type: CellType, noise: np.ndarray | None, study: Study) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.followup.clustered import Clusters
 from cellqtl.followup.interaction import TraitModel
 from cellqtl.significance.gene_level import distance_penalties
-from cellqtl.workflow.abundances import Abundances
+from cellqtl.workflow.abundances import Abundances, GeneCovariates
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.columns import GENES
 from cellqtl.workflow.covariates import encode, open_covariates
@@ -63,7 +63,8 @@ def trait_tests(session: Session, reopened: Reopened, settings: InteractSettings
         genes = wanted[wanted["cell_type"] == cell_type.name]
         leads = dict(zip(genes["gene_id"], genes[["cell_type", *LEAD]].to_dict("records"), strict=True))
         clusters = Clusters(pd.factorize(cell_type.samples["donor"])[0][trait.samples], family[trait.samples])
-        tester = _Tester(cell_type, study, abundances, trait, clusters, leads, settings.leads)
+        covariates_of = abundances.covariates(trait.samples, trait.columns)
+        tester = _Tester(cell_type, study, abundances, covariates_of, trait, clusters, leads, settings.leads)
         task, units = f"Interactions in {cell_type.name}", units_of(cell_type, genes["gene_id"], study)
         parts += run_parts(session, task, units, tester.prepare, threads=study.settings.threads)
     if records and all("not_tested" in record for record in records.values()):
@@ -114,11 +115,18 @@ def _encoded(values: pd.Series) -> _Trait:
     return _Trait(values.notna().to_numpy(), columns, terms, record)
 
 
+def _least_penalised(patterns: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """Of variants with equal genotypes, only this one can be the best. Ascending."""
+    order = np.argsort(penalties, kind="stable")
+    return np.sort(order[np.unique(patterns[order], return_index=True)[1]])
+
+
 @dataclass(frozen=True)
 class _Tester:
     cell_type: CellType
     study: Study
     abundances: Abundances
+    covariates_of: GeneCovariates
     trait: _Trait
     clusters: Clusters
     leads: dict[str, dict[Any, Any]]
@@ -133,10 +141,11 @@ class _Tester:
         genotypes, settings, kept = read_unit(unit, self.cell_type, self.study), self.study.settings, self.trait.samples
         genes, dosages = genotypes.genes, genotypes.filtered.dosages[:, clusters.donors]
         variant_ids = pd.Index(genotypes.variants["variant_id"].to_pylist())
+        patterns = pd.factorize(np.array([row.tobytes() for row in dosages], object))[0]
         for number, (values, window) in enumerate(zip(self.abundances.of(genes.index), genotypes.windows, strict=True)):
             gene = self.leads[genes["gene_id"].iat[number]]
             row = {name: gene[name] for name in ("cell_type", "gene_id", "gene_name")}
-            covariates = self.abundances.covariates(genes.index[number], values[kept], kept, self.trait.columns)
+            covariates = self.covariates_of(genes.index[number], values[kept])
             if covariates is None:
                 yield row | {"status": "low_expression"}
                 continue
@@ -147,13 +156,15 @@ class _Tester:
                 penalties = distance_penalties(
                     genotypes.distances(number, window), genotypes.filtered.frequency[window]
                 )
+                penalties *= settings.gene_test == "distance"
+                own = _least_penalised(patterns[window], penalties)
                 shape = settings.permutations, len(clusters.families)
-                signs = genotypes.generator(number, settings.seed).choice(np.array([-1, 1], np.float32), shape)
-                best = model.scan(dosages[window], penalties * (settings.gene_test == "distance"), signs)
+                signs = np.copysign(1, genotypes.generator(number, settings.seed).random(shape, np.float32) - 0.5)
+                best = model.scan(dosages[window.start + own], penalties[own], signs)
                 if best is None:
                     yield row | {"status": "unbounded"}
                     continue
-                lead, row["p_interaction"] = window[best[0]], best[1]
+                lead, row["p_interaction"] = window[own[best[0]]], best[1]
             row |= genotypes.variants.slice(lead, 1).select(VARIANT).to_pylist()[0]
             row |= self._pair(model, dosages[lead]) | {"n_variants": 1 if self.leads_only else len(window)}
             if self.leads_only and "p_nominal" in row:

@@ -82,9 +82,10 @@ def _fitter(
 ) -> Work[pd.DataFrame]:
     clusters = Clusters(pd.factorize(cell_type.samples["donor"])[0], sample_families(cell_type, families))
     abundances, ones = Abundances(cell_type, expression, study, scale), np.ones((len(cell_type.samples), 1))
+    covariates_of = abundances.covariates()
 
     def fit(gene: int, values: np.ndarray, dosages: np.ndarray) -> dict[str, Any]:
-        if (covariates := abundances.covariates(gene, values)) is None:
+        if (covariates := covariates_of(gene, values)) is None:
             return {"status": "low_expression"}
         if not dosages.any():
             return {"status": "no_genotypes"}
