@@ -68,10 +68,11 @@ class TraitModel:
         lead = int(observed.round(6).argmax())
         if np.isinf(observed[lead]):
             return None
-        # The law of the tail is one for a single degree of freedom.
-        tails = special.chdtrc(self.traits.shape[1], np.append(null, observed[lead]).clip(0))
-        statistics = special.ndtri(tails.clip(SMALLEST_P) / 2) ** 2
-        return lead, max(float(NullDistribution(statistics[:-1]).p_value(statistics[-1])), tails[-1], SMALLEST_P)
+        statistics, freedom = np.append(null, observed[lead]).clip(0), self.traits.shape[1]
+        least = max(special.chdtrc(freedom, statistics[-1]), SMALLEST_P)
+        if freedom > 1:  # the law of the tail is one for a single degree of freedom
+            statistics = special.ndtri(special.chdtrc(freedom, statistics).clip(SMALLEST_P) / 2) ** 2
+        return lead, max(float(NullDistribution(statistics[:-1]).p_value(statistics[-1])), least)
 
     def _whitener(self, response: np.ndarray, columns: np.ndarray, noise: np.ndarray) -> sparse.csr_array:
         """The inverse root of the covariance that REML finds for a donor effect and this sampling noise."""
