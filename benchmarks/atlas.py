@@ -1,50 +1,47 @@
 """A study of OneK1K's size, simulated and run with the defaults: the time of each stage, and the peak memory."""
 
-import argparse
-import json
-import os
-import subprocess
-import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from measure import measure
+import pandas as pd
+import studies
+from report import markdown_table
 
-# Roughly OneK1K's shares: two large types of T cells, and a tail of rare ones.
-SHARES = "36 16 13 10 6.5 5 4 3 2 1.5 1.2 0.8 0.6 0.4"
-STUDY = (
-    "--n-donors 982 --cells-per-sample 1135 --n-genes 20000 --n-chromosomes 22 --variants-per-mb 1000 "
-    f"--cell-types {SHARES}"
-)
+STUDY = {
+    "n_donors": 982,
+    "cells_per_sample": 1135,
+    "n_genes": 20_000,
+    "n_chromosomes": 22,
+    "variants_per_mb": 1750,
+    # Roughly OneK1K's shares: two large types of T cells, and a tail of rare ones.
+    "cell_types": [36, 16, 13, 10, 6.5, 5, 4, 3, 2, 1.5, 1.2, 0.8, 0.6, 0.4],
+}
+STAGES = {
+    "checking and fingerprinting the inputs": ["checking"],
+    "pseudobulk": ["pseudobulk"],
+    "kinship, covariates and factors": ["genotypes", "covariates", "choosing_factors"],
+    "mapping": ["mapping"],
+    "merging, swaps and summaries": ["merging", "sample_swaps", "summarising"],
+}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, required=True, help="a folder with 40 GB free")
-    parser.add_argument("--chromosomes", help="map only these, such as 1,2; all cells are still read. Needs plink2")
-    parser.add_argument("--threads", type=int, default=2)
-    given = parser.parse_args()
-    study, out, cores = given.work / "study", given.work / "result", sorted(os.sched_getaffinity(0))[: given.threads]
-    given.work.mkdir(parents=True, exist_ok=True)
-    cellqtl = [sys.executable, "-m", "cellqtl"]
-    subprocess.run([*cellqtl, "simulate", *STUDY.split(), "--threads", str(given.threads), "--out", study], check=True)
-    genotypes = study / "genotypes"
-    if given.chromosomes:
-        chosen = ["--bfile", genotypes, "--chr", given.chromosomes, "--make-bed", "--out", given.work / "some"]
-        subprocess.run(["plink2", "--silent", *chosen], check=True)
-        genotypes = given.work / "some"
-
-    files = ["--cells", study / "cells.h5ad", "--genotypes", f"{genotypes}.bed", "--genes", study / "genes.gtf"]
-    columns = ["--donor", "donor", "--run", "run", "--cell-type", "cell_type"]
-    cost = measure(
-        [*cellqtl, "run", *files, *columns, "--out", out, "--overwrite"], cores=cores, log=given.work / "log"
+def paragraphs(work: Path, *, cores: Sequence[int]) -> Iterator[str]:
+    study = studies.simulate(work / "atlas", **STUDY)
+    outcome = studies.run(study, cores)
+    record, genes = outcome.record, outcome.genes
+    true = pd.read_csv(study / "truth.tsv", sep="\t").set_index(["cell_type", "gene_id"]).index
+    found = genes[genes["is_egene"]].set_index(["cell_type", "gene_id"]).index
+    yield (
+        f"{record['cells']['n_cells']:,} simulated cells of {STUDY['n_donors']} donors in {len(record['cell_types'])} "
+        f"cell types, with {STUDY['n_genes']:,} genes and {record['genotypes']['n_variants']:,} variants, of which "
+        f"{genes['n_variants'].mean():,.0f} a window pass the filters. With the defaults, the run took "
+        f"**{outcome.cost.wall_seconds / 60:.0f} minutes and {outcome.cost.peak_bytes / 1e9:.1f} GB**: {len(genes):,} "
+        f"gene tests, and {genes['n_variants'].sum() / 1e6:.0f} million pairs in {outcome.pair_bytes / 1e9:.1f} GB. "
+        f"Of {len(found):,} eGenes, {1 - found.isin(true).mean():.1%} were false."
     )
-    record = json.loads((out / "run.json").read_text())
-    types = record["cell_types"].values()
-    n_tests, n_pairs = sum(own["genes"].get("tested", 0) for own in types), sum(own["n_pairs"] for own in types)
-    print(f"{record['cells']['n_cells']:,} cells; {n_tests:,} genes tested over {len(types)} types; {n_pairs:,} pairs")
-    print(f"{cost.wall_seconds:.0f} s, {cost.cpu_seconds:.0f} s of CPU, {cost.peak_bytes / 1e9:.2f} GB at the peak")
-    print(", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in record["seconds"].items()))
-
-
-if __name__ == "__main__":
-    main()
+    yield markdown_table(
+        [
+            {"stage": name, "seconds": f"{sum(record['seconds'][stage] for stage in stages):.0f}"}
+            for name, stages in STAGES.items()
+        ]
+    )

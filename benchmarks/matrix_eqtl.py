@@ -20,6 +20,7 @@ phenotypes = pd.read_csv(phenotype_file, sep="\t", dtype={"#chr": str})
 covariates = pd.read_csv(covariate_file, sep="\t", index_col=0)
 
 genotypes = pymatrixeqtl.SlicedData(calls, variants[1], donors)
+del calls
 genotypes.reslice_combined(1000)
 
 result = pymatrixeqtl.Matrix_eQTL_main(

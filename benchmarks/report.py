@@ -4,12 +4,15 @@ import platform
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
 import pandas as pd
 from agreement import FDR, GeneAgreement, PairAgreement, bh_egenes
 from measure import Cost
+from threadpoolctl import threadpool_info
+from tools import version_in
 
 from cellqtl.significance.fdr import q_values
 
@@ -25,10 +28,15 @@ class Result:
         return median(cost.wall_seconds for cost in self.costs)
 
 
-def describe_hardware(cores: Sequence[int]) -> str:
+def describe_machine(cores: Sequence[int], repeats: int, tensorqtl: Path) -> str:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
-    kibibytes = int(re.findall(r"MemTotal:\s*(\d+)", Path("/proc/meminfo").read_text())[0])
-    return f"{len(cores)} logical core(s) of {models[0]}, {kibibytes / 2**20:.0f} GiB of memory, no GPU"
+    blas = next(library for library in threadpool_info() if library["user_api"] == "blas")
+    return (
+        f"The figures are for cellqtl {version('cellqtl')} on Python {platform.python_version()}, with "
+        f"{blas['internal_api']}'s {blas.get('architecture', 'default')} kernels, and tensorQTL "
+        f"{version_in(tensorqtl, 'tensorqtl')} on torch {version_in(tensorqtl, 'torch')}. All ran on {len(cores)} cores "
+        f"of an {models[0]}, without a GPU. Unless stated, a time is the median of {repeats} runs."
+    )
 
 
 def results_table(tensorqtl: Result, cellqtl: Iterable[Result]) -> str:
@@ -51,7 +59,7 @@ def results_table(tensorqtl: Result, cellqtl: Iterable[Result]) -> str:
                 "eGenes, Storey": (q_values(result.genes["p_gene"].to_numpy(), method="storey").q <= FDR).sum(),
             }
         )
-    return _table(rows[0], [row.values() for row in rows])
+    return markdown_table(rows)
 
 
 def agreement_table(pairs: PairAgreement, genes: GeneAgreement) -> str:
@@ -67,10 +75,9 @@ def agreement_table(pairs: PairAgreement, genes: GeneAgreement) -> str:
         "eGenes only in cellqtl": genes.only_cellqtl_egenes,
         "eGenes only in tensorQTL": genes.only_tensorqtl_egenes,
     }
-    return _table(["cellqtl's linear model against tensorQTL", "value"], rows.items())
+    return markdown_table([{"": name, "value": value} for name, value in rows.items()])
 
 
-def _table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    names = list(header)
-    lines = [names, ["---"] + ["---:"] * (len(names) - 1), *rows]
+def markdown_table(rows: Sequence[dict[str, object]]) -> str:
+    lines = [rows[0], ["---"] + ["---:"] * (len(rows[0]) - 1), *(row.values() for row in rows)]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -1,10 +1,8 @@
 """Time `cellqtl pseudobulk` beside scanpy's read and aggregate, as whole processes on the same cores.
 
-Needs Linux, 7 GB of disk, 12 GB of memory for scanpy, and a Python that has scanpy. Prints Markdown.
+Needs Linux, 7 GB of disk, 12 GB of memory for scanpy, and a Python that has scanpy.
 """
 
-import argparse
-import os
 import shutil
 import subprocess
 import sys
@@ -17,7 +15,8 @@ import h5py
 import numpy as np
 import pandas as pd
 from measure import Cost, measure
-from report import _table
+from report import markdown_table
+from tools import version_in
 
 from cellqtl.io.digest import sha256_of
 
@@ -99,15 +98,14 @@ def paragraphs(work: Path, *, python: Path, cores: Sequence[int], repeats: int) 
                 }
             )
 
-    yield "## Summing cells"
     yield (
         f"Simulated studies of {N_DONORS} donors, {len(TYPE_SHARES)} cell types and {N_GENES:,} genes: "
-        f"{', and '.join(studies)}. scanpy {_scanpy_version(python)} runs `read_h5ad` and `get.aggregate`, and saves "
+        f"{', and '.join(studies)}. scanpy {version_in(python, 'scanpy')} runs `read_h5ad` and `get.aggregate`, and saves "
         "the sums as h5ad. `cellqtl pseudobulk` also checks every count, takes the input's SHA-256, normalises the "
         "sums, and writes both as compressed text. The two tools' sums are identical. "
         f"Times are medians of {repeats} run(s) for the small study, and one run for the large."
     )
-    yield _table(rows[0], [row.values() for row in rows])
+    yield markdown_table(rows)
     growth = (
         f"{large[0] / small[0]:.1f} times the time and {large[1] / small[1]:.2f} times the memory ({form})"
         for form, (small, large) in own.items()
@@ -117,24 +115,3 @@ def paragraphs(work: Path, *, python: Path, cores: Sequence[int], repeats: int) 
 
 def _seconds_and_peak(costs: Sequence[Cost]) -> tuple[float, float]:
     return median(cost.wall_seconds for cost in costs), max(cost.peak_bytes for cost in costs) / 2**20
-
-
-def _scanpy_version(python: Path) -> str:
-    script = "from importlib.metadata import version; print(version('scanpy'))"
-    return subprocess.run([python, "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--scanpy-python", type=Path, required=True, help="a Python that has scanpy")
-    add("--work", type=Path, default=Path("build/benchmarks"), help="for inputs and outputs; default: %(default)s")
-    add("--repeats", type=int, default=1, help="timed runs on the small study; default: %(default)s")
-    given = parser.parse_args()
-    cores = sorted(os.sched_getaffinity(0))
-    for paragraph in paragraphs(given.work, python=given.scanpy_python, cores=cores, repeats=given.repeats):
-        print(paragraph, end="\n\n", flush=True)
-
-
-if __name__ == "__main__":
-    main()

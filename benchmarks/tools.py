@@ -1,4 +1,4 @@
-"""How cellqtl and tensorQTL are run on a job."""
+"""How cellqtl and its peers are run on a job."""
 
 import shutil
 import subprocess
@@ -10,34 +10,39 @@ from pathlib import Path
 from jobs import MAF, PERMUTATIONS, SEED, WINDOW, Job
 from measure import Cost, measure
 
-TENSORQTL_REQUIREMENTS = ("tensorqtl==1.0.10", "torch", "pandas_plink", "pyarrow<21")
+REQUIREMENTS = {
+    "tensorqtl": ("tensorqtl==1.0.10", "torch", "pandas_plink", "pyarrow<21"),
+    "pymatrixeqtl": ("pymatrixeqtl==0.1.0",),
+    "scanpy": ("scanpy",),
+}
 TENSORQTL_PREFIX = "result"
 # tensorQTL takes phenotypes as given, and cellqtl would rank-normalise them again with another offset.
 LIKE_TENSORQTL = ("--model", "lm", "--gene-test", "min-p", "--hwe", "0", "--transform", "none")
 
 
-def install_tensorqtl(folder: Path) -> Path:
-    """The Python of a virtual environment with tensorQTL, whose pins do not suit cellqtl's own. Made once."""
-    python = folder.absolute() / "bin" / "python"
+def install(peer: str, work: Path) -> Path:
+    """The Python of a virtual environment with the peer, whose pins need not suit cellqtl's own. Made once."""
+    folder = work.absolute() / f"{peer}-environment"
+    python = folder / "bin" / "python"
     finished = folder / "installed"
     if not finished.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", *TENSORQTL_REQUIREMENTS], stdout=sys.stderr, check=True)
+        subprocess.run([python, "-m", "pip", "install", *REQUIREMENTS[peer]], stdout=sys.stderr, check=True)
         finished.touch()
     return python
 
 
-def tensorqtl_versions(python: Path) -> str:
-    script = "from importlib.metadata import version as v; print('tensorQTL', v('tensorqtl'), 'on torch', v('torch'))"
+def version_in(python: Path, package: str) -> str:
+    script = f"from importlib.metadata import version; print(version({package!r}))"
     return subprocess.run([python, "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
-def run_tensorqtl(job: Job, out: Path, *, python: Path, cores: Sequence[int]) -> Cost:
+def run_tensorqtl(job: Job, out: Path, *, python: Path, cores: Sequence[int], permutations: int = PERMUTATIONS) -> Cost:
     """`cis` for the gene-level p-values, then `cis_nominal` for all pairs: together they do what `cellqtl map` does."""
     _empty(out)
     command = [
         *(python, "-m", "tensorqtl", job.genotypes.with_suffix(""), job.phenotypes(by_donor=True), TENSORQTL_PREFIX),
-        *("--covariates", job.covariates(by_donor=True), "--window", WINDOW, "--permutations", PERMUTATIONS),
+        *("--covariates", job.covariates(by_donor=True), "--window", WINDOW, "--permutations", permutations),
         *("--seed", SEED, "--output_dir", out),
         *(["--dosages"] if job.genotypes.suffix == ".pgen" else []),
     ]
@@ -45,6 +50,12 @@ def run_tensorqtl(job: Job, out: Path, *, python: Path, cores: Sequence[int]) ->
         measure([*command, "--mode", mode], cores=cores, log=out / f"{mode}.log") for mode in ("cis", "cis_nominal")
     )
     return genes.followed_by(pairs)
+
+
+def run_matrix_eqtl(job: Job, out: Path, *, python: Path, cores: Sequence[int]) -> Cost:
+    files = job.genotypes, job.phenotypes(by_donor=True), job.covariates(by_donor=True)
+    script = Path(__file__).with_name("matrix_eqtl.py")
+    return measure([python, script, *files, WINDOW, out], cores=cores, log=out.with_suffix(".log"))
 
 
 def mixed_model_flags(job: Job) -> list[object]:

@@ -1,6 +1,6 @@
 """Store a slice of tensorQTL's answers on benchmark job A beside this script.
 
-    python benchmarks/run.py --jobs A --work WORK
+    python benchmarks/run.py --sections A --work WORK
     PYTHONPATH=benchmarks python tests/validation/oracles/tensorqtl/make.py WORK
 
 genes.tsv.gz has every gene's lead variant and beta-approximated p-value (1,000 permutations), and its number of pairs.

@@ -1,0 +1,100 @@
+"""Each kernel of the mapping on one core, against what that core can do at most."""
+
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numba
+import numpy as np
+from jobs import MAF, PERMUTATIONS, Job
+from report import markdown_table
+from threadpoolctl import threadpool_limits
+
+from cellqtl.association.calls import round_to_calls
+from cellqtl.association.lanes import add_multiple, aligned_zeros, load, store, tiled
+from cellqtl.association.permutations import TILE, Permutations
+from cellqtl.association.stretch import Stretch
+from cellqtl.association.structure import GenotypeCovariance
+from cellqtl.genetics.filters import filter_variants
+from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.kinship import read_kinship
+
+WINDOW, UNIT, GENES, COLUMNS = 5120, 20_480, 64, 32
+"""Variants of a gene and of a unit; genes of a unit; and a gene's covariates with its scores."""
+_ROUNDS = 1_000_000
+
+
+@numba.njit
+def _multiply_in_registers(values: np.ndarray, factor: float, lanes: int) -> None:
+    first, second, third, fixed = load(values, 0), load(values, lanes), load(values, 2 * lanes), load(values, 3 * lanes)
+    for _ in range(_ROUNDS):
+        first = add_multiple(fixed, factor, first)
+        second = add_multiple(fixed, factor, second)
+        third = add_multiple(fixed, factor, third)
+    store(values, 0, first)
+    store(values, lanes, second)
+    store(values, 2 * lanes, third)
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    return min(timeit.repeat(work, number=1, repeat=7))
+
+
+def _peak(dtype: type) -> float:
+    """Multiply-adds a second."""
+    lanes = 256 // np.dtype(dtype).itemsize
+    return 3 * lanes * _ROUNDS / _seconds(partial(_multiply_in_registers, aligned_zeros((4 * lanes,), dtype), 3, lanes))
+
+
+def paragraphs(job: Job) -> Iterator[str]:
+    genotypes, kinship = open_genotypes([job.genotypes]), read_kinship(job.kinship).to_numpy()
+    n_donors, rng = len(kinship), np.random.default_rng(0)
+    read = partial(genotypes.read, np.arange(UNIT), np.arange(n_donors))
+    unit, stretch = read(), Stretch(read()[:WINDOW])
+    permutations = Permutations(stretch, GenotypeCovariance.of_exchangeable(n_donors), n_permutations=PERMUTATIONS)
+    scores, genes, variants = rng.normal(size=n_donors), rng.normal(size=(GENES, n_donors)), np.arange(WINDOW)
+    rotation, table = tiled(kinship, np.float32), tiled(kinship[:, :COLUMNS], np.float64)
+    rows = stretch.rows_of(range(WINDOW))
+    blocks = [block for block, _ in stretch.shared_blocks([rows])]
+    entries = len(stretch.forest.step)
+    # By name: the work, its multiply-adds or genotypes, and what limits it.
+    kernels = {
+        "permutations": (
+            lambda: permutations.draw(scores, variants, 0.0 * variants, rng),
+            entries * -(-PERMUTATIONS // TILE) * TILE,
+            "int16",
+        ),
+        "rotating genotypes": (
+            lambda: [stretch.product(rotation, b).shape for b in blocks],
+            entries * n_donors,
+            "float32",
+        ),
+        "scores and covariates": (lambda: stretch.product(table, rows), entries * COLUMNS, "float64"),
+        "rotating phenotypes (BLAS)": (lambda: genes @ kinship, GENES * n_donors**2, "float64"),
+        # Reducing takes 2/3 D^3, dividing and conquering up to 2/3, and turning back 1.
+        "eigendecomposition (LAPACK)": (lambda: np.linalg.eigh(kinship), 7 / 3 * n_donors**3, "float64"),
+        "reading genotypes": (read, unit.size, "memory"),
+        "filtering": (lambda: filter_variants(unit, maf=MAF, hwe=1e-6, call_rate=0.9), unit.size, "memory"),
+        "packing calls": (lambda: round_to_calls(unit, np.zeros(UNIT, bool)), unit.size, "memory"),
+    }
+    with threadpool_limits(1):
+        peaks = {kind: _peak(np.dtype(kind).type) for kind in ("int16", "float32", "float64")}
+        peaks["memory"] = unit.size / _seconds(unit.view(np.int32).max)
+        seconds = {name: _seconds(work) for name, (work, _, _) in kernels.items()}
+    yield (
+        f"On one core and job {job.name}'s genotypes, the best of seven runs. A peak is measured too: multiply-adds on "
+        "vectors in registers, or genotypes read in one pass over memory. The first three kernels count only what the "
+        f"LD forest adds, which is 1 in {WINDOW * n_donors / entries:.0f} of a dense product's terms."
+    )
+    yield markdown_table(
+        [
+            {
+                "kernel": name,
+                "limit": limit,
+                "billions a second": f"{amount / seconds[name] / 1e9:.1f}",
+                "peak": f"{peaks[limit] / 1e9:.1f}",
+                "share": f"{amount / seconds[name] / peaks[limit]:.0%}",
+            }
+            for name, (_, amount, limit) in kernels.items()
+        ]
+    )

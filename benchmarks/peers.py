@@ -1,0 +1,133 @@
+"""`cellqtl map` beside tensorQTL and MatrixEQTL. The tools take turns, so that a drift in speed falls on both."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import agreement
+import numpy as np
+import pandas as pd
+import tools
+from jobs import Job
+from measure import Cost
+from report import Result, agreement_table, markdown_table, results_table
+
+MANY_PERMUTATIONS = 10_000
+
+
+def in_turns(runs: Sequence[Callable[[], Cost]], repeats: int) -> list[list[Cost]]:
+    return list(map(list, zip(*([run() for run in runs] for _ in range(repeats)), strict=True)))
+
+
+def median_seconds(runs: Sequence[Callable[[], Cost]], repeats: int) -> list[float]:
+    return [median(cost.wall_seconds for cost in costs) for costs in in_turns(runs, repeats)]
+
+
+def _mixed(job: Job, cores: Sequence[int], *flags: object, command: str = "map") -> Callable[[], Cost]:
+    flags = (*tools.mixed_model_flags(job), *flags)
+    return partial(tools.run_cellqtl, job, job.folder / "cellqtl-other", flags, cores=cores, command=command)
+
+
+def against_tensorqtl(job: Job, *, python: Path, cores: Sequence[int], repeats: int) -> Iterator[str]:
+    theirs, linear = job.folder / "tensorqtl", job.folder / "cellqtl-linear"
+    settings: dict[Path, tuple[str, Sequence[object]]] = {
+        job.folder / "cellqtl-mixed": ("cellqtl, mixed model with kinship and 1/cells", tools.mixed_model_flags(job))
+    }
+    if job.name == "A":
+        settings[job.folder / "cellqtl-defaults"] = ("cellqtl, defaults", ())
+        settings[linear] = (f"cellqtl `{' '.join(tools.LIKE_TENSORQTL)}`", tools.LIKE_TENSORQTL)
+    runs = [partial(tools.run_cellqtl, job, out, flags, cores=cores) for out, (_, flags) in settings.items()]
+    in_turns(runs, 1)  # fills the compile cache
+    *costs, their_costs = in_turns(
+        [*runs, partial(tools.run_tensorqtl, job, theirs, python=python, cores=cores)], repeats
+    )
+
+    tensorqtl = Result("tensorQTL, `cis` + `cis_nominal`", their_costs, agreement.tensorqtl_genes(theirs))
+    cellqtl = {
+        out: Result(label, own, agreement.cellqtl_genes(out))
+        for (out, (label, _)), own in zip(settings.items(), costs, strict=True)
+    }
+    yield job.description
+    if job.repeats_donors:
+        yield "tensorQTL cannot take repeated samples, so it gets one sample a donor, and cellqtl gets them all."
+    yield results_table(tensorqtl, cellqtl.values())
+    if linear in cellqtl:
+        yield "### The linear model against tensorQTL"
+        yield agreement_table(
+            agreement.compare_pairs(agreement.cellqtl_pairs(linear), agreement.tensorqtl_pairs(theirs, job)),
+            agreement.compare_genes(cellqtl[linear].genes, tensorqtl.genes),
+        )
+
+
+def many_permutations(job: Job, *, python: Path, cores: Sequence[int]) -> Iterator[str]:
+    out = job.folder / "tensorqtl-other"
+    peer = partial(tools.run_tensorqtl, job, out, python=python, cores=cores, permutations=MANY_PERMUTATIONS)
+    ours, theirs = median_seconds([_mixed(job, cores, "--permutations", MANY_PERMUTATIONS), peer], 1)
+    yield (
+        f"On job {job.name} with {MANY_PERMUTATIONS:,} permutations for both, in one run, the mixed model takes "
+        f"{ours:.1f} s and tensorQTL {theirs:.0f} s: {theirs / ours:.0f} times as long."
+    )
+
+
+def against_matrix_eqtl(jobs: Sequence[Job], *, python: Path, cores: Sequence[int], repeats: int) -> Iterator[str]:
+    rows = []
+    for job in jobs:
+        out = job.folder / "matrix-eqtl.tsv"
+        peer = partial(tools.run_matrix_eqtl, job, out, python=python, cores=cores)
+        ours, theirs = median_seconds([_mixed(job, cores, "--permutations", 0, "--no-pairs"), peer], repeats)
+        if not job.repeats_donors:
+            _require_same_least_p(job, pd.read_table(out, index_col="gene_id")["p_nominal"], cores)
+        rows.append(
+            {
+                "job": job.name,
+                "MatrixEQTL s": f"{theirs:.2f}",
+                "cellqtl s": f"{ours:.2f}",
+                "speed ratio": f"{theirs / ours:.1f}",
+            }
+        )
+    yield (
+        f"The mixed model with `--permutations 0 --no-pairs`, against the linear model of MatrixEQTL's Python port, "
+        f"pymatrixeqtl {tools.version_in(python, 'pymatrixeqtl')}. The port is handed the decoded `.bed`, which spares "
+        "it its text format, and keeps each gene's least p-value."
+    )
+    yield markdown_table(rows)
+
+
+def _require_same_least_p(job: Job, theirs: pd.Series, cores: Sequence[int]) -> None:
+    out = job.folder / "cellqtl-other"
+    tools.run_cellqtl(job, out, (*tools.LIKE_TENSORQTL, "--permutations", 0, "--no-pairs"), cores=cores)
+    ours = pd.read_table(out / "genes.tsv", index_col="gene_id")["p_nominal"]
+    np.testing.assert_allclose(np.log(ours), np.log(theirs[ours.index]), rtol=1e-4)
+
+
+def second_thread(job: Job, *, cores: Sequence[int], repeats: int) -> Iterator[str]:
+    def stage_and_whole(n_cores: int) -> tuple[float, float]:
+        whole = _mixed(job, cores[:n_cores])().wall_seconds
+        return whole, json.loads((job.folder / "cellqtl-other" / "run.json").read_text())["seconds"]["mapping"]
+
+    one, two = np.median([[stage_and_whole(1), stage_and_whole(2)] for _ in range(repeats)], axis=0)
+    yield (
+        f"Job {job.name} takes {one[0]:.2f} s on one core and {two[0]:.2f} s on two, which is {one[0] / two[0]:.2f} "
+        f"times as fast. Its mapping stage alone is {one[1] / two[1]:.2f} times as fast; most of the rest is loading "
+        "libraries and reading inputs."
+    )
+
+
+def choosing_factors(jobs: Sequence[Job], *, cores: Sequence[int], repeats: int) -> Iterator[str]:
+    rows = []
+    for job in jobs:
+        runs = _mixed(job, cores), _mixed(job, cores, "--n-factors", "auto"), _mixed(job, cores, command="sweep")
+        one, auto, sweep = median_seconds(runs, repeats)
+        rows.append(
+            {
+                "job": job.name,
+                "mapping, s": f"{one:.2f}",
+                "with `auto`, s": f"{auto:.2f}",
+                "sweep, s": f"{sweep:.2f}",
+                "sweep over mapping": f"{sweep / one:.1f}",
+            }
+        )
+    yield "The mixed model without factors, with `--n-factors auto`, and a sweep over 0 to 50 factors."
+    yield markdown_table(rows)

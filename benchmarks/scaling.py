@@ -1,0 +1,52 @@
+"""How the cost of a whole run grows with cells, variants and samples."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import studies
+from report import markdown_table
+
+BASE = {
+    "n_donors": 500,
+    "repeated_share": 0.25,
+    "cells_per_sample": 200,
+    "cell_types": 1,
+    "n_genes": 1000,
+    "n_chromosomes": 4,
+    "variants_per_mb": 2500,
+}
+CHANGES = {
+    "the base": {},
+    "ten times the cells": {"cells_per_sample": 2000},
+    "ten times the variants": {"variants_per_mb": 25_000},
+    "twice the donors": {"n_donors": 1000},
+    "four times the donors": {"n_donors": 2000},
+    "eight times the donors": {"n_donors": 4000},
+}
+
+
+def paragraphs(work: Path, *, cores: Sequence[int], changes: Sequence[str] = tuple(CHANGES)) -> Iterator[str]:
+    rows, base = [], None
+    for name in changes:
+        study = studies.simulate(work / "scaling" / name.replace(" ", "-"), **BASE | CHANGES[name])
+        outcome = studies.run(study, cores)
+        cost, record, base = outcome.cost, outcome.record, base or outcome.cost
+        (own,) = record["cell_types"].values()
+        rows.append(
+            {
+                "study": name,
+                "samples": f"{own['n_samples']:,}",
+                "cells": f"{record['cells']['n_cells']:,}",
+                "variants": f"{record['genotypes']['n_variants']:,}",
+                "wall s": f"{cost.wall_seconds:.1f}",
+                "of which mapping": f"{record['seconds']['mapping']:.1f}",
+                "peak MiB": f"{cost.peak_bytes / 2**20:,.0f}",
+                "time ratio": f"{cost.wall_seconds / base.wall_seconds:.1f}",
+                "memory ratio": f"{cost.peak_bytes / base.peak_bytes:.2f}",
+            }
+        )
+    yield (
+        f"One `cellqtl run` with the defaults on each simulated study. The base has {BASE['n_donors']} donors, one cell "
+        f"type and {BASE['n_genes']:,} genes at {studies.GENES_PER_MB} per Mb."
+    )
+    yield markdown_table(rows)
