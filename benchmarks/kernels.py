@@ -10,8 +10,8 @@ from jobs import MAF, PERMUTATIONS, Job
 from report import markdown_table
 from threadpoolctl import threadpool_limits
 
-from cellqtl.association.calls import round_to_calls
 from cellqtl.association.lanes import add_multiple, aligned_zeros, load, store, tiled
+from cellqtl.association.packed import pack
 from cellqtl.association.permutations import TILE, Permutations
 from cellqtl.association.stretch import Stretch
 from cellqtl.association.structure import GenotypeCovariance
@@ -19,8 +19,8 @@ from cellqtl.genetics.filters import filter_variants
 from cellqtl.io.genotypes import open_genotypes
 from cellqtl.io.kinship import read_kinship
 
-WINDOW, UNIT, GENES, COLUMNS = 5120, 20_480, 64, 32
-"""Variants of a gene and of a unit; genes of a unit; and a gene's covariates with its scores."""
+WINDOW, UNIT, GENES, COLUMNS = 5120, 2048, 64, 32
+"""Variants of a gene, and read at a time; genes of a unit; and a gene's covariates with its scores."""
 _ROUNDS = 1_000_000
 
 
@@ -50,7 +50,7 @@ def paragraphs(job: Job) -> Iterator[str]:
     genotypes, kinship = open_genotypes([job.genotypes]), read_kinship(job.kinship).to_numpy()
     n_donors, rng = len(kinship), np.random.default_rng(0)
     read = partial(genotypes.read, np.arange(UNIT), np.arange(n_donors))
-    unit, stretch = read(), Stretch(read()[:WINDOW])
+    unit, stretch = read(), Stretch(genotypes.read(np.arange(WINDOW), np.arange(n_donors)))
     permutations = Permutations(stretch, GenotypeCovariance.of_exchangeable(n_donors), n_permutations=PERMUTATIONS)
     scores, genes, variants = rng.normal(size=n_donors), rng.normal(size=(GENES, n_donors)), np.arange(WINDOW)
     rotation, table = tiled(kinship, np.float32), tiled(kinship[:, :COLUMNS], np.float64)
@@ -75,7 +75,7 @@ def paragraphs(job: Job) -> Iterator[str]:
         "eigendecomposition (LAPACK)": (lambda: np.linalg.eigh(kinship), 7 / 3 * n_donors**3, "float64"),
         "reading genotypes": (read, unit.size, "memory"),
         "filtering": (lambda: filter_variants(unit, maf=MAF, hwe=1e-6, call_rate=0.9), unit.size, "memory"),
-        "packing calls": (lambda: round_to_calls(unit, np.zeros(UNIT, bool)), unit.size, "memory"),
+        "packing calls": (lambda: pack(unit), unit.size, "memory"),
     }
     with threadpool_limits(1):
         peaks = {kind: _peak(np.dtype(kind).type) for kind in ("int16", "float32", "float64")}
@@ -83,7 +83,7 @@ def paragraphs(job: Job) -> Iterator[str]:
         seconds = {name: _seconds(work) for name, (work, _, _) in kernels.items()}
     yield (
         f"On one core and job {job.name}'s genotypes, the best of seven runs. A peak is measured too: multiply-adds on "
-        "vectors in registers, or genotypes read in one pass over memory. The first three kernels count only what the "
+        "vectors in registers, or genotypes read in one plain pass. The first three kernels count only what the "
         f"LD forest adds, which is 1 in {WINDOW * n_donors / entries:.0f} of a dense product's terms."
     )
     yield markdown_table(

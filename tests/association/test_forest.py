@@ -4,10 +4,10 @@ from dense_model import common_calls
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cellqtl.association.calls import round_to_calls
 from cellqtl.association.forest import BLOCK
 from cellqtl.association.forest_growth import grow_forest
 from cellqtl.association.lanes import tiled
+from cellqtl.association.packed import pack, stacked
 from cellqtl.association.stretch import Stretch
 
 
@@ -43,8 +43,7 @@ def test_products_hold_at_the_most_donors_where_differences_are_too_long_to_lend
     first = 2 * (rng.random(16_000) < 0.49)
     dosages = np.vstack([first, 2 * recombined(rng, 200, 16_000).clip(max=1), 2 * (rng.random((9, 16_000)) < 0.6)])
     dosages, table = dosages.astype(np.float32), rng.normal(size=(16_000, 2))
-    calls = round_to_calls(dosages, np.zeros(len(dosages), bool))
-    forest = grow_forest(calls.bits)
+    forest = grow_forest(pack(dosages).bits)
     products = forest.product(tiled(table, np.float64), range(len(forest.parent)))[forest.node_of_variant]
     np.testing.assert_allclose(products[:, :2], dosages @ table, atol=1e-8)
 
@@ -55,15 +54,23 @@ def test_calls_are_the_rounded_dosages(fractional):
     given_dosages = common_calls(rng, 130, 60)
     changed = rng.random(given_dosages.shape) < fractional
     given_dosages[changed] = rng.integers(0, 9, changed.sum()) / 4
-    flipped, dosages = rng.random(len(given_dosages)) < 0.5, given_dosages.copy()
-    calls = round_to_calls(dosages, flipped)
+    given_dosages[::2] = 2 - given_dosages[::2]
+    calls = stacked([pack(block.copy()) for block in np.split(given_dosages, [0, 25])])
 
-    np.testing.assert_array_equal(dosages, np.where(flipped[:, None], 2 - given_dosages, given_dosages))
+    dosages = np.where(given_dosages.mean(axis=1, keepdims=True) > 1, 2 - given_dosages, given_dosages)
+    np.testing.assert_array_equal(calls[[7, 3, 49]], dosages[[7, 3, 49]])
+    np.testing.assert_array_equal(calls.as_given(), given_dosages)
     unpacked = np.unpackbits(calls.bits.view(np.uint8), axis=2, bitorder="little").sum(axis=1)
     np.testing.assert_array_equal(unpacked, np.pad(np.rint(dosages), ((0, 0), (0, 62))))
     assert calls.spread == pytest.approx(130 * unpacked[:, :130].var(axis=1))
     assert calls.r2 == pytest.approx([np.corrcoef(row, np.rint(row))[0, 1] ** 2 for row in dosages.astype(float)])
-    assert (calls.exact, calls.remainders is None) == (fractional == 0, fractional == 1)
+
+
+def test_equal_variants_share_a_row_beside_imputed_ones():
+    calls = np.tile(np.float32([0, 1, 2, 0, 0, 1, 0, 0]), (4, 1))
+    calls[0, 0], calls[2, 3] = 0.25, 0.125
+    stretch = Stretch(calls)
+    assert (stretch.row_of_variant.tolist(), stretch.variant_of_row.tolist()) == ([0, 1, 2, 1], [0, 1, 2])
 
 
 def test_ld_makes_the_forest_small():

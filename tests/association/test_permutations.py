@@ -30,7 +30,7 @@ def test_the_kernel_equals_plain_correlations(n_donors, n_axes, blurred_share):
     found = permutations.draw(scores, variants, penalties, gene_generator(1, "gene"))
 
     permuted = permuted_scores(arrange(whole_scores(scores), 300, gene_generator(1, "gene")))[:, :300]
-    used = np.where(permutations.in_forest[:, None], np.rint(stretch.dosages), dosages)[variants]
+    used = np.where(permutations.in_forest[:, None], np.rint(stretch.dosages[:]), dosages)[variants]
     r2 = (stats.zscore(used - used @ axes @ axes.T, axis=1) @ stats.zscore(permuted.astype(float)) / n_donors) ** 2
     assert np.exp(-found / (n_donors - 2.5)) == pytest.approx(
         ((1 - r2) * np.exp(penalties / (n_donors - 2.5))[:, None]).min(axis=0), abs=5e-6

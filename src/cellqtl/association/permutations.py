@@ -42,15 +42,15 @@ class Permutations:
         self.axes = genotypes.axes.astype(np.float32)
         self.n_permutations = n_permutations
         dosages = stretch.dosages
-        self.n_donors = dosages.shape[1]
+        self.n_donors = dosages.n_donors
         forest = self.forest = stretch.forest
-        spread = stretch.calls.spread[forest.variant_of_node]
+        spread = dosages.spread[forest.variant_of_node]
         self.node_ancestry = np.empty((len(spread), 0), np.float32)
         if self.axes.size:
             along = forest.product(tiled(self.axes, np.float64), range(len(spread)))
             self.node_ancestry = along[:, : self.axes.shape[1]].astype(np.float32)
         self.node_spread = np.maximum(spread - np.square(self.node_ancestry).sum(axis=1), _LEAST_SPREAD * spread)
-        self.in_forest = stretch.calls.r2 > _LEAST_ROUNDED_R2
+        self.in_forest = dosages.r2 > _LEAST_ROUNDED_R2
         self.row_of_dense = np.cumsum(~self.in_forest) - 1
         self.dense = dosages[~self.in_forest]
         self.dense -= self.dense.mean(axis=1, keepdims=True)

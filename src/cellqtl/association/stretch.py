@@ -5,28 +5,33 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from cellqtl.association.calls import round_to_calls
 from cellqtl.association.forest import BLOCK
 from cellqtl.association.forest_growth import grow_forest
 from cellqtl.association.lanes import tiled
+from cellqtl.association.packed import PackedDosages, pack
 
 _GENES_TOGETHER = 16
 """Of a dense stretch: their products are in memory at once."""
+_MOST_FRACTIONAL = 0.25
+"""With a larger share of fractional dosages, a dense product beats adding their remainders one by one."""
 
 
 class Stretch:
     """Variants x donors, coded by the minor allele. Variants with equal genotypes may share one row of results."""
 
-    def __init__(self, dosages: np.ndarray) -> None:
-        """`dosages` are float32 without missing values, and are overwritten."""
-        flipped = np.einsum("ij->i", dosages) > dosages.shape[1]
-        self.calls = round_to_calls(dosages, flipped)
-        self.dosages = dosages
-        self.sign = np.where(flipped, -1.0, 1.0)
-        self.forest = grow_forest(self.calls.bits)
-        self.row_of_variant = self.variant_of_row = np.arange(len(dosages))
-        if self.calls.exact:
-            self.row_of_variant, self.variant_of_row = self.forest.node_of_variant, self.forest.variant_of_node
+    def __init__(self, dosages: PackedDosages | np.ndarray) -> None:
+        """An array is given to `pack`."""
+        self.dosages = dosages = pack(dosages) if isinstance(dosages, np.ndarray) else dosages
+        self.sign = np.where(dosages.flipped, -1.0, 1.0)
+        self.forest = grow_forest(dosages.bits)
+        self.dense = len(dosages.remainder) > _MOST_FRACTIONAL * len(dosages) * dosages.n_donors
+        # A variant with remainders has a row of its own, and the others one for each node.
+        variants = np.arange(len(dosages))
+        kind = np.where(np.diff(dosages.starts), len(dosages) + variants, self.forest.node_of_variant)
+        first_of_kind = np.full(2 * len(dosages), len(dosages))
+        np.minimum.at(first_of_kind, kind, variants)
+        is_first = first_of_kind[kind] == variants
+        self.variant_of_row, self.row_of_variant = variants[is_first], (np.cumsum(is_first) - 1)[first_of_kind[kind]]
         self.block_starts = np.append(self.row_of_variant[::BLOCK], len(self.variant_of_row))
         """The first row of each block, and the number of rows."""
 
@@ -48,17 +53,18 @@ class Stretch:
 
     def product(self, strips: np.ndarray, rows: range) -> np.ndarray:
         """The rows' dosages times a `tiled` table, in the table's precision. The rows start a block."""
-        if self.calls.exact:
+        if len(self.dosages.remainder) == 0:
             return self.forest.product(strips, rows)
-        if self.calls.remainders is None:
-            return self.dosages[rows.start : rows.stop] @ np.concatenate(strips, axis=1)
-        nodes = self.forest.nodes_of(rows)
-        places = self.forest.node_of_variant[rows.start : rows.stop] - nodes.start
-        return self.calls.remainders.added_to(self.forest.product(strips, nodes), places, strips, rows.start)
+        variants = self.variant_of_row[rows.start : rows.stop]
+        if self.dense:
+            return self.dosages[variants] @ np.concatenate(strips, axis=1)
+        nodes = self.forest.node_of_variant[variants]
+        products = self.forest.product(strips, range(nodes[0], nodes.max() + 1))
+        return self.dosages.with_remainders(products, nodes - nodes[0], variants, strips)
 
     def products(self, tables: Iterable[np.ndarray], rows: Sequence[range]) -> Iterator[np.ndarray]:
         """Each gene's `rows_of` dosages times its table, in double precision."""
-        if self.calls.remainders is not None:
+        if not self.dense:
             for table, own in zip(tables, rows, strict=True):
                 yield self.product(tiled(table, np.float64), own)[:, : table.shape[1]]
             return
@@ -72,9 +78,8 @@ class Stretch:
         """Neighbouring genes share a block's conversion to double precision, which costs more than one's product."""
         products = [np.empty((len(own), table.shape[1])) for table, own in zip(tables, rows, strict=True)]
         for block, sharing in self.shared_blocks(rows):
-            joined = self.dosages[block.start : block.stop].astype(np.float64) @ np.hstack(
-                [tables[gene] for gene in sharing]
-            )
+            dosages = self.dosages[self.variant_of_row[block.start : block.stop]].astype(np.float64)
+            joined = dosages @ np.hstack([tables[gene] for gene in sharing])
             column = 0
             for gene in sharing:
                 row, width = block.start - rows[gene].start, tables[gene].shape[1]

@@ -39,21 +39,22 @@ class _Columns:
             stretch.row_of_variant[variants], return_index=True, return_inverse=True, return_counts=True
         )
         self.variants = variants[first]
+        self.dosages = stretch.dosages[self.variants]
 
     def times(self, by_donor: np.ndarray) -> np.ndarray:
         rows = self.stretch.rows_of(self.window)
         return self.stretch.product(tiled(by_donor[:, None], np.float64), rows)[self.rows - rows.start, 0]
 
     def combined(self, coefficients: np.ndarray) -> np.ndarray:
-        return _combine(self.stretch.dosages, self.variants, coefficients)
+        return _combine(self.dosages, coefficients)
 
 
 @kernel
-def _combine(dosages: np.ndarray, variants: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+def _combine(dosages: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """A well-placed effect has next to no weight on most variants."""
     total, negligible = np.zeros(dosages.shape[1]), 1e-12 * np.abs(coefficients).max()
-    for column in range(len(variants)):
-        coefficient, row = coefficients[column], dosages[variants[column]]
+    for column in range(len(dosages)):
+        coefficient, row = coefficients[column], dosages[column]
         if abs(coefficient) > negligible:
             for donor in range(len(total)):
                 total[donor] += coefficient * row[donor]
@@ -95,7 +96,7 @@ def fine_map(
 
 
 def _regression(columns: _Columns, model: NullModel, scan: Scan) -> Regression:
-    basis, loadings, dosages = model.basis, model.table[:, :-1], columns.stretch.dosages
+    basis, loadings, dosages = model.basis, model.table[:, :-1], columns.dosages
     n = int(np.subtract(*basis.design.covariates.shape))
 
     def project(by_donor: np.ndarray) -> np.ndarray:
@@ -103,7 +104,7 @@ def _regression(columns: _Columns, model: NullModel, scan: Scan) -> Regression:
         return basis.to_donors(model.weights[:, None] * basis.rotate(by_donor)) - loadings @ (loadings.T @ by_donor)
 
     def gram(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return (dosages[columns.variants[others]] @ project(dosages[columns.variants[rows]].T.astype(np.float64))).T
+        return (dosages[others] @ project(dosages[rows].T.astype(np.float64))).T
 
     # A t test's estimate and error give back g' Pd g. A variant that this model cannot test gets no evidence.
     information = np.full(len(columns.window), np.inf)

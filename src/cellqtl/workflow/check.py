@@ -62,9 +62,9 @@ def check(cells: Any = None, **options: Any) -> Check:
 
         n_genes, n_donors, n_samples = len(source.genes), mapped["donors"].max(), mapped["samples"].max()
         in_a_unit = np.sort(n_in_window)[-MOST_GENES:].sum()
-        unit = 10 * min(MOST_GENOTYPES, min(in_a_unit, n_variants) * n_donors) + 110 * min(MOST_PAIRS, in_a_unit)
+        unit = 8 * min(MOST_GENOTYPES, min(in_a_unit, n_variants) * n_donors) + 110 * min(MOST_PAIRS, in_a_unit)
         bases = (
-            20
+            16
             * N_SAMPLING_SHARES
             * n_donors**2
             * (settings.mixed and settings.model != "nb" and settings.kinship != "none")

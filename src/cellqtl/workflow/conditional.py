@@ -86,7 +86,7 @@ def unit_signals(unit: FittedUnit, *, egenes: pd.DataFrame, thresholds: dict[str
             *engine,
             span,
             genotypes.distances(gene, span),
-            genotypes.filtered.frequency[span],
+            genotypes.frequency[span],
             partial(genotypes.generator, gene, settings.seed),
             weigh_by_distance=settings.gene_test == "distance",
             likelihood_ratio=settings.test == "lrt",

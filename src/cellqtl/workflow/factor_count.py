@@ -116,7 +116,7 @@ def _nested_p_genes(
             genotypes.generator(gene, settings.seed),
             variants=variants,
             row_of_variant=row_of_variant,
-            penalties=distance_penalties(genotypes.distances(gene, variants), genotypes.filtered.frequency[variants])
+            penalties=distance_penalties(genotypes.distances(gene, variants), genotypes.frequency[variants])
             * (settings.gene_test == "distance"),
             n_covariates=counts,
             reference=reference,

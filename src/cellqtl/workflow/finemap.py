@@ -86,7 +86,7 @@ def _write(session: Session, *, reopened: Reopened, settings: FinemapSettings) -
 
 def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
     """All variants, and in the summary each gene's sets."""
-    genes, stretch = unit.genotypes.genes, Stretch(unit.genotypes.filtered.dosages)
+    genes, stretch = unit.genotypes.genes, Stretch(unit.genotypes.dosages)
     scans = scan_genes(stretch, unit.models, unit.genotypes.windows, likelihood_ratio=False)
     analyse = partial(
         fine_map, n_effects=settings.max_effects, coverage=settings.coverage, min_purity=settings.min_purity

@@ -17,7 +17,6 @@ from cellqtl.workflow.parts import Work, run_parts
 from cellqtl.workflow.plan import Unit, plan_units
 from cellqtl.workflow.reopen import Reopened
 from cellqtl.workflow.session import Session
-from cellqtl.workflow.unit import rank_dosages
 from cellqtl.workflow.unit_genotypes import UnitGenotypes, read_unit
 
 
@@ -49,9 +48,7 @@ def analyse_egenes(session: Session, reopened: Reopened, analyse: Work[FittedUni
         bases, kind = build_bases(cell_type.design, apply=apply), cell_type.models_for(study.settings.test)
 
         def work(unit: Unit) -> pd.DataFrame | pa.Table:
-            genotypes = read_unit(unit, cell_type, study)
-            if study.settings.model == "spearman":
-                rank_dosages(genotypes.filtered.dosages, bases[0].design)
+            genotypes = read_unit(unit, cell_type, study, as_mapped=True)
             models = kind.fit(bases, genotypes.genes["row"].to_numpy())
             return analyse(FittedUnit(study, cell_type, bases, genotypes, kind, models))
 

@@ -139,7 +139,7 @@ class _Tester:
     def _rows(self, unit: Unit) -> Iterator[dict[str, Any]]:
         clusters = self.clusters
         genotypes, settings, kept = read_unit(unit, self.cell_type, self.study), self.study.settings, self.trait.samples
-        genes, dosages = genotypes.genes, genotypes.filtered.dosages[:, clusters.donors]
+        genes, dosages = genotypes.genes, genotypes.dosages.as_given()[:, clusters.donors]
         variant_ids = pd.Index(genotypes.variants["variant_id"].to_pylist())
         patterns = pd.factorize(np.array([row.tobytes() for row in dosages], object))[0]
         for number, (values, window) in enumerate(zip(self.abundances.of(genes.index), genotypes.windows, strict=True)):
@@ -153,9 +153,7 @@ class _Tester:
             model = TraitModel(values[kept], depths, multiplicative, covariates, self.trait.columns, clusters)
             lead = variant_ids.get_loc(gene["variant_id"])
             if not self.leads_only:
-                penalties = distance_penalties(
-                    genotypes.distances(number, window), genotypes.filtered.frequency[window]
-                )
+                penalties = distance_penalties(genotypes.distances(number, window), genotypes.frequency[window])
                 penalties *= settings.gene_test == "distance"
                 own = _least_penalised(patterns[window], penalties)
                 shape = settings.permutations, len(clusters.families)

@@ -60,7 +60,7 @@ def joint_unit(unit: Unit, *, everything: AllTypes, study: Study) -> pd.DataFram
         for own, name in zip(scores, p_types, strict=True):
             own[everything.columns[name]] = by_type[name][gene_id]
         seed = int(genotypes.generator(gene, settings.seed).integers(2**63))
-        distances, frequencies = genotypes.distances(gene, span), genotypes.filtered.frequency[span]
+        distances, frequencies = genotypes.distances(gene, span), genotypes.frequency[span]
         window = Window(*engine, span, distances, frequencies, settings.gene_test != "min-p", seed)
         test = evaluate_jointly(scores, np.array(list(p_types.values())), window, everything.basis)
         row = {"gene_id": gene_id, "p_joint": test.p, "p_shared": test.p_shared}

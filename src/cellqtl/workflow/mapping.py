@@ -100,7 +100,8 @@ def _map_study(study: Study, cell_types: Iterable[CellType], session: Session) -
     records, summaries, tables, swap_check = {}, {}, [], SwapCheck(study)
     for number, cell_type in enumerate(cell_types):
         with session.stage("mapping"):
-            jobs = _map_units(cell_type, number, study, session)
+            jobs = plan_jobs(cell_type, number, study, folder)
+            map_jobs(jobs, cell_type, study, session.progress)
         with session.stage("merging"):
             genes, significant = merge_parts(
                 cell_type,
@@ -146,26 +147,14 @@ def _guide(settings: MappingSettings, session: Session) -> None:
         logger.warning("The reference is not used, so q is Benjamini-Hochberg's: %s", error)
 
 
-def _map_units(cell_type: CellType, number: int, study: Study, session: Session, *, for_report: bool = False) -> Jobs:
-    """Those of the study's `number`-th cell type that an earlier run has not finished.
-
-    `for_report` maps a few genes again, quietly, for the pairs that --no-pairs did not keep.
-    """
-    jobs = plan_jobs(cell_type, number, study, session.folder, for_report=for_report)
-    map_jobs(jobs, cell_type, study, (lambda task, done: None) if for_report else session.progress)
-    return jobs
-
-
-def plan_jobs(
-    cell_type: CellType, number: int, study: Study, folder: OutputFolder, *, for_report: bool = False
-) -> Jobs:
+def plan_jobs(cell_type: CellType, number: int, study: Study, folder: OutputFolder) -> Jobs:
     """The units of the study's `number`-th cell type, each with its files."""
     settings = study.settings
     pairs_folder = folder.staged / PAIRS_FOLDER if settings.pairs else folder.parts / PAIRS_FOLDER
     jobs = []
     for unit_number, unit in enumerate(plan_units(cell_type, study.genotypes, settings)):
-        name = f"{number:04d}-{unit_number:06d}" + "-report" * for_report
-        keep = settings.pairs or settings.fdr_method == "local" or for_report
+        name = f"{number:04d}-{unit_number:06d}"
+        keep = settings.pairs or settings.fdr_method == "local"
         pairs = pairs_folder / f"{name}.parquet" if keep else None
         jobs.append(
             (unit, Part(unit.chromosome, folder.parts / f"{name}.json", folder.parts / f"{name}.parquet", pairs))

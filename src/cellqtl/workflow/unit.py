@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cellqtl.association.covariance import Basis, Design
+from cellqtl.association.covariance import Basis
 from cellqtl.association.donor_level import at_donor_level
 from cellqtl.association.donor_scale import scales_of_genes
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.scan import Scan, scan_genes
-from cellqtl.expression.transforms import ranks_on_own_scale
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.significance.gene_test import GeneTest, evaluate_gene
 from cellqtl.workflow.cell_type import CellType
@@ -56,14 +55,14 @@ class _Gene:
 
 
 def map_unit(unit: Unit, part: Part, cell_type: CellType, bases: Sequence[Basis], study: Study) -> None:
-    genotypes = read_unit(unit, cell_type, study)
-    filtered, genes = genotypes.filtered, list(_test_genes(genotypes, cell_type, bases, study))
+    genotypes = read_unit(unit, cell_type, study, as_mapped=True)
+    genes = list(_test_genes(genotypes, cell_type, bases, study))
 
     new = unit.variants >= unit.first_new_variant
-    counts = np.bincount(filtered.reason[new], minlength=len(FILTER_REASONS)).tolist()
+    counts = np.bincount(genotypes.reason[new], minlength=len(FILTER_REASONS)).tolist()
     summary = {
         "variants": dict(zip(FILTER_REASONS, counts, strict=True)),
-        "imputed_calls": int(filtered.n_imputed[new[filtered.kept]].sum()),
+        "imputed_calls": int(genotypes.n_imputed[new[genotypes.reason == 0]].sum()),
         "tests": [_test_row(gene) for gene in genes],
         "loci": strongest_loci([(g.gene_id, g.scan, g.test) for g in genes], genotypes.variants["pos"].to_numpy()),
     }
@@ -80,8 +79,6 @@ def _test_genes(genotypes: UnitGenotypes, cell_type: CellType, bases: Sequence[B
     settings, genes = study.settings, genotypes.genes
     if genes.empty:
         return
-    if settings.model == "spearman":
-        rank_dosages(genotypes.filtered.dosages, bases[0].design)
     likelihood_ratio = settings.test == "lrt"
     kind = cell_type.models_for(settings.test)
     rows = genes["row"].to_numpy()
@@ -101,7 +98,7 @@ def _test_genes(genotypes: UnitGenotypes, cell_type: CellType, bases: Sequence[B
             permutations,
             genotypes.generator(gene, settings.seed),
             distances=distances,
-            frequencies=genotypes.filtered.frequency[scan.variants],
+            frequencies=genotypes.frequency[scan.variants],
             weigh_by_distance=settings.gene_test == "distance",
             likelihood_ratio=likelihood_ratio,
             donor_level=kind.donor_level,
@@ -112,13 +109,6 @@ def _test_genes(genotypes: UnitGenotypes, cell_type: CellType, bases: Sequence[B
                 test = replace(test, threshold_curve=test.threshold_curve * [[1], [np.nan]])
             scan = reported
         yield _Gene(gene_id, model, scan, distances, test)
-
-
-def rank_dosages(dosages: np.ndarray, design: Design) -> None:
-    """Replace each donor's dosage by its rank among the samples."""
-    one_sample = np.searchsorted(design.donor_of_sample, np.arange(design.n_donors))
-    for block in np.array_split(dosages, len(dosages) // 1024 + 1):
-        block[:] = ranks_on_own_scale(block[:, design.donor_of_sample].astype(np.float64))[:, one_sample]
 
 
 def _test_row(gene: _Gene) -> dict[str, Any]:

@@ -6,21 +6,31 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cellqtl.association.packed import PackedDosages, pack, stacked
 from cellqtl.association.permutations import Permutations, gene_generator
 from cellqtl.association.stretch import Stretch
-from cellqtl.genetics.filters import FilteredVariants, filter_variants
+from cellqtl.expression.transforms import ranks_on_own_scale
+from cellqtl.genetics.filters import filter_variants
 from cellqtl.genetics.inheritance import hwe_applies
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.plan import Unit
 
+_GENOTYPES_AT_A_TIME = 2**21
+"""So many stay in the processor's cache from being read to being packed."""
+
 
 @dataclass(frozen=True)
 class UnitGenotypes:
-    filtered: FilteredVariants
+    dosages: PackedDosages
+    frequency: np.ndarray
+    """Of the effect allele."""
     variants: pa.Table
     genes: pd.DataFrame
     """Those with a variant. `first` and `stop` are rows of `variants`."""
+    reason: np.ndarray
+    """For each of the unit's variants, kept or not, an index of FILTER_REASONS."""
+    n_imputed: np.ndarray
 
     @property
     def windows(self) -> list[range]:
@@ -36,21 +46,36 @@ class UnitGenotypes:
         return gene_generator(seed, f"{self.genes['chromosome'].iat[gene]}:{self.genes['tss'].iat[gene]}")
 
     def engine(self, cell_type: CellType, study: Study) -> tuple[Stretch, Permutations]:
-        """These take over the dosages."""
         assert cell_type.genotype_covariance is not None
-        stretch = Stretch(self.filtered.dosages)
+        stretch = Stretch(self.dosages)
         return stretch, Permutations(stretch, cell_type.genotype_covariance, n_permutations=study.settings.permutations)
 
 
-def read_unit(unit: Unit, cell_type: CellType, study: Study) -> UnitGenotypes:
-    settings = study.settings
-    filtered = filter_variants(
-        study.genotypes.read(unit.variants, study.columns_of(cell_type.donors)),
-        maf=settings.maf,
-        hwe=settings.hwe if hwe_applies(unit.chromosome) else 0,
-        call_rate=settings.call_rate,
-    )
-    rows = unit.variants[filtered.kept]
-    variants = study.genotypes.variants.take(rows).append_column("effect_allele_freq", pa.array(filtered.frequency))
+def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool = False) -> UnitGenotypes:
+    """`as_mapped` gives --model spearman its ranks of the dosages."""
+    settings, columns = study.settings, study.columns_of(cell_type.donors)
+    hwe = settings.hwe if hwe_applies(unit.chromosome) else 0
+    packed, facts = [], []
+    for rows in np.array_split(unit.variants, 1 + len(unit.variants) * len(columns) // _GENOTYPES_AT_A_TIME):
+        block = filter_variants(
+            study.genotypes.read(rows, columns), maf=settings.maf, hwe=hwe, call_rate=settings.call_rate
+        )
+        packed.append(
+            pack(_ranks(block.dosages, cell_type) if as_mapped and settings.model == "spearman" else block.dosages)
+        )
+        facts.append((rows[block.kept], block.frequency, block.reason, block.n_imputed))
+    rows, frequency, reason, n_imputed = map(np.concatenate, zip(*facts, strict=True))
+    variants = study.genotypes.variants.take(rows).append_column("effect_allele_freq", pa.array(frequency))
     first, stop = (np.searchsorted(rows, unit.genes[bound]) for bound in ("first", "stop"))
-    return UnitGenotypes(filtered, variants, unit.genes.assign(first=first, stop=stop)[stop > first])
+    genes = unit.genes.assign(first=first, stop=stop)[stop > first]
+    return UnitGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed)
+
+
+def _ranks(dosages: np.ndarray, cell_type: CellType) -> np.ndarray:
+    """Each donor's dosage is replaced by its rank among the samples."""
+    assert cell_type.design is not None
+    donor = cell_type.design.donor_of_sample
+    one_sample = np.searchsorted(donor, np.arange(dosages.shape[1]))
+    if len(dosages):
+        dosages[:] = ranks_on_own_scale(dosages[:, donor].astype(np.float64))[:, one_sample]
+    return dosages

@@ -1,6 +1,8 @@
-"""Dosages as whole calls, which the forest multiplies, and the few remainders of imputed ones."""
+"""Dosages as whole calls in two bits each, which the forest multiplies, and the remainders of imputed ones."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,58 +10,74 @@ from cellqtl.association.forest import add_entries
 from cellqtl.association.lanes import aligned_empty, bits_above, load, popcount, store
 from cellqtl.jit import kernel
 
-_MOST_FRACTIONAL = 0.25
-"""With a larger share of fractional dosages, a dense product beats adding their remainders one by one."""
 _HALF, _UNDER_ONE_AND_A_HALF = np.float32(0.5), np.nextafter(np.float32(1.5), np.float32(0))
 
 
-class Remainders(NamedTuple):
-    """Variant v's dosages exceed its calls by `amount[starts[v]:starts[v + 1]]`, in those entries of `donor`."""
+@dataclass(frozen=True)
+class PackedDosages:
+    """Variants x donors, coded by the minor allele. Indexing by variants gives their exact float32 dosages."""
 
-    starts: np.ndarray
-    donor: np.ndarray
-    amount: np.ndarray
-
-    def added_to(self, products: np.ndarray, row_of_variant: np.ndarray, strips: np.ndarray, first: int) -> np.ndarray:
-        """The dosages' products with a `tiled` table from those of their calls, for the variants from `first` on."""
-        out = aligned_empty((len(row_of_variant), products.shape[1]), products.dtype.type)
-        _add_remainders(products, row_of_variant, self.starts[first:], self.donor, self.amount, strips, out)
-        return out
-
-
-class Calls(NamedTuple):
+    n_donors: int
+    flipped: np.ndarray
+    """Which variants were given by their major allele."""
     bits: np.ndarray
     """Variants x (carriers, homozygotes) x words of 64 donors."""
     spread: np.ndarray
     """Each variant's sum of squares of its calls about their mean."""
     r2: np.ndarray
     """Of each variant's calls with its dosages."""
-    remainders: Remainders | None
-    """None if there are too many to list."""
+    starts: np.ndarray
+    """Variant v's dosages exceed its calls by `remainder[starts[v]:starts[v + 1]]`, in those entries of `donor`."""
+    donor: np.ndarray
+    remainder: np.ndarray
 
-    @property
-    def exact(self) -> bool:
-        return self.remainders is not None and self.remainders.starts[-1] == 0
+    def __len__(self) -> int:
+        return len(self.bits)
+
+    def __getitem__(self, chosen: Any) -> np.ndarray:
+        variants = np.arange(len(self))[chosen]
+        dosages = np.empty((len(variants), self.n_donors), np.float32)
+        _unpack(self.bits, self.starts, self.donor, self.remainder, variants, dosages)
+        return dosages
+
+    def as_given(self) -> np.ndarray:
+        """All dosages, by the alleles that they came with."""
+        dosages = self[:]
+        return np.subtract(2, dosages, out=dosages, where=self.flipped[:, None])
+
+    def with_remainders(
+        self, products: np.ndarray, rows: np.ndarray, variants: np.ndarray, strips: np.ndarray
+    ) -> np.ndarray:
+        """The variants' products with a `tiled` table, given that `products[rows]` are those of their calls."""
+        out = aligned_empty((len(variants), products.shape[1]), products.dtype.type)
+        _add_remainders(products, rows, variants, self.starts, self.donor, self.remainder, strips, out)
+        return out
 
 
-def round_to_calls(dosages: np.ndarray, flipped: np.ndarray) -> Calls:
-    """The `flipped` rows of the float32 `dosages` are first recoded by their other allele, in place."""
+def pack(dosages: np.ndarray) -> PackedDosages:
+    """`dosages` are float32 without missing values, and are overwritten."""
     n_variants, n_donors = dosages.shape
+    flipped = np.einsum("ij->i", dosages) > n_donors
     bits, counts = np.empty((n_variants, 2, -(-n_donors // 64)), np.uint64), np.zeros((3, n_variants), np.int64)
     _flip_and_pack(dosages, flipped, bits, counts)
     n_fractional, n_carriers, n_homozygotes = counts
-    listed = n_fractional.sum() <= _MOST_FRACTIONAL * dosages.size
-    starts = np.append(0, np.cumsum(n_fractional * listed))
-    remainders = Remainders(starts, *(np.empty(starts[-1] + n_donors, kind) for kind in (np.uint16, np.float32)))
-    sums = np.zeros((3, n_variants))
-    _list_remainders(dosages, np.flatnonzero(n_fractional), *remainders, sums)
+    starts, sums = np.append(0, np.cumsum(n_fractional)), np.zeros((3, n_variants))
+    donor, remainder = np.empty(starts[-1] + 1, np.uint16), np.empty(starts[-1] + 1, np.float32)
+    _list_remainders(dosages, np.flatnonzero(n_fractional), starts, donor, remainder, sums)
 
     (rest, rest_squared, rest_by_calls), total = sums, n_carriers + n_homozygotes
     spread = n_carriers + 3 * n_homozygotes - total**2 / n_donors
     shared = spread + rest_by_calls - rest * total / n_donors
     spreads = spread * (2 * shared - spread + rest_squared - rest**2 / n_donors)
     r2 = np.divide(shared**2, spreads, out=np.zeros(n_variants), where=spreads > 0)
-    return Calls(bits, spread, r2, remainders if listed else None)
+    return PackedDosages(n_donors, flipped, bits, spread, r2, starts, donor[:-1], remainder[:-1])
+
+
+def stacked(blocks: Sequence[PackedDosages]) -> PackedDosages:
+    names = "flipped", "bits", "spread", "r2", "donor", "remainder"
+    joined = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in names}
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
+    return PackedDosages(blocks[0].n_donors, starts=starts, **joined)
 
 
 @kernel
@@ -110,9 +128,24 @@ def _list_remainders(
 
 
 @kernel
+def _unpack(
+    bits: np.ndarray, starts: np.ndarray, donor: np.ndarray, amount: np.ndarray, variants: np.ndarray, out: np.ndarray
+) -> None:
+    one = np.uint64(1)
+    for row, variant in enumerate(variants):
+        for word in range(bits.shape[2]):
+            carrier, homozygous, some = bits[variant, 0, word], bits[variant, 1, word], out[row, 64 * word :]
+            for place in range(np.uint64(min(len(some), 64))):
+                some[place] = np.int32((carrier >> place & one) + (homozygous >> place & one))
+        for entry in range(starts[variant], starts[variant + 1]):
+            out[row, donor[entry]] += amount[entry]
+
+
+@kernel
 def _add_remainders(
     products: np.ndarray,
-    row_of_variant: np.ndarray,
+    rows: np.ndarray,
+    variants: np.ndarray,
     starts: np.ndarray,
     donor: np.ndarray,
     amount: np.ndarray,
@@ -122,8 +155,7 @@ def _add_remainders(
     n_strips, n_donors, lanes = strips.shape
     width = out.shape[1]
     for strip in range(n_strips):
-        for variant in range(len(out)):
-            total = load(products, row_of_variant[variant] * width + strip * lanes)
-            at = strip * n_donors * lanes
+        for row, variant in enumerate(variants):
+            total, at = load(products, rows[row] * width + strip * lanes), strip * n_donors * lanes
             total = add_entries(total, starts[variant], starts[variant + 1], donor, amount, strips, at, lanes)
-            store(out, variant * width + strip * lanes, total)
+            store(out, row * width + strip * lanes, total)
