@@ -5,7 +5,7 @@ import pytest
 from dense_model import draw_phenotypes, log_likelihood, random_design
 from scipy import optimize, special
 
-from cellqtl.association.covariance import build_bases, sampling_shares, scaled_kinship
+from cellqtl.association.covariance import Basis, build_bases, sampling_shares, scaled_kinship
 from cellqtl.association.null_model import fit_null_models, independent_share
 
 DESIGNS = {
@@ -73,6 +73,22 @@ def test_a_centred_kinship_does_not_draw_maximum_likelihood_to_a_residual_of_zer
     models = fit_null_models(build_bases(design), draw_phenotypes(rng, design, (0, 1, 1), 100), restricted=False)
     assert np.mean([model.variance_shares[0] > 0.999 for model in models]) < 0.1
     assert np.mean([model.variance_shares[1] for model in models]) > 0.4
+
+
+@pytest.mark.parametrize("least", [-0.5, -1e-3, 0.1])
+def test_a_kinship_loses_its_negative_eigenvalues_and_keeps_the_others(least):
+    axes = np.linalg.qr(np.column_stack([np.ones(30), np.random.default_rng(0).normal(size=(30, 29))]))[0]
+    eigenvalues = np.linspace(3, least, 30)
+    expected = eigenvalues.clip(0) / eigenvalues.clip(0).mean()
+    scaled = scaled_kinship((axes * eigenvalues) @ axes.T, np.arange(30))
+    np.testing.assert_allclose(scaled, (axes * expected) @ axes.T, atol=1e-12)
+
+
+def test_a_rough_basis_is_the_exact_one_to_five_digits():
+    design = random_design(np.random.default_rng(0), 100)
+    exact, rough = Basis(design, 0.5), Basis(design, 0.5, rough=True)
+    assert rough.log_det_covariance == pytest.approx(exact.log_det_covariance, rel=1e-5, abs=1e-3)
+    assert rough.log_det_gram == pytest.approx(exact.log_det_gram, rel=1e-5, abs=1e-3)
 
 
 def centred(rng, n_donors, n_variants):

@@ -20,12 +20,15 @@ import numpy as np
 from scipy import linalg
 
 from cellqtl.association.modes import Modes, weighted_products
+from cellqtl.jit import kernel
 
 N_SAMPLING_SHARES = 11
 LOG_RATIOS = np.arange(-9.0, 9.25, 0.5)
 """Where the likelihood is evaluated, as the log of the ratio times the mean eigenvalue. It is interpolated between."""
 _SAMPLE_EFFECTS = np.append(0, np.geomspace(0.1, 100, N_SAMPLING_SHARES - 1))
 """For a model of cells: the variance of a sample's own effect, over that which its cells give an average mean."""
+_ROUNDING = 1e-5
+"""A kinship written with six digits has negative eigenvalues of up to this size, which harm nothing."""
 _IDENTITY_SHARES = (0.99, 0.9, 0.75, 0.6, 0.4, 0.2, 0.0)
 
 
@@ -66,8 +69,10 @@ class Design:
 class Basis:
     """V at one sampling share, in coordinates where it is diagonal: Z' V^-1 Z = R diag(1 / (1 + ratio * l)) R'."""
 
-    def __init__(self, design: Design, sampling_share: float, *, ratios: np.ndarray | None = None) -> None:
-        """`ratios` replace the grid."""
+    def __init__(
+        self, design: Design, sampling_share: float, *, ratios: np.ndarray | None = None, rough: bool = False
+    ) -> None:
+        """`ratios` replace the grid. A `rough` basis has six digits and takes half the time."""
         self.design = design
         self.sampling_share = sampling_share
         noise = sampling_share * design.scaled_sampling + 1 - sampling_share
@@ -78,8 +83,9 @@ class Basis:
         self.eigenvalues = self.donor_precision
         if design.kinship is not None:
             root = np.sqrt(self.donor_precision)[:, None]
-            eigenvalues, eigenvectors = np.linalg.eigh(root * design.kinship * root.T)
-            self.eigenvalues = np.maximum(eigenvalues, 0)
+            weighted = root * design.kinship * root.T
+            eigenvalues, eigenvectors = _single_eigh(weighted.astype(np.float32)) if rough else np.linalg.eigh(weighted)
+            self.eigenvalues = np.maximum(eigenvalues, 0, dtype=np.float64)
             self.rotation = root * eigenvectors
         self.ratios = np.zeros(1) if ratios is None else ratios
         # With one sample a donor, an effect of independent donors is the residual itself, unless that is the cells'.
@@ -152,6 +158,12 @@ class Basis:
         return diagonal.sum(axis=-1), np.square(diagonal).sum(axis=-1)
 
 
+@kernel
+def _single_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """NumPy would compute in double precision, and SciPy would keep other threads waiting."""
+    return np.linalg.eigh(matrix)
+
+
 def _whiteners(grams: np.ndarray) -> np.ndarray:
     return np.linalg.inv(np.linalg.cholesky(grams))
 
@@ -200,8 +212,12 @@ def sampling_shares(sampling: np.ndarray) -> np.ndarray:
 
 def scaled_kinship(kinship: np.ndarray, donor_of_sample: np.ndarray) -> np.ndarray:
     """The kinship with negative eigenvalues set to 0 and a mean diagonal of 1 over samples."""
-    negative, eigenvectors = linalg.eigh(kinship, subset_by_value=(-np.inf, 0))
-    clipped = kinship - (eigenvectors * negative) @ eigenvectors.T
+    clipped = kinship
+    try:  # which is ten times as quick as the search
+        np.linalg.cholesky(kinship + _ROUNDING * kinship.diagonal().mean() * np.eye(len(kinship)))
+    except np.linalg.LinAlgError:
+        negative, eigenvectors = linalg.eigh(kinship, subset_by_value=(-np.inf, 0))
+        clipped = kinship - (eigenvectors * negative) @ eigenvectors.T
     scaled = clipped / clipped.diagonal()[donor_of_sample].mean()
     # A centred kinship has no variance along the intercept. That direction tells nothing, as the intercept is fitted,
     # but maximum likelihood would grow without bound on it as the residual variance goes to 0.

@@ -111,7 +111,7 @@ def independent_share(design: Design, phenotypes: np.ndarray, *, apply: Callable
     sampling_share = np.median(sampling_shares(design.scaled_sampling))
 
     def log_likelihood(share: float) -> float:
-        basis = Basis(replace(design, kinship=mixed_kinship(kinship, share)), sampling_share)
+        basis = Basis(replace(design, kinship=mixed_kinship(kinship, share)), sampling_share, rough=True)
         grid = _log_likelihoods(basis, *basis.split(residuals), restricted=True)
         return float(_peak(basis.ratios[1:], grid[1:])[1].sum())
 

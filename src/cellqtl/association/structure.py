@@ -26,20 +26,37 @@ class GenotypeCovariance:
         return cls(np.empty((n_donors, 0)), np.empty(0))
 
 
-def fit_genotype_covariance(
-    dosages: np.ndarray, kinship: np.ndarray | None, *, one_locus: bool = False, least_eigenvalue: float = 0.0
-) -> GenotypeCovariance:
-    """Fitted to variants (rows) from all over the genome, so that a noisy or wrong kinship gets little weight.
+@dataclass(frozen=True)
+class SeenCovariance:
+    """Of standardised variants from all over the genome."""
 
-    In `one_locus`, ancestry cannot be told from LD, and no axes are sought. `least_eigenvalue` is a lower bound on the
-    kinship's: that much of the identity may be taken out of it again.
-    """
+    products: np.ndarray | None
+    """Donors x donors, with a mean eigenvalue of 1. None if the variants are too few to tell anything."""
+    axes: np.ndarray
+    variances: np.ndarray
+
+
+def seen_covariance(dosages: np.ndarray, *, one_locus: bool = False) -> SeenCovariance:
+    """In `one_locus`, ancestry cannot be told from LD, and no axes are sought."""
     n_variants, n_donors = dosages.shape
+    no_axes = np.empty((n_donors, 0)), np.empty(0)
     if n_variants < n_donors // 4:
-        return GenotypeCovariance.of_exchangeable(n_donors)
+        return SeenCovariance(None, *no_axes)
     centred = dosages - dosages.mean(axis=1, keepdims=True, dtype=np.float64)
-    centred *= np.sqrt((n_donors - 1) / n_variants) / np.linalg.norm(centred, axis=1, keepdims=True)
-    axes, variances = (np.empty((n_donors, 0)), np.empty(0)) if one_locus else _axes_of_ancestry(centred)
+    centred *= np.sqrt((n_donors - 1) / n_variants / np.einsum("ij,ij->i", centred, centred))[:, None]
+    return SeenCovariance(centred.T @ centred, *(no_axes if one_locus else _axes_of_ancestry(centred)))
+
+
+def fit_genotype_covariance(
+    seen: SeenCovariance, kinship: np.ndarray | None, *, least_eigenvalue: float = 0.0
+) -> GenotypeCovariance:
+    """A noisy or wrong kinship gets little weight.
+
+    `least_eigenvalue` is a lower bound on the kinship's: that much of the identity may be taken out of it again.
+    """
+    axes, variances, n_donors = seen.axes, seen.variances, len(seen.axes)
+    if seen.products is None:
+        return GenotypeCovariance.of_exchangeable(n_donors)
     if kinship is None:
         identity = (n_donors - 1 - variances.sum()) / (n_donors - 1 - len(variances))
         return GenotypeCovariance(axes, variances - identity, identity)
@@ -48,7 +65,7 @@ def fit_genotype_covariance(
     related_part = kinship - removed @ (removed.T @ kinship)
     related_part -= (related_part @ removed) @ removed.T
     predictors = np.stack([related_part, np.eye(n_donors) - removed @ removed.T]).reshape(2, -1)
-    related, identity = np.linalg.lstsq(predictors @ predictors.T, predictors @ (centred.T @ centred).ravel())[0]
+    related, identity = np.linalg.lstsq(predictors @ predictors.T, predictors @ seen.products.ravel())[0]
     related = max(related, 0)
     identity = max(identity, -related * least_eigenvalue)
     explained = identity + related * np.einsum("ik,ik->k", axes, kinship @ axes)

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.association.covariance import Basis, scaled_kinship
+from cellqtl.association.structure import fit_genotype_covariance
 from cellqtl.followup.joint import Window, evaluate_jointly, plain_basis
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.follow_up import VARIANT
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.joint_scores import TypeScores
-from cellqtl.workflow.model import genotype_covariance_of
+from cellqtl.workflow.model import seen_genotypes
 from cellqtl.workflow.plan import Unit
 from cellqtl.workflow.unit_genotypes import read_unit
 
@@ -40,7 +41,7 @@ def pool_types(types: dict[str, TypeScores], tested: pd.DataFrame, study: Study)
     pooled = CellType("all cell types", genes, pd.DataFrame({"donor": donors}), donors, {}, design=design)
     if (kinship := study.relatedness.kinship(donors)) is not None:
         kinship = scaled_kinship(kinship, design.donor_of_sample)
-    covariance = genotype_covariance_of(pooled, replace(design, kinship=kinship), study)
+    covariance = fit_genotype_covariance(seen_genotypes(donors, study), kinship)
     pooled.genotype_covariance = replace(covariance, matrix=kinship)
     columns = {name: pd.Index(donors).get_indexer(pd.Index(own.donors)) for name, own in types.items()}
     return AllTypes(pooled, basis, types, columns, p_genes)

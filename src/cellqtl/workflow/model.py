@@ -10,7 +10,7 @@ import pandas as pd
 from cellqtl.association.covariance import Design, mixed_kinship, scaled_kinship
 from cellqtl.association.null_model import independent_share
 from cellqtl.association.power import relative_power
-from cellqtl.association.structure import GenotypeCovariance, fit_genotype_covariance
+from cellqtl.association.structure import SeenCovariance, fit_genotype_covariance, seen_covariance
 from cellqtl.expression.transforms import ranks_on_own_scale
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.fixed_effects import sample_sizes
@@ -54,16 +54,17 @@ def with_model(prepared: CellType, study: Study, n_factors: int, *, joint: bool 
     if model == "zinb":
         logger.warning("%s: %s", cell_type.name, ZINB_NOTE)
         cell_type.record["nominal_note"] = ZINB_NOTE
+    with ThreadPoolExecutor(study.settings.threads) as pool:
+        seen = pool.submit(seen_genotypes, cell_type.donors, study)
+        if study.settings.mixed and (kinship := study.relatedness.kinship(cell_type.donors)) is not None:
+            kinship = pool.submit(scaled_kinship, kinship, design.donor_of_sample).result()
+            if (share := prepared.record.get("independent_share")) is None:  # a reopened run knows its own
+                share = independent_share(replace(design, kinship=kinship), phenotypes[rows], apply=pool.map)
+            design = replace(design, kinship=mixed_kinship(kinship, share))
+            cell_type.record["independent_share"] = share
     if study.settings.mixed:
         sizes = sample_sizes(cell_type.samples, study.settings.sampling)
         cell_type.record["sampling"] = "none" if sizes is None else str(sizes.name).removeprefix("n_")
-        if (kinship := study.relatedness.kinship(cell_type.donors)) is not None:
-            kinship = scaled_kinship(kinship, design.donor_of_sample)
-            if (share := prepared.record.get("independent_share")) is None:  # a reopened run knows its own
-                with ThreadPoolExecutor(study.settings.threads) as pool:
-                    share = independent_share(replace(design, kinship=kinship), phenotypes[rows], apply=pool.map)
-            design = replace(design, kinship=mixed_kinship(kinship, share))
-            cell_type.record["independent_share"] = share
     elif len(cell_type.samples) > len(cell_type.donors) and not joint:
         logger.warning("%s: with repeated donors, --model %s makes nominal p-values too small.", cell_type.name, model)
     if model in ("pearson", "spearman") and not joint:
@@ -73,7 +74,10 @@ def with_model(prepared: CellType, study: Study, n_factors: int, *, joint: bool 
         if model == "spearman":
             spread = cell_type.phenotypes[rows].std(axis=1, keepdims=True)
             cell_type.phenotypes[rows] = spread * ranks_on_own_scale((cell_type.phenotypes[rows] / spread).round(10))
-    cell_type.genotype_covariance = genotype_covariance_of(cell_type, design, study)
+    cell_type.genotype_covariance = fit_genotype_covariance(
+        seen.result(), design.kinship, least_eigenvalue=cell_type.record.get("independent_share", 0)
+    )
+    cell_type.record["ancestry_axes"] = cell_type.genotype_covariance.axes.shape[1]
     if model == "nb":
         # Each gene has its own weights, so a kinship in its model would cost an eigendecomposition per gene.
         cell_type.genotype_covariance = replace(cell_type.genotype_covariance, matrix=design.kinship)
@@ -111,13 +115,9 @@ def _explained(phenotypes: np.ndarray, covariates: np.ndarray) -> np.ndarray:
     return _residuals(phenotypes, covariates).var(axis=1) < 1e-10 * phenotypes.var(axis=1)
 
 
-def genotype_covariance_of(cell_type: CellType, design: Design, study: Study) -> GenotypeCovariance:
+def seen_genotypes(donors: list[str], study: Study) -> SeenCovariance:
     positions = study.genotypes.variants["pos"]
-    covariance = fit_genotype_covariance(
-        sample_variants(study.genotypes, study.columns_of(cell_type.donors)),
-        design.kinship,
+    return seen_covariance(
+        sample_variants(study.genotypes, study.columns_of(donors)),
         one_locus=len(study.genotypes.chromosomes) == 1 and positions[-1].as_py() - positions[0].as_py() < _LOCUS,
-        least_eigenvalue=cell_type.record.get("independent_share", 0),
     )
-    cell_type.record["ancestry_axes"] = covariance.axes.shape[1]
-    return covariance
