@@ -45,3 +45,10 @@ def paragraphs(work: Path, *, cores: Sequence[int]) -> Iterator[str]:
             for name, stages in STAGES.items()
         ]
     )
+    sparse = studies.simulate(work / "atlas-sparse", **STUDY | {"variants_per_mb": STUDY["variants_per_mb"] // 10})
+    less = studies.run(sparse, cores).cost
+    yield (
+        f"With a tenth of the variants it took {less.wall_seconds:.0f} s and {less.peak_bytes / 1e9:.1f} GB. "
+        f"So ten times the variants cost {outcome.cost.wall_seconds / less.wall_seconds:.1f} times the time and "
+        f"{outcome.cost.peak_bytes / less.peak_bytes:.2f} times the memory."
+    )

@@ -16,7 +16,7 @@ from cellqtl.io.tables import write_table
 from cellqtl.workflow.columns import GENES, PAIRS
 from cellqtl.workflow.folder import RECORD, write_json
 from cellqtl.workflow.result import open_result
-from cellqtl.workflow.unit import write_pairs
+from cellqtl.workflow.pair_writing import write_pairs
 
 N_TYPES, N_UNITS, UNITS_PER_CHROMOSOME, N_GENES, N_VARIANTS, GENE_STEP = 14, 154, 7, 80, 4000, 400
 
@@ -38,7 +38,7 @@ def fabricate(folder: Path) -> None:
         pairs = pa.table({name: columns[name] for name in PAIRS})
         leads.append(pairs.take(np.arange(N_VARIANTS // 2, len(gene), N_VARIANTS)).to_pandas())
         names = [f"pairs/{number:04d}-{unit:06d}.parquet" for number in range(N_TYPES)]
-        write_pairs(pairs, folder / names[0])
+        write_pairs([pairs], folder / names[0])
         for name in names[1:]:
             (folder / name).hardlink_to(folder / names[0])
         files += names

@@ -54,7 +54,7 @@ def against_tensorqtl(job: Job, *, python: Path, cores: Sequence[int], repeats: 
         yield "tensorQTL cannot take repeated samples, so it gets one sample a donor, and cellqtl gets them all."
     yield results_table(tensorqtl, cellqtl.values())
     if linear in cellqtl:
-        yield "### The linear model against tensorQTL"
+        yield "#### The linear model against tensorQTL"
         yield agreement_table(
             agreement.compare_pairs(agreement.cellqtl_pairs(linear), agreement.tensorqtl_pairs(theirs, job)),
             agreement.compare_genes(cellqtl[linear].genes, tensorqtl.genes),

@@ -34,8 +34,8 @@ def describe_machine(cores: Sequence[int], repeats: int, tensorqtl: Path) -> str
     return (
         f"The figures are for cellqtl {version('cellqtl')} on Python {platform.python_version()}, with "
         f"{blas['internal_api']}'s {blas.get('architecture', 'default')} kernels, and tensorQTL "
-        f"{version_in(tensorqtl, 'tensorqtl')} on torch {version_in(tensorqtl, 'torch')}. All ran on {len(cores)} cores "
-        f"of an {models[0]}, without a GPU. Unless stated, a time is the median of {repeats} runs."
+        f"{version_in(tensorqtl, 'tensorqtl')} on torch {version_in(tensorqtl, 'torch')}. All ran on {len(cores)} "
+        f"cores of an {models[0]}, without a GPU. Unless stated, a time is the median of {repeats} runs."
     )
 
 

@@ -62,7 +62,7 @@ def rewrite(page: Path, name: str, paragraphs: Iterable[str]) -> None:
     wrapped = [
         text if text.startswith("|") else textwrap.fill(text, 120, break_on_hyphens=False) for text in paragraphs
     ]
-    before, _, after = re.split(f"<!-- /?{name} -->", PAGE.read_text() if not page.exists() else page.read_text())
+    before, _, after = re.split(f"<!-- /?{name} -->", page.read_text())
     page.write_text("\n\n".join([f"{before}<!-- {name} -->", *wrapped, f"<!-- /{name} -->{after}"]))
 
 
@@ -73,7 +73,7 @@ def main() -> None:
     add("--sections", nargs="+", choices=names, default=names, help="default: all")
     add("--repeats", type=int, default=3, help="timed runs where a median is given; default: %(default)s")
     add("--work", type=Path, default=Path("build/benchmarks"), help="with 45 GB free; default: %(default)s")
-    add("--page", type=Path, default=PAGE, help="write to a copy of the page instead")
+    add("--page", type=Path, default=PAGE, help="a copy of the page to write to instead")
     add("--tensorqtl-python", type=Path, help="a Python that has tensorQTL; default: install it in the work folder")
     add("--cores", type=int, default=2, help="how many cores all tools are pinned to; default: %(default)s")
     given = parser.parse_args()

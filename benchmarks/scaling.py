@@ -46,7 +46,7 @@ def paragraphs(work: Path, *, cores: Sequence[int], changes: Sequence[str] = tup
             }
         )
     yield (
-        f"One `cellqtl run` with the defaults on each simulated study. The base has {BASE['n_donors']} donors, one cell "
-        f"type and {BASE['n_genes']:,} genes at {studies.GENES_PER_MB} per Mb."
+        f"One `cellqtl run` with the defaults on each simulated study. The base has {BASE['n_donors']} donors, one "
+        f"cell type and {BASE['n_genes']:,} genes at {studies.GENES_PER_MB} per Mb."
     )
     yield markdown_table(rows)

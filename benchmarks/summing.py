@@ -100,9 +100,9 @@ def paragraphs(work: Path, *, python: Path, cores: Sequence[int], repeats: int) 
 
     yield (
         f"Simulated studies of {N_DONORS} donors, {len(TYPE_SHARES)} cell types and {N_GENES:,} genes: "
-        f"{', and '.join(studies)}. scanpy {version_in(python, 'scanpy')} runs `read_h5ad` and `get.aggregate`, and saves "
-        "the sums as h5ad. `cellqtl pseudobulk` also checks every count, takes the input's SHA-256, normalises the "
-        "sums, and writes both as compressed text. The two tools' sums are identical. "
+        f"{', and '.join(studies)}. scanpy {version_in(python, 'scanpy')} runs `read_h5ad` and "
+        "`get.aggregate`, and saves the sums as h5ad. `cellqtl pseudobulk` also checks every count, takes the input's "
+        "SHA-256, normalises the sums, and writes both as compressed text. The two tools' sums are identical. "
         f"Times are medians of {repeats} run(s) for the small study, and one run for the large."
     )
     yield markdown_table(rows)

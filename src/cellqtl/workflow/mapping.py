@@ -27,6 +27,7 @@ from cellqtl.workflow.folder import OutputFolder, write_json
 from cellqtl.workflow.join import Inputs, Study
 from cellqtl.workflow.merge import merge_parts
 from cellqtl.workflow.model import with_model
+from cellqtl.workflow.pair_writing import write_pairs
 from cellqtl.workflow.plan import plan_units
 from cellqtl.workflow.pool import run_units
 from cellqtl.workflow.references import build_of_run, open_references
@@ -35,7 +36,7 @@ from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.mapping import MappingSettings
 from cellqtl.workflow.swaps import SwapCheck
-from cellqtl.workflow.unit import Part, map_unit, write_pairs
+from cellqtl.workflow.unit import Part, map_unit
 
 logger = logging.getLogger(__name__)
 
@@ -131,7 +132,7 @@ def _map_study(study: Study, cell_types: Iterable[CellType], session: Session) -
         ):
             write_table(pd.concat(frames, ignore_index=True), folder.staged / name)
         if study.settings.pairs and not any(record["n_pairs"] for record in records.values()):
-            write_pairs(pa.schema(PAIRS.items()).empty_table(), folder.staged / PAIRS_FOLDER / "empty.parquet")
+            write_pairs([pa.schema(PAIRS.items()).empty_table()], folder.staged / PAIRS_FOLDER / "empty.parquet")
     if study.settings.reference:
         with session.stage("reference"):
             _guide(study.settings, session)
