@@ -78,7 +78,9 @@ def fit_null_models(
     ]
     # First every basis without a donor effect, then with one.
     fits = [(np.zeros(len(phenotypes)), grid[0]) for grid in grids]
-    fits += [_peak(basis.ratios[1:], grid[1:]) for basis, grid in zip(bases, grids, strict=True) if len(grid) > 1]
+    if len(grids[0]) > 1:
+        rises, tops = (found.reshape(len(bases), -1) for found in _peak(np.hstack(grids)[1:]))
+        fits += [(basis.ratios[1] * rise, top) for basis, rise, top in zip(bases, rises, tops, strict=True)]
     ratios, heights = np.swapaxes(fits, 0, 1)
     # Rounding must not choose among fits that are equally good: the simplest wins.
     chosen = np.argmax(heights >= heights.max(axis=0) - 1e-7, axis=0)
@@ -113,7 +115,7 @@ def independent_share(design: Design, phenotypes: np.ndarray, *, apply: Callable
     def log_likelihood(share: float) -> float:
         basis = Basis(replace(design, kinship=mixed_kinship(kinship, share)), sampling_share, rough=True)
         grid = _log_likelihoods(basis, *basis.split(residuals), restricted=True)
-        return float(_peak(basis.ratios[1:], grid[1:])[1].sum())
+        return float(_peak(grid[1:])[1].sum())
 
     totals = list(apply(log_likelihood, _INDEPENDENT_SHARES))
     return _INDEPENDENT_SHARES[np.argmax(totals)] if max(totals) > totals[0] + _LEAST_GAIN else 0.0
@@ -141,9 +143,9 @@ def _log_likelihoods(
     return -0.5 * ((n_samples - restricted * n_covariates) * np.log(sum_of_squares) + log_det[:, None])
 
 
-def _peak(ratios: np.ndarray, log_likelihoods: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each gene's best ratio and the likelihood there, from a polynomial through the nearest grid points."""
-    last, genes = len(ratios) - 1, np.arange(log_likelihoods.shape[1])
+def _peak(log_likelihoods: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's best ratio over the grid's first, and the likelihood there, by a polynomial through the grid."""
+    last, genes = len(log_likelihoods) - 1, np.arange(log_likelihoods.shape[1])
     highest = log_likelihoods.argmax(axis=0)
     centre = highest.clip(_STENCIL[-1], last - _STENCIL[-1])
     curve = _TO_POLYNOMIAL @ log_likelihoods[centre + _STENCIL[:, None], genes]
@@ -154,7 +156,7 @@ def _peak(ratios: np.ndarray, log_likelihoods: np.ndarray) -> tuple[np.ndarray, 
         rising = polynomial.polyval(middle, slope, tensor=False) > 0
         low, high = np.where(rising, middle, low), np.where(rising, high, middle)
     step = LOG_RATIOS[1] - LOG_RATIOS[0]
-    return ratios[centre] * np.exp(step * middle), polynomial.polyval(middle, curve, tensor=False)
+    return np.exp(step * (centre + middle)), polynomial.polyval(middle, curve, tensor=False)
 
 
 def project(

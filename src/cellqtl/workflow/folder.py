@@ -159,7 +159,8 @@ class OutputFolder:
         if begun := read_json(marker):
             changed = _differences(identity, begun)
             if not changed:
-                logger.info("Resuming the unfinished run in %s.", self.path)
+                if self.parts.exists() and any(self.parts.iterdir()):
+                    logger.info("Resuming the unfinished run in %s.", self.path)
                 return
             if keep_unfinished:
                 raise InputError(
