@@ -27,9 +27,33 @@ def test_a_table_comes_back_as_it_was_written(tmp_path, name):
     assert read_result_table(tmp_path / name, TYPES).dtypes.equals(TABLE.dtypes)
 
 
+@pytest.mark.parametrize("name", ["table.tsv", "table.tsv.gz"])
 @pytest.mark.parametrize("kept", [0, -20])
-def test_a_table_that_was_cut_short_is_refused(tmp_path, kept):
-    write_table(TABLE, path := tmp_path / "table.tsv")
+def test_a_table_that_was_cut_short_is_refused(tmp_path, name, kept):
+    write_table(TABLE, path := tmp_path / name)
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match="not as cellqtl wrote it"):
+        read_result_table(path, TYPES)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        '""\t"beta"\t"pos"\t"is_egene"\n"1"\tInf\t1e+05\tTRUE\n"2"\tNA\tNA\tFALSE\n',  # by R
+        "beta\tpos\tis_egene\r\ninf\t100000.0\tTRUE\r\n\t\tFALSE\r\n",  # by a spreadsheet
+    ],
+)
+def test_a_table_that_was_saved_again_keeps_its_values(tmp_path, saved):
+    (path := tmp_path / "table.tsv").write_bytes(saved.encode())
+    expected = pd.DataFrame({"beta": [np.inf, np.nan], "pos": pd.array([10**5, None]), "is_egene": [True, False]})
+    pd.testing.assert_frame_equal(read_result_table(path, TYPES)[list(expected)], expected)
+
+
+@pytest.mark.parametrize(
+    ("saved", "named"),
+    [("is_egene\nWAHR\n", "is_egene"), ("beta\n0,5\n", "beta"), ("pos\n1.5\n", "pos"), ("q\tq\n1\t2\n", "'q'")],
+)
+def test_a_column_that_cannot_be_read_is_named(tmp_path, saved, named):
+    (path := tmp_path / "table.tsv").write_text(saved)
+    with pytest.raises(InputError, match=f"not as cellqtl wrote it .*{named}"):
         read_result_table(path, TYPES)

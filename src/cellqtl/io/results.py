@@ -1,6 +1,7 @@
 """The files of cellqtl's own output folders, and the readers of their tables."""
 
 import re
+import zlib
 from pathlib import Path
 
 import pandas as pd
@@ -32,30 +33,41 @@ def read_result_table(path: Path, columns: dict[str, str]) -> pd.DataFrame:
     for name, text in _read_text(path).items():
         if name not in columns:
             table[name] = text.to_pandas()
-        else:
+            continue
+        try:
             table[name] = _typed(text if name in _NEVER_MISSING else _with_nulls(text), columns[name])
+        except (ValueError, TypeError) as error:
+            raise _altered(path, f"column {name!r}: {error}") from error
     return pd.DataFrame(table)
 
 
 def _read_text(path: Path) -> dict[str, pa.ChunkedArray]:
     parsing = csv.ParseOptions(delimiter="\t", newlines_in_values=True)
     try:
-        types = dict.fromkeys(pd.read_csv(path, sep="\t", nrows=0), pa.string())
+        header = pd.read_csv(path, sep="\t", header=None, nrows=1, dtype=str, na_filter=False).iloc[0]
+        types = dict.fromkeys(header, pa.string())
         table = csv.read_csv(path, csv.ReadOptions(block_size=2**24), parsing, csv.ConvertOptions(column_types=types))
-    except ValueError as error:
-        raise InputError(f"{path} is not as cellqtl wrote it ({error}). Copy it again, or make it again.") from error
+    except (ValueError, OSError, EOFError, zlib.error) as error:
+        raise _altered(path, error) from error
+    if len(types) < len(header):
+        raise _altered(path, f"several columns are named {header[header.duplicated()].iloc[0]!r}")
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _with_nulls(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(pc.equal(text, "NA"), None, text)
+def _altered(path: Path, problem: object) -> InputError:
+    return InputError(f"{path} is not as cellqtl wrote it ({problem}). Copy it again, or make it again.")
+
+
+def _with_nulls(text: pa.ChunkedArray, missing: str = "NA") -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(text, missing), None, text)
 
 
 def _typed(text: pa.ChunkedArray, kind: str) -> pd.Series:
     if kind == "bool":
-        return pc.equal(text, "True").fill_null(False).to_pandas()
+        # The cast takes TRUE, as R and spreadsheets save it, and refuses words that are neither true nor false.
+        return _with_nulls(text, "").cast("bool").fill_null(False).to_pandas()
     if kind != "string":
-        return text.cast("float64").to_pandas().astype(kind.replace("int", "Int"))
+        return _with_nulls(text, "").cast("float64").to_pandas().astype(kind.replace("int", "Int"))
     if pc.any(pc.starts_with(text, "'")).as_py():
         text = pc.replace_substring_regex(text, GUARDED, r"\1")
     # Missing text is NaN, as pandas has it, and not None.
