@@ -1,4 +1,5 @@
 import gzip
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -178,3 +179,8 @@ def test_a_matrix_is_written_as_its_table_is_by_any_number_of_threads(tmp_path, 
         write_matrix(values, names, header, shared, mapper=threads.map)
     assert gzip.decompress(alone.read_bytes()) == table.read_bytes()
     assert shared.read_bytes() == alone.read_bytes()
+
+
+def test_a_gzipped_table_is_whole_for_a_reader_that_stops_after_one_member(tmp_path):
+    write_table(pd.DataFrame({"pos": range(250_000)}), path := tmp_path / "table.tsv.gz")
+    assert zlib.decompressobj(wbits=31).decompress(path.read_bytes()).count(b"\n") == 250_001

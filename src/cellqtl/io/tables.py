@@ -4,11 +4,13 @@ Cells stay in Arrow memory as text until a caller asks for a column as text or a
 numbers, and a matrix costs no Python object per value.
 """
 
+import gzip
 import logging
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -221,46 +223,44 @@ def require_unique(names: Sequence[str], kind: str, path: Path) -> None:
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Writes tab-separated text, gzipped if the name ends in .gz. The same frame always gives the same bytes."""
-
-    def columns_in(rows: slice) -> list[pa.Array]:
-        return [_format(column) for _, column in frame.iloc[rows].items()]
-
-    _write(path, frame.columns, len(frame), columns_in, _ROWS_PER_WRITE, map)
+    with (
+        path.open("wb") as raw,
+        # One gzip member, since R's `gzcon` stops after the first without a word.
+        gzip.GzipFile("", "wb", 1, raw, mtime=0) if path.suffix == ".gz" else nullcontext(raw) as file,
+    ):
+        file.write(_header_line(frame.columns))
+        for first in range(0, len(frame), _ROWS_PER_WRITE):
+            file.write(_lines(_format(column) for _, column in frame.iloc[first : first + _ROWS_PER_WRITE].items()))
 
 
 def write_matrix(values: np.ndarray, names: np.ndarray, header: Sequence[str], path: Path, *, mapper: Callable) -> None:
-    """As `write_table`, for a column of names and a wide matrix. `mapper` is `map`, or a thread pool's."""
-    n_rows, width = values.shape
-    labels = _format(pd.Series(names, dtype=object))
+    """The text of `write_table`, gzipped, for a column of names and a wide matrix.
 
-    def columns_in(rows: slice) -> list[pa.Array]:
+    Each block of rows is a gzip member, as in bgzip, so that `mapper` can be a thread pool's `map`.
+    """
+    n_rows, width = values.shape
+    labels, step = _format(pd.Series(names, dtype=object)), _VALUES_PER_WRITE // (width + 1) + 1
+
+    def block(first: int) -> bytearray:
+        rows = slice(first, first + step)
         # Counts, and values made from them, repeat often, so each distinct one is spelled once.
         coded = pa.array(values[rows].ravel(), from_pandas=True).dictionary_encode(null_encoding="encode")
         text = _format_numbers(coded.dictionary).fill_null("NA").take(coded.indices)
-        return [labels[rows], _joined(text, width, "\t")] if width else [labels[rows]]
+        return deflate.gzip_compress(_lines([labels[rows], _joined(text, width, "\t")] if width else [labels[rows]]), 1)
 
-    _write(path, header, n_rows, columns_in, _VALUES_PER_WRITE // (width + 1) + 1, mapper)
-
-
-def _write(
-    path: Path,
-    header: Iterable,
-    n_rows: int,
-    columns_in: Callable[[slice], list[pa.Array]],
-    step: int,
-    mapper: Callable,
-) -> None:
-    """Each block of `step` rows is compressed apart, so that threads can share the work. gzip allows that."""
-
-    def packed(columns: Iterable[pa.Array]) -> bytes | bytearray:
-        rows = pc.binary_join_element_wise(*columns, "\t", null_handling="replace", null_replacement="NA")
-        text = b"".join([_joined(rows, len(rows), "\n")[0].as_buffer(), b"\n"])
-        return deflate.gzip_compress(text, 1) if path.suffix == ".gz" else text
-
-    names = _safe_text(pa.array([str(name) for name in header], pa.string()))
     with path.open("wb") as file:
-        file.write(packed([pa.array(["\t".join(names.to_pylist())])]))
-        file.writelines(mapper(lambda first: packed(columns_in(slice(first, first + step))), range(0, n_rows, step)))
+        file.write(deflate.gzip_compress(_header_line(header), 1))
+        file.writelines(mapper(block, range(0, n_rows, step)))
+
+
+def _header_line(header: Iterable) -> bytes:
+    names = _safe_text(pa.array([str(name) for name in header], pa.string()))
+    return "\t".join(names.to_pylist()).encode() + b"\n"
+
+
+def _lines(columns: Iterable[pa.Array]) -> bytes:
+    rows = pc.binary_join_element_wise(*columns, "\t", null_handling="replace", null_replacement="NA")
+    return b"".join([_joined(rows, len(rows), "\n")[0].as_buffer(), b"\n"])
 
 
 def _joined(text: pa.Array, n_each: int, separator: str) -> pa.Array:
