@@ -143,3 +143,16 @@ def test_an_interrupted_correction_in_place_is_finished(study, monkeypatch):
         with pytest.raises(ZeroDivisionError):
             cellqtl.fdr(run.folder, method="bh", out=run.folder, overwrite=True)
     assert tables_of(cellqtl.fdr(run.folder, method="bh", out=run.folder, overwrite=True)) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [(lambda genes: genes[:-1], "rows, but the run wrote"), (lambda genes: genes.drop(columns="q"), "lacks the col")],
+)
+def test_a_run_whose_table_of_genes_has_lost_a_part_is_refused(study, tmp_path, change, cause):
+    run = study.map()
+    change(run.genes).to_csv(run.folder / "genes.tsv", sep="\t", index=False, na_rep="NA")
+    with pytest.raises(cellqtl.InputError, match=cause):
+        cellqtl.fdr(run.folder, out=tmp_path / "again")
+    with pytest.raises(cellqtl.InputError, match=cause):
+        cellqtl.conditional(run.folder)

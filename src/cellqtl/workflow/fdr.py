@@ -10,14 +10,14 @@ import pandas as pd
 
 from cellqtl.errors import InputError
 from cellqtl.io.gene_results import read_gene_results
-from cellqtl.io.results import CANDIDATES_FOLDER, GENES_FILE, SIGNIFICANT_PAIRS_FILE, read_result_table
+from cellqtl.io.results import CANDIDATES_FOLDER, GENES_FILE, SIGNIFICANT_PAIRS_FILE
 from cellqtl.io.tables import write_table
 from cellqtl.significance.conditional_fdr import NULL_LIKE
 from cellqtl.workflow.columns import GENES, SIGNIFICANT_PAIRS
 from cellqtl.workflow.correction import Method, judge_genes, significant_pairs
 from cellqtl.workflow.folder import RECORD, finish_interrupted_move, read_record, replacing
 from cellqtl.workflow.references import References, build_of_run, open_references, refuse_unsound_nominal_tests
-from cellqtl.workflow.result import Result, open_result
+from cellqtl.workflow.result import Result, open_result, read_genes
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.correction import FdrSettings
 from cellqtl.workflow.settings.references import ReferenceSettings
@@ -39,7 +39,7 @@ def correct_run(
     source: Path, target: Path, record: dict[str, Any], method: Method, level: float, references: References | None
 ) -> None:
     """Write the two tables of a run that depend on the correction, and bring its `record` up to date."""
-    genes = read_result_table(source / GENES_FILE, GENES)[list(GENES)]
+    genes = read_genes(source, record)[list(GENES)]
     tested = genes[genes["status"] == "tested"]
     reference, record["reference"] = _look_up(tested, references, source) if references else (None, None)
     judged, significant = [], []

@@ -33,7 +33,7 @@ class Result(Displayed):
     @cached_property
     def genes(self) -> pd.DataFrame:
         """A row per cell type and gene."""
-        return read_result_table(self.folder / GENES_FILE, GENES | GUIDANCE)
+        return read_genes(self.folder, self.record)
 
     @cached_property
     def significant_pairs(self) -> pd.DataFrame:
@@ -121,6 +121,16 @@ class Result(Displayed):
             notes.append(f"{len(warnings) - 5} more warnings are in .record['warnings'].")
         notes.append(f"See .genes, .pairs(gene, region=, cell_type=) and .table(name) for {', '.join(self.tables)}.")
         return f"cellqtl result in {self.folder}", self.summary, notes
+
+
+def read_genes(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
+    """Analyses take their genes from this table, so one that was filtered or cut short is refused."""
+    genes = read_result_table(path := folder / GENES_FILE, GENES | GUIDANCE)
+    if absent := [name for name in GENES if name not in genes]:
+        raise InputError(f"{path} lacks the columns {examples(absent)}. Restore the run's own file, or map again.")
+    if len(genes) != (n_rows := sum(sum(own["genes"].values()) for own in record["cell_types"].values())):
+        raise InputError(f"{path} has {len(genes)} rows, but the run wrote {n_rows}. Restore that file, or map again.")
+    return genes
 
 
 def open_result(folder: Path | str) -> Result:
