@@ -37,6 +37,13 @@ def test_the_kernel_equals_plain_correlations(n_donors, n_axes, blurred_share):
     )
 
 
+def test_imputed_variants_whose_calls_are_constant_take_part_by_their_dosages():
+    dosages = np.random.default_rng(0).uniform(0.55, 1.45, (300, 70)).astype(np.float32)
+    assert not Permutations(
+        Stretch(dosages), GenotypeCovariance.of_exchangeable(70), n_permutations=100
+    ).in_forest.any()
+
+
 def test_arrangements_are_distinct_uniform_permutations():
     scores = np.arange(20, dtype=np.int16)
     permuted = np.hstack([permuted_scores(arrange(scores, 1024, gene_generator(0, str(gene)))) for gene in range(5)])

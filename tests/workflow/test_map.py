@@ -46,12 +46,14 @@ def test_without_permutations_genes_get_bonferronis_p(study):
     result = study.map(permutations=0, model="lm", gene_test="min-p")
     genes = result.genes
     bound = (genes["p_nominal"] * genes["n_variants"]).clip(upper=1)
-    assert (genes["p_gene"] > 0.99 * bound**1.005).all()  # the scale is interpolated
+    assert (genes["p_gene"] >= bound * (1 - 1e-12)).all()
     assert (genes["p_gene"] / bound)[bound < 1].median() < 1.05
     assert set() < set(genes["gene_id"][genes["is_egene"]]) <= set(study.phenotypes.index[::3])
     assert "by Bonferroni" in (result.folder / "report.html").read_text()
     with pytest.raises(cellqtl.InputError, match="needs permutations"):
         cellqtl.interact(result.folder, with_="age")
+    with pytest.raises(cellqtl.InputError, match="needs permutations"):
+        study.map(permutations=0, n_factors="greedy")
     with pytest.raises(cellqtl.InputError, match="100 or more, or 0"):
         study.map(permutations=99)
 

@@ -51,10 +51,14 @@ def evaluate_gene(
     `donor_level` says that the scan has been through `at_donor_level`. `scale` is the model's, if it is at hand.
     """
     penalties = distance_penalties(distances, frequencies) if weigh_by_distance else np.zeros(len(distances))
-    null = _null(permutations, model.scores, scan.variants, penalties, generator)
     scale = scale or donor_scale(model, permutations.genotypes)
-    if isinstance(null, BonferroniBound):  # which should never claim more than the nominal tests do
-        nominal = nominal_p(model, scale.explained, likelihood_ratio=likelihood_ratio)
+    null: NullDistribution | BonferroniBound
+    if permutations.n_permutations:
+        null, n_tests = NullDistribution(permutations.draw(model.scores, scan.variants, penalties, generator)), 1.0
+    else:
+        null = BonferroniBound(penalties)
+        n_tests, nominal = null.n_tests, nominal_p(model, scale.explained, likelihood_ratio=likelihood_ratio)
+        # The bound claims no more than the nominal tests do.
         scale = replace(scale, z2=np.minimum(scale.z2, special.ndtri(nominal / 2) ** 2))
     statistics = scale(scan.explained) - penalties
     best = np.flatnonzero(statistics >= statistics.max() * (1 - _TIED) - _TIED)
@@ -62,7 +66,7 @@ def evaluate_gene(
 
     def adjust(statistics: np.ndarray, p_nominal: np.ndarray) -> np.ndarray:
         # Looking at many variants cannot make one more significant, however far the tail is extrapolated.
-        return np.maximum(null.p_value(statistics), p_nominal)
+        return np.maximum(null.p_value(statistics), np.minimum(n_tests * p_nominal, 1))
 
     in_tail = statistics > null.tail_start
     in_tail[lead] = True
@@ -92,7 +96,7 @@ def nested_p_genes(
 ) -> np.ndarray:
     """The gene's p-value for each column of `scan_nested`, all against the permutations of the reference column."""
     scores = model.table @ model.nested(n_covariates)[1][:, reference]
-    null = _null(permutations, scores, variants, penalties, generator)
+    null = NullDistribution(permutations.draw(scores, variants, penalties, generator))
     scales = donor_scales(model, permutations.genotypes, n_covariates)
     row_penalties = np.full(len(explained), np.inf)
     np.minimum.at(row_penalties, row_of_variant, penalties)
@@ -101,18 +105,6 @@ def nested_p_genes(
     best = (explained * slopes - row_penalties[:, None]).argmax(axis=0)
     z2 = [scale(explained[row, column]) for column, (scale, row) in enumerate(zip(scales, best, strict=True))]
     return np.maximum(null.p_value(np.array(z2) - row_penalties[best]), SMALLEST_P)
-
-
-def _null(
-    permutations: Permutations,
-    scores: np.ndarray,
-    variants: np.ndarray,
-    penalties: np.ndarray,
-    generator: np.random.Generator,
-) -> NullDistribution | BonferroniBound:
-    if permutations.n_permutations == 0:
-        return BonferroniBound(penalties)
-    return NullDistribution(permutations.draw(scores, variants, penalties, generator))
 
 
 def nominal_threshold(threshold_curve: np.ndarray, p_gene_threshold: float) -> float:

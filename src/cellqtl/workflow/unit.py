@@ -39,7 +39,7 @@ class Part:
     def done(self) -> bool:
         """A power cut can leave files that are renamed but short, so the summary has their sizes."""
         summary = read_json(self.summary)
-        return summary is not None and summary["sizes"] == self.sizes()
+        return summary is not None and "loci" in summary and summary["sizes"] == self.sizes()
 
 
 def map_unit(unit: Unit, part: Part, cell_type: CellType, bases: Sequence[Basis], study: Study) -> None:

@@ -14,7 +14,7 @@ _SHOWN = {"cell_type": "cell type", "gene": "gene", "rank": "rank", "variant_id"
 _SHOWN |= {"effect_allele": "effect allele", "beta": "beta", "se": "se", "p_gene": "p gene"}
 _METHOD = (
     "Each eGene's independent signals were found by forward and backward selection, repeating the gene-level "
-    "permutation test with the other leads as covariates and the variance components refitted without their effects."
+    "test with the other leads as covariates and the variance components refitted without their effects."
 )
 
 

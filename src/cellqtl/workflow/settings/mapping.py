@@ -195,6 +195,8 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
             self._refuse_what_the_model_lacks()
         if self.permutations < 100 and self.permutations != 0:
             raise InputError(f"--permutations is {self.permutations}; expected: 100 or more, or 0.")
+        if self.permutations == 0 and self.n_factors == "greedy":
+            raise InputError("A sweep, and so the greedy rule, needs permutations. Leave --permutations 0 out.")
         if self.zinb_part != "mean" and self.model != "zinb":
             raise InputError(f"--zinb-part does not apply to --model {self.model}. Add --model zinb, or leave it out.")
         super().refuse_conflicts()
