@@ -44,7 +44,7 @@ def fabricate(folder: Path) -> None:
         files += names
     genes = pd.concat(leads).assign(status="tested", is_egene=False, gene_name=lambda own: "S" + own["gene_id"].str[9:])
     genes = genes.assign(**{name: rng.random(len(genes)) for name in GENES if name not in genes})
-    cell_types = {f"T{number}": {} for number in range(N_TYPES)}
+    cell_types = {f"T{number}": {"genes": {"tested": len(genes)}} for number in range(N_TYPES)}
     write_table(pd.concat([genes.assign(cell_type=name) for name in cell_types]), folder / "genes.tsv")
     record = {"program": "cellqtl", "format_version": 1, "files": ["genes.tsv", *files], "cell_types": cell_types}
     write_json(record, folder / RECORD)

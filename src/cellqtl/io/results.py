@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -27,10 +28,10 @@ def read_any_table(path: Path) -> pd.DataFrame:
     return pd.DataFrame({name: _as_it_looks(name, text) for name, text in _read_text(path).items()})
 
 
-def read_result_table(path: Path, columns: dict[str, str]) -> pd.DataFrame:
+def read_result_table(path: Path, columns: dict[str, str], *, only: Sequence[str] = ()) -> pd.DataFrame:
     """IDs such as `001` and `NA` stay text, and lose the apostrophe that guards them in a spreadsheet."""
     table = {}
-    for name, text in _read_text(path).items():
+    for name, text in _read_text(path, only).items():
         if name not in columns:
             table[name] = text.to_pandas()
             continue
@@ -41,12 +42,13 @@ def read_result_table(path: Path, columns: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def _read_text(path: Path) -> dict[str, pa.ChunkedArray]:
+def _read_text(path: Path, only: Sequence[str] = ()) -> dict[str, pa.ChunkedArray]:
     parsing = csv.ParseOptions(delimiter="\t", newlines_in_values=True)
     try:
         header = pd.read_csv(path, sep="\t", header=None, nrows=1, dtype=str, na_filter=False).iloc[0]
         types = dict.fromkeys(header, pa.string())
-        table = csv.read_csv(path, csv.ReadOptions(block_size=2**24), parsing, csv.ConvertOptions(column_types=types))
+        converting = csv.ConvertOptions(column_types=types, include_columns=[name for name in only if name in types])
+        table = csv.read_csv(path, csv.ReadOptions(block_size=2**24), parsing, converting)
     except (ValueError, OSError, EOFError, zlib.error) as error:
         raise _altered(path, error) from error
     if len(types) < len(header):

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from cellqtl.errors import InputError
-from cellqtl.io.results import GENES_FILE
 from cellqtl.workflow.export_catalogue import write_catalogue
 from cellqtl.workflow.export_mashr import write_mashr
 from cellqtl.workflow.export_tensorqtl import write_tensorqtl
 from cellqtl.workflow.file_names import plain_names
-from cellqtl.workflow.folder import RECORD
+from cellqtl.workflow.follow_up import run_files
 from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.export import ExportSettings
@@ -38,7 +37,7 @@ def export(folder: Path | str | None = None, *, progress: Progress | None = None
 
         if not mapped:
             raise InputError(f"No gene was tested in {run.folder}, so there is nothing to export.")
-        launch.write(work, inputs={"run": [run.folder / GENES_FILE, run.folder / RECORD]}, outputs=[name])
+        launch.write(work, inputs={"run": run_files(run.folder)}, outputs=[name])
     return settings.out / name
 
 

@@ -10,18 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow import csv
 
 from cellqtl.errors import InputError
 from cellqtl.io.chromosomes import chromosome_key, chromosome_order
-from cellqtl.io.tables import GUARDED
 from cellqtl.workflow.columns import PAIRS
 
 SCHEMA = pa.schema(PAIRS.items())
 _TEXT = [name for name, kind in PAIRS.items() if kind == "string"]
-_LOOKED_UP = ("cell_type", "gene_id", "gene_name", "chrom", "status")
+LOOKED_UP = ("cell_type", "gene_id", "gene_name", "chrom", "status", "pos")
+"""The columns of `genes.tsv` that finding pairs takes; `pos` is the lead variant's."""
 _GENE, _POS = (list(PAIRS).index(name) for name in ("gene_id", "pos"))
 _ROWS_PER_READ = 32_768
 
@@ -81,7 +79,7 @@ class PairFile:
 class PairFiles:
     """A cell type's files start with its number, and sort in the order of the chromosomes."""
 
-    def __init__(self, folder: Path, genes_file: Path, record: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, genes: pd.DataFrame, record: dict[str, Any]) -> None:
         names = sorted(name.partition("/")[2] for name in record["files"] if name.startswith(f"{folder.name}/"))
         if not names:
             raise InputError(f"{folder.parent} has only the significant pairs. Map again without --no-pairs for all.")
@@ -90,14 +88,7 @@ class PairFiles:
             cell_type: [name for name in names if name.startswith(f"{number:04d}-")]
             for number, cell_type in enumerate(record["cell_types"])
         }
-        types = dict.fromkeys(_LOOKED_UP, pa.dictionary(pa.int32(), pa.string())) | {"pos": pa.int64()}
-        converting = csv.ConvertOptions(include_columns=list(types), column_types=types)
-        reading, parsing = csv.ReadOptions(block_size=2**24), csv.ParseOptions(delimiter="\t")
-        self.genes: pd.DataFrame = csv.read_csv(genes_file, reading, parsing, converting).to_pandas()
-        """Those of its columns that finding pairs takes; `pos` is the lead variant's."""
-        for name in _LOOKED_UP:
-            plain = pc.replace_substring_regex(pa.array(self.genes[name].cat.categories), GUARDED, r"\1")
-            self.genes[name] = self.genes[name].cat.rename_categories(plain.to_pandas().to_numpy())
+        self.genes = genes.astype(dict.fromkeys(genes.columns.drop("pos"), "category"))
         located = self.genes[self.genes["status"] == "tested"].drop_duplicates("gene_id")
         self._chrom_of = dict(zip(located["gene_id"].tolist(), located["chrom"].tolist(), strict=True))
         self.chromosomes = {chromosome_key(name): name for name in dict.fromkeys(self._chrom_of.values())}

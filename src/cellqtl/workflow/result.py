@@ -18,7 +18,7 @@ from cellqtl.workflow.columns import GENES, GUIDANCE, SIGNIFICANT_PAIRS
 from cellqtl.workflow.folder import FORMAT_VERSION, RECORD, follow_ups, read_record
 from cellqtl.workflow.limits import available_cores
 from cellqtl.workflow.notebook import Displayed
-from cellqtl.workflow.pair_files import SCHEMA, PairFiles, Region
+from cellqtl.workflow.pair_files import LOOKED_UP, SCHEMA, PairFiles, Region
 from cellqtl.workflow.settings.base import as_list
 
 
@@ -95,7 +95,7 @@ class Result(Displayed):
     @cached_property
     def pair_files(self) -> PairFiles:
         """For going through the pairs a file at a time."""
-        return PairFiles(self.folder / PAIRS_FOLDER, self.folder / GENES_FILE, self.record)
+        return PairFiles(self.folder / PAIRS_FOLDER, read_genes(self.folder, self.record, only=LOOKED_UP), self.record)
 
     def _gene_id(self, name: str) -> str:
         genes = self.pair_files.genes
@@ -123,10 +123,10 @@ class Result(Displayed):
         return f"cellqtl result in {self.folder}", self.summary, notes
 
 
-def read_genes(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
+def read_genes(folder: Path, record: dict[str, Any], *, only: Sequence[str] = ()) -> pd.DataFrame:
     """Analyses take their genes from this table, so one that was filtered or cut short is refused."""
-    genes = read_result_table(path := folder / GENES_FILE, GENES | GUIDANCE)
-    if absent := [name for name in GENES if name not in genes]:
+    genes = read_result_table(path := folder / GENES_FILE, GENES | GUIDANCE, only=only)
+    if absent := [name for name in only or GENES if name not in genes]:
         raise InputError(f"{path} lacks the columns {examples(absent)}. Restore the run's own file, or map again.")
     if len(genes) != (n_rows := sum(sum(own["genes"].values()) for own in record["cell_types"].values())):
         raise InputError(f"{path} has {len(genes)} rows, but the run wrote {n_rows}. Restore that file, or map again.")
