@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Before NumPy loads: otherwise it starts a thread per core of the machine, which we never use.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects that live to the end; searching them for garbage, also at exit, slows a short run.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     try:
         _run(command, options)
