@@ -14,7 +14,7 @@ from cellqtl.io.results import REPORT_START
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "run.json"
 REPORT = "report.html"
 _IDENTITY = "identity.json"

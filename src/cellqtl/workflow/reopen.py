@@ -19,6 +19,9 @@ from cellqtl.workflow.settings.base import flag_of
 from cellqtl.workflow.settings.mapping import MapSettings, RunSettings
 from cellqtl.workflow.settings.reopening import INPUTS, ReopeningSettings
 
+_FROM_CELLS: tuple[Any, Any] = RunSettings, from_cells.open_inputs
+_FROM_TABLE: tuple[Any, Any] = MapSettings, from_table.open_inputs
+
 
 @dataclass(frozen=True)
 class Reopened:
@@ -83,9 +86,9 @@ def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:
             options[name] = _where_it_was(name, run)
     options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache, "fdr_method": "bh"}
     options |= {"reference": [], "reference_columns": [], "reference_cell_types": []}
-    if "cells" in options:
-        return Reopened(run, from_cells.open_inputs(RunSettings.resolve(**options)))
-    return Reopened(run, from_table.open_inputs(MapSettings.resolve(**options)))
+    kind, open_inputs = _FROM_CELLS if "cells" in options else _FROM_TABLE
+    as_mapped = kind.resolve(**options)
+    return Reopened(run, open_inputs(as_mapped.in_first_format() if run.first_format else as_mapped))
 
 
 def _where_it_was(name: str, run: Result) -> Path | list[Path]:

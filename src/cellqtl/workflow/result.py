@@ -30,6 +30,11 @@ class Result(Displayed):
     record: dict[str, Any] = field(repr=False)
     """The content of `run.json`."""
 
+    @property
+    def first_format(self) -> bool:
+        """Whether the run was mapped in the first folder format, under the defaults of that time."""
+        return bool(self.record["format_version"] == 1)
+
     @cached_property
     def genes(self) -> pd.DataFrame:
         """A row per cell type and gene."""

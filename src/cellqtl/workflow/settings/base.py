@@ -60,6 +60,17 @@ class Settings(BaseModel):
     """What every command takes."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+    _first_format: bool = False
+
+    @property
+    def first_format(self) -> bool:
+        """True only while a run in the first folder format is reopened, whose model must be made as it was then."""
+        return self._first_format
+
+    def in_first_format(self) -> Self:
+        copy = self.model_copy()
+        copy._first_format = True
+        return copy
 
     @classmethod
     def resolve(cls, *, config: Path | str | None = None, **options: Any) -> Self:
