@@ -4,8 +4,9 @@ from math import factorial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
-from cellqtl.genetics.filters import FILTER_REASONS, filter_variants
+from cellqtl.genetics.filters import FILTER_REASONS, filter_variants, least_maf_in_subset
 from cellqtl.genetics.hwe import hwe_p_values
 from cellqtl.genetics.inheritance import hwe_applies, is_autosome
 
@@ -65,6 +66,34 @@ def test_filters_match_a_loop_over_variants(noise):
 def test_maf_at_the_threshold_passes_on_either_allele(maf, copies, n_donors):
     rows = np.array([np.arange(n_donors) < copies, np.arange(n_donors) < copies - 1])
     assert reasons([*rows, *(2 - rows)], maf=maf) == ["kept", "maf"] * 2
+
+
+def test_a_subset_has_the_filters_and_frequencies_of_all_donors_and_its_own_means():
+    rng = np.random.default_rng(0)
+    dosages = rng.binomial(2, rng.uniform(0.02, 0.5, (500, 1)), (500, 60)).astype(np.float32)
+    dosages[rng.random(dosages.shape) < 0.05] = np.nan
+    thresholds, tested = {"maf": 0.1, "hwe": 0.05, "call_rate": 0.95}, np.delete(np.arange(60), [7, 30])
+    everyone, some = (filter_variants(dosages.copy(), **thresholds, tested=own) for own in (None, tested))
+    assert_array_equal(some.reason, everyone.reason)
+    assert_array_equal(some.frequency, everyone.frequency)
+    own = dosages[some.kept][:, tested]
+    assert_allclose(some.dosages, np.where(np.isnan(own), np.nanmean(own, axis=1, keepdims=True), own), atol=2e-7)
+    assert_array_equal(some.n_imputed, np.isnan(own).sum(axis=1))
+
+
+def test_a_variant_that_does_not_vary_in_the_subset_is_not_kept():
+    rows = np.array([[0] * 20 + [1] * 20, [np.nan] * 20 + [0, 2] * 10, [0, 1] * 20], np.float32)
+    filtered = filter_variants(rows, maf=0, hwe=0, call_rate=0, tested=np.arange(20))
+    assert [FILTER_REASONS[reason] for reason in filtered.reason] == ["constant", "constant", "kept"]
+
+
+@pytest.mark.parametrize(("n_tested", "n_donors"), [(59, 60), (25, 200), (15, 1000)])
+def test_a_subset_tests_only_variants_that_it_almost_surely_has(n_tested, n_donors):
+    copies = round(2 * n_donors * least_maf_in_subset(n_tested, n_donors))
+    enough, one_fewer = stats.hypergeom.pmf(0, 2 * n_donors, [copies, copies - 1], 2 * n_tested)
+    assert enough < 1e-3 < one_fewer
+    rows = np.array([np.arange(n_donors) < copies, np.arange(n_donors) < copies - 1], np.float32)
+    assert filter_variants(rows, maf=0, hwe=0, call_rate=0, tested=np.arange(n_tested)).kept.tolist() == [0]
 
 
 def test_edges():

@@ -16,6 +16,7 @@ _ONE = 1 << 24
 _HARD_CALL_DISTANCE = int(1638.5 * _ONE / 16384)
 # Lets 9 of 180 reach a threshold of 0.05, whichever way 0.05 was rounded.
 _SLACK = 1 - 1e-12
+_CHANCE_OF_NO_CARRIER = 1e-3
 
 
 @dataclass(frozen=True)
@@ -27,35 +28,65 @@ class FilteredVariants:
     dosages: np.ndarray
     """With each missing call replaced by its row's mean."""
     frequency: np.ndarray
-    """Of the effect allele, among called donors."""
+    """Of the effect allele, among all called donors, tested or not."""
     n_imputed: np.ndarray
 
 
-def filter_variants(dosages: np.ndarray, *, maf: float, hwe: float, call_rate: float) -> FilteredVariants:
+def filter_variants(
+    dosages: np.ndarray, *, maf: float, hwe: float, call_rate: float, tested: np.ndarray | None = None
+) -> FilteredVariants:
     """Keeps the rows of `dosages` (variants x donors, NaN if missing) that reach every threshold; `hwe=0` is no test.
+
+    The result has only the `tested` columns, which ascend, but the thresholds and frequencies are those of all donors.
+    Those of two subsets that differ by one donor would give away that donor's genotypes.
 
     The input is overwritten: the result reuses its memory.
     """
     dosages = np.require(dosages, dtype=np.float32, requirements=["C", "W"])
     n_donors = dosages.shape[1]
-    tallies = np.empty((len(dosages), 6), dtype=np.int64)
-    _tally(dosages, tallies)
-    n_called, total, spread = tallies[:, :3].T
+    n_called, total, spread, hard_calls = _tallies(dosages)
+    if tested is not None and len(tested) == n_donors:
+        tested = None
+    if tested is not None:
+        maf = max(maf, least_maf_in_subset(len(tested), n_donors))
 
     full = 2 * _ONE * n_called
+    frequency = total / np.maximum(full, 1)
     reason = np.zeros(len(dosages), dtype=np.int8)
     reason[spread == 0] = _CONSTANT
     reason[np.minimum(total, full - total) < maf * _SLACK * full] = _MAF
     reason[n_called < max(1, call_rate * _SLACK * n_donors)] = _CALL_RATE
     if hwe > 0:
-        tested = np.flatnonzero(reason == _KEPT)
-        reason[tested[fails_hwe(tallies[tested, 3:], threshold=hwe)]] = _HWE
+        passed = np.flatnonzero(reason == _KEPT)
+        reason[passed[fails_hwe(hard_calls[passed], threshold=hwe)]] = _HWE
+
+    if tested is not None:
+        dosages = dosages.take(tested, axis=1)
+        n_called, total, spread, _ = _tallies(dosages)
+        reason[(reason == _KEPT) & ((spread == 0) | (n_called == 0))] = _CONSTANT
 
     kept = np.flatnonzero(reason == _KEPT)
-    frequency = total[kept] / full[kept]
-    n_imputed = n_donors - n_called[kept]
-    _compact(dosages, kept, n_imputed, (2 * frequency).astype(np.float32))
-    return FilteredVariants(reason, kept, dosages[: len(kept)], frequency, n_imputed)
+    n_imputed = dosages.shape[1] - n_called[kept]
+    _compact(dosages, kept, n_imputed, (total[kept] / (_ONE * n_called[kept])).astype(np.float32))
+    return FilteredVariants(reason, kept, dosages[: len(kept)], frequency[kept], n_imputed)
+
+
+def least_maf_in_subset(n_tested: int, n_donors: int) -> float:
+    """The least frequency among all donors at which a random `n_tested` of them almost surely have the allele.
+
+    A variant that does not vary cannot be tested, and its absence tells the genotype of every tested donor.
+    """
+    n_alleles, n_untested = 2 * n_donors, 2 * (n_donors - n_tested)
+    earlier = np.arange(n_untested + 1)
+    all_copies_untested = np.cumprod((n_untested - earlier) / (n_alleles - earlier))
+    n_copies = 1 + int(np.argmax(all_copies_untested < _CHANCE_OF_NO_CARRIER))
+    return n_copies / n_alleles
+
+
+def _tallies(dosages: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    tallies = np.empty((len(dosages), 6), dtype=np.int64)
+    _tally(dosages, tallies)
+    return tallies[:, 0], tallies[:, 1], tallies[:, 2], tallies[:, 3:]
 
 
 @kernel

@@ -65,6 +65,7 @@ def merge_parts(
     cell_type.record |= {
         "genes": genes["status"].value_counts().to_dict(),
         "variants_in_windows": dict(variants),
+        "n_frequency_donors": len(study.donors),
         "imputed_calls": sum(summary["imputed_calls"] for summary in summaries),
         "n_pairs": int(tests["n_variants"].sum()),
         "n_egenes": int(tests["is_egene"].sum()),

@@ -12,8 +12,6 @@ from cellqtl.association.covariance import build_bases
 from cellqtl.association.stretch import Stretch
 from cellqtl.errors import InputError
 from cellqtl.followup.trans import TransScan, largest_tied_shares
-from cellqtl.genetics.filters import filter_variants
-from cellqtl.genetics.inheritance import hwe_applies
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.gene_models import GeneModels
 from cellqtl.workflow.join import Study
@@ -21,6 +19,7 @@ from cellqtl.workflow.parts import Work, run_parts, summary_of, with_summary
 from cellqtl.workflow.plan import windows
 from cellqtl.workflow.session import Session
 from cellqtl.workflow.settings.trans import TransSettings
+from cellqtl.workflow.unit_genotypes import read_filtered
 
 logger = logging.getLogger(__name__)
 
@@ -99,12 +98,7 @@ def _test_part(
     *,
     maf: float,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    filtered = filter_variants(
-        study.genotypes.read(rows, study.columns_of(cell_type.donors)),
-        maf=max(maf, study.settings.maf),
-        hwe=study.settings.hwe if hwe_applies(chromosome) else 0,
-        call_rate=study.settings.call_rate,
-    )
+    filtered = read_filtered(study, chromosome, rows, cell_type.donors, maf=max(maf, study.settings.maf))
     rows = rows[filtered.kept]
     first, stop = (np.searchsorted(rows, genes[bound]) for bound in ("first", "stop"))
     summary = {"n_variants": len(rows), "n_tests": int((len(rows) - (stop - first)).sum())}

@@ -10,7 +10,7 @@ from cellqtl.association.packed import PackedDosages, pack, stacked
 from cellqtl.association.permutations import Permutations, gene_generator
 from cellqtl.association.stretch import Stretch
 from cellqtl.expression.transforms import ranks_on_own_scale
-from cellqtl.genetics.filters import filter_variants
+from cellqtl.genetics.filters import FilteredVariants, filter_variants
 from cellqtl.genetics.inheritance import hwe_applies
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.join import Study
@@ -24,7 +24,7 @@ _GENOTYPES_AT_A_TIME = 2**21
 class UnitGenotypes:
     dosages: PackedDosages
     frequency: np.ndarray
-    """Of the effect allele."""
+    """Of the effect allele, among the study's donors."""
     variants: pa.Table
     genes: pd.DataFrame
     """Those with a variant. `first` and `stop` are rows of `variants`."""
@@ -53,13 +53,10 @@ class UnitGenotypes:
 
 def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool = False) -> UnitGenotypes:
     """`as_mapped` gives --model spearman its ranks of the dosages."""
-    settings, columns = study.settings, study.columns_of(cell_type.donors)
-    hwe = settings.hwe if hwe_applies(unit.chromosome) else 0
+    settings = study.settings
     packed, facts = [], []
-    for rows in np.array_split(unit.variants, 1 + len(unit.variants) * len(columns) // _GENOTYPES_AT_A_TIME):
-        block = filter_variants(
-            study.genotypes.read(rows, columns), maf=settings.maf, hwe=hwe, call_rate=settings.call_rate
-        )
+    for rows in np.array_split(unit.variants, 1 + len(unit.variants) * len(study.donors) // _GENOTYPES_AT_A_TIME):
+        block = read_filtered(study, unit.chromosome, rows, cell_type.donors, maf=settings.maf)
         packed.append(
             pack(_ranks(block.dosages, cell_type) if as_mapped and settings.model == "spearman" else block.dosages)
         )
@@ -69,6 +66,19 @@ def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool 
     first, stop = (np.searchsorted(rows, unit.genes[bound]) for bound in ("first", "stop"))
     genes = unit.genes.assign(first=first, stop=stop)[stop > first]
     return UnitGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed)
+
+
+def read_filtered(
+    study: Study, chromosome: str, rows: np.ndarray, donors: list[str], *, maf: float
+) -> FilteredVariants:
+    """These donors' dosages, with the filters and frequencies of the whole study."""
+    return filter_variants(
+        study.genotypes.read(rows, study.columns_of(study.donors)),
+        maf=maf,
+        hwe=study.settings.hwe if hwe_applies(chromosome) else 0,
+        call_rate=study.settings.call_rate,
+        tested=pd.Index(study.donors).get_indexer(pd.Index(donors)),
+    )
 
 
 def _ranks(dosages: np.ndarray, cell_type: CellType) -> np.ndarray:
