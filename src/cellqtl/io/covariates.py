@@ -25,6 +25,7 @@ _ID_KEYS = {
 _FORMATTED_NUMBER = re.compile(r"[(+\N{MINUS SIGN}-]?(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)? ?[%)-]?")
 _NUMBER_WITH_UNIT = re.compile(r"\W{0,2}\d[\d.,]*\s?[A-Za-z]*\W?")  # 45 years, 24h, <5
 _MOST_NUMERIC_LEVELS = 10
+_PLINK_MISSING_LEVEL = "NONE"
 
 
 def read_covariates(path: Path, *, names: Collection[str]) -> pd.DataFrame:
@@ -40,17 +41,20 @@ def read_covariates(path: Path, *, names: Collection[str]) -> pd.DataFrame:
     require_unique(ids, "ID", path)
 
     header = table.header
-    # Row numbers, PLINK's family ID and a second ID column name the rows; they do not describe them.
+    is_plink = "iid" in map(column_key, header)
+    # Row numbers, PLINK's family and parents, and a second ID column name the rows; they do not describe them.
+    naming = {*_ID_KEYS, "fid", *(("sid", "pat", "mat") if is_plink else ())}
     kept = [
         column
         for column, name in enumerate(header)
-        if column != id_column and (name or column) and column_key(name) not in {*_ID_KEYS, "fid"}
+        if column != id_column and (name or column) and column_key(name) not in naming
     ]
     if not kept:
         raise InputError(f"{path} has IDs but no covariates: its header is {examples(header)}. Add some, or omit it.")
     require_unique([header[column] for column in kept], "covariate", path)
     index = pd.Index(ids, name=_ID_KEYS.get(column_key(header[id_column])))
-    return pd.DataFrame({header[column]: _values(table, column) for column in kept}, index=index)
+    covariates = pd.DataFrame({header[column]: _values(table, column) for column in kept}, index=index)
+    return covariates.mask(covariates == _PLINK_MISSING_LEVEL) if is_plink else covariates
 
 
 def write_covariates(covariates: pd.DataFrame, path: Path) -> None:
@@ -107,7 +111,7 @@ def _values(table: Table, column: int) -> np.ndarray:
 
 def _is_meant_as_numbers(cells: list[str]) -> bool:
     """One stray word must not turn ages into a factor with a level for every age."""
-    present = [cell for cell in cells if cell.lower() not in MISSING_NUMBER]
+    present = [cell for cell in cells if cell.lower() not in (*MISSING_NUMBER, "-9")]
     numeric = sum(is_value(cell) or bool(_FORMATTED_NUMBER.fullmatch(cell)) for cell in present)
     numeric_levels = {cell for cell in present if is_value(cell) or _NUMBER_WITH_UNIT.fullmatch(cell)}
     return 2 * numeric >= len(present) or len(numeric_levels) > _MOST_NUMERIC_LEVELS

@@ -12,7 +12,8 @@ from cellqtl.errors import InputError
 
 FIELD_BREAK = "\x1f"  # ASCII's unit separator, which stands between fields once quotes are resolved
 BLANKS = " "  # as a separator: any run of spaces and tabs
-MISSING = ("", "na", "nan", "-nan", "n/a", "#n/a", "<na>")
+MISSING = ("", "na", "nan", "-nan", "n/a", "#n/a", "#na", "<na>", "na_real_", "na_integer_", "na_character_", r"\n")
+"""In lower case; the last is the \\N of databases."""
 NUMBER = r"(?i)^[+-]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 _EMPTY_ROW = re.compile(r'(?:[\s,;]|"")*')
 _TOTALS = re.compile(r"(?i)[\s\x1f]*(grand total|totals?|sum):? *(\x1f|$)")

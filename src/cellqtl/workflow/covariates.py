@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cellqtl.errors import InputError, examples
+from cellqtl.errors import InputError, examples, missing_name
+from cellqtl.io.covariate_codes import decoded, names_batches
 from cellqtl.io.covariates import read_covariates
 
 logger = logging.getLogger(__name__)
@@ -18,11 +19,22 @@ COLLINEAR = 1e-6
 
 
 def log_covariates(covariates: pd.DataFrame, origin: str) -> None:
-    """Says which are slopes, since a numbered batch would be one."""
+    """Says which are slopes, since a numbered batch would be one if its name does not say batch."""
     if len(covariates.columns):
         numeric = covariates.select_dtypes("number").columns
         text = covariates.columns.drop(numeric)
         logger.info("Covariates %s: numeric %s; categorical %s.", origin, examples(numeric), examples(text))
+        if numbered := [name for name in numeric if _is_numbered(covariates[name])]:
+            logger.warning(
+                "The covariates %s have the values 1, 2, 3 and so on, and are fitted as slopes. If they are groups, "
+                "start their values with a letter.",
+                examples(numbered),
+            )
+
+
+def _is_numbered(covariate: pd.Series) -> bool:
+    levels = set(covariate.dropna())
+    return 2 < len(levels) <= len(covariate) / 2 and levels == set(range(1, len(levels) + 1))
 
 
 def refuse_numbers_as_text(covariates: pd.DataFrame, source: str) -> None:
@@ -30,7 +42,7 @@ def refuse_numbers_as_text(covariates: pd.DataFrame, source: str) -> None:
     for name, column in covariates.select_dtypes(exclude="number").items():
         levels = pd.to_numeric(pd.Series(column.unique()), errors="coerce")
         numbered = levels.min() in (0, 1) and (levels % 1 == 0).all() and levels.max() < 2 * len(levels)
-        if len(levels) > _MOST_NUMERIC_LEVELS and levels.notna().all() and not numbered:
+        if len(levels) > _MOST_NUMERIC_LEVELS and levels.notna().all() and not (numbered or names_batches(str(name))):
             raise InputError(
                 f"The covariate {name!r} of {source} is stored as text, but its {len(levels)} values are numbers "
                 f"({examples(column.unique())}). Store it as numbers or, for batches, start them with a letter."
@@ -72,12 +84,42 @@ def orthonormal_basis(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return basis[: 1 + used.sum()].T, used
 
 
-def open_covariates(path: Path, samples: pd.DataFrame) -> Callable[[pd.DataFrame], pd.DataFrame]:
+def open_covariates(
+    path: Path, samples: pd.DataFrame, *, as_given: bool = False
+) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """Reads a table by sample or by donor. The result gives its row for each of any of these samples."""
-    table = read_covariates(path, names={*samples["sample"], *samples["label"], *samples["donor"].dropna()})
-    key = _covariate_key(samples, table.index, path)
+    table, key = _read_for(path, samples)
+    table = usable_covariates(table, path, as_given=as_given)
     log_covariates(table, f"by {key.replace('label', 'donor')}")
     return lambda some: table.reindex(some[key]).set_axis(some.index)
+
+
+def read_trait(path: Path, samples: pd.DataFrame, name: str) -> pd.Series:
+    """One column of such a table, for each of the samples."""
+    table, key = _read_for(path, samples)
+    if name not in table:
+        raise missing_name(name, "column", str(path), table.columns)
+    return decoded(table[name], name, path).reindex(samples[key]).set_axis(samples.index)
+
+
+def _read_for(path: Path, samples: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The rows that the samples need, and the column of `samples` that names them."""
+    table = read_covariates(path, names={*samples["sample"], *samples["label"], *samples["donor"].dropna()})
+    key = _covariate_key(samples, table.index, path)
+    return table[table.index.isin(samples[key])], key
+
+
+def usable_covariates(table: pd.DataFrame, source: object, *, as_given: bool) -> pd.DataFrame:
+    """With codes read for what they mean, and without empty columns, each of which would cost every sample."""
+    if not as_given:
+        table = pd.DataFrame({name: decoded(column, str(name), source) for name, column in table.items()}, table.index)
+    n_missing = table.isna().sum().sort_values(ascending=False, kind="stable")
+    if len(empty := n_missing.index[n_missing == len(table)]):
+        logger.warning("Left out the covariates %s of %s, which have no value for any sample.", examples(empty), source)
+    if len(gaps := n_missing[n_missing.between(1, len(table) - 1)]):
+        counts = ", ".join(f"{name!r} in {count}" for name, count in gaps.head().items())
+        logger.warning("Of the study's %d rows in %s, values are missing for %s.", len(table), source, counts)
+    return table.drop(columns=empty)
 
 
 def _covariate_key(samples: pd.DataFrame, listed: pd.Index, path: Path) -> str:

@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+from text_files import saved
+
+from cellqtl.io.covariate_codes import decoded
+from cellqtl.workflow.covariates import encode, open_covariates, read_trait
+
+SAMPLES = pd.DataFrame(dict.fromkeys(("sample", "label", "donor"), tuple("abcdef")))
+
+
+@pytest.mark.parametrize(
+    ("name", "measured", "code"),
+    [
+        ("PC1", [0.1, -0.1, 0.02], -9),
+        ("PC1", [-12.34567, 8.76543, -8.5], -9),
+        ("age", [30, 41, 7], -9),
+        ("age", [30, 41, 99], 999),
+        ("change", [-12, -9, 3], -999),
+        ("age", [30, 41], -(2**31)),
+        ("SEX", [1, 2], 0),
+        ("reported_sex", [1, 2], 9),
+        ("PHENO1", [1, 2], 0),
+        ("drug", ["None", "a"], "-9"),
+        ("drug", ["None", "a"], "."),
+        ("drug", ["None", "a"], "NA_character_"),
+    ],
+)
+def test_codes_are_missing(name, measured, code, caplog):
+    column = decoded(pd.Series([code, *measured]), name, "the table")
+    assert column.isna().tolist() == [True] + [False] * len(measured)
+    assert column[1:].tolist() == measured
+    assert f"{name!r} of the table, '{code}'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("centred_age", [-9, -12, 3, 0]),
+        ("temperature", [-9, -7.5, 3.25]),
+        ("n_cells", [999, 400, 1200]),
+        ("sex", [0, 1, 1]),
+        ("smoker", [True, False]),
+        ("rs123", [0, 1, 2]),
+        ("cells_per_pool", [100, 200, 300]),
+        ("batch_size", [1, 2, 3]),
+        ("pool", [0.5, 1, 2]),
+        ("batch", [1, 2, 2]),
+    ],
+)
+def test_quantities_stay(name, values, caplog):
+    pd.testing.assert_series_equal(decoded(pd.Series(values), name, "the table"), pd.Series(values))
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("name", ["batch", "Batch.ID", "seqbatch", "pool_number", "10x_lane", "FlowCell", "runID"])
+def test_numbered_batches_are_levels(name):
+    column = decoded(pd.Series([3, 17, 999, 3, -9]), name, "the table")
+    assert column.fillna("missing").tolist() == ["3", "17", "999", "3", "missing"]
+
+
+def test_numbered_and_lettered_batches_give_one_design(tmp_path):
+    def design(prefix, **options):
+        rows = "".join(f"{name},{prefix}{1 + at % 3}\n" for at, name in enumerate("abcdef"))
+        return encode(open_covariates(saved(tmp_path, "id,batch\n" + rows), SAMPLES, **options)(SAMPLES))[0]
+
+    np.testing.assert_array_equal(design(""), design("b"))
+    assert design("", as_given=True).ravel().tolist() == [1, 2, 3, 1, 2, 3]
+
+
+def test_a_psam_gives_its_sex_and_names_what_it_lacks(tmp_path, caplog):
+    rows = [
+        f"f {name} 0 0 {sex} -9 {site}" for name, sex, site in zip("abcdef", "121202", ["NONE", *"xyxyx"], strict=True)
+    ]
+    path = saved(tmp_path, "\n".join(["#FID IID PAT MAT SEX PHENO1 site", *rows, "f other 0 0 1 2 x"]))
+    covariates = open_covariates(path, SAMPLES)(SAMPLES)
+    assert covariates.columns.tolist() == ["SEX", "site"]
+    assert covariates.isna().any(axis=1).tolist() == [True, False, False, False, True, False]
+    assert "Left out the covariates 'PHENO1'" in caplog.text
+    assert "missing for 'SEX' in 1, 'site' in 1" in caplog.text
+    np.testing.assert_array_equal(read_trait(path, SAMPLES, "SEX"), [1, 2, 1, 2, np.nan, 2])
