@@ -52,5 +52,6 @@ def test_the_readme(tmp_path):
 def test_the_tutorial(tmp_path):
     follow("docs/tutorial.md", tmp_path)
     assert (tmp_path / "results" / "report.html").exists()
-    storey, bh = (cellqtl.open(tmp_path / name).genes["is_egene"].sum() for name in ("results", "results-bh"))
-    assert 0 < bh < storey
+    default, bh = (cellqtl.open(tmp_path / name).genes for name in ("results", "results-bh"))
+    assert 0 < bh["is_egene"].sum() < default["is_egene"].sum()
+    assert (default["q"] >= default["p_gene"]).all()

@@ -7,7 +7,7 @@ from scipy.stats import false_discovery_control
 from cellqtl.errors import InputError
 from cellqtl.significance.fdr import LAMBDAS, q_values, spline_weights
 
-METHODS = ["storey", "bh", "bonferroni"]
+METHODS = ["adaptive", "storey", "bh", "bonferroni"]
 
 
 def mixture(n_null, n_true):
@@ -21,6 +21,24 @@ def test_spline_matches_scipy():
 
     log_penalty = brentq(lambda value: np.trace(smoother(value)) - 3, -8, 2)
     np.testing.assert_allclose(spline_weights(), smoother(log_penalty)[-1], atol=1e-9)
+
+
+def test_the_adaptive_rule_by_hand():
+    p = np.array([*[1e-9] * 15, 0.01, 0.06, 0.07, 0.2, 0.9])
+    result = q_values(p, method="adaptive")
+    assert result.pi0 == 2 * (1 + 5) / 20
+    np.testing.assert_allclose(result.q[-5:], [0.01, 0.06, 0.07, 0.2, 0.9])
+    p = mixture(600, 400)
+    np.testing.assert_allclose(
+        q_values(p, method="adaptive").q, np.maximum(0.61 * false_discovery_control(p), p), rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(("n_null", "n_true"), [(100, 99), (58, 400), (3, 20)])
+def test_one_more_null_gene_hardly_moves_the_adaptive_count(n_null, n_true):
+    """The first two are where Storey's method starts to use its estimate."""
+    counts = [(q_values(mixture(n_null + more, n_true), method="adaptive").q <= 0.05).sum() for more in (0, 1)]
+    assert abs(counts[1] - counts[0]) <= 1
 
 
 def test_storey_recovers_the_null_share():

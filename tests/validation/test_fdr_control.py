@@ -27,6 +27,13 @@ def test_fdr_stays_within_a_tenth_of_its_level(n_genes, null_share, storey_lambd
     assert false_discovery_rate(adjust, n_genes, null_share) < 0.055
 
 
+@pytest.mark.parametrize(("n_genes", "null_share"), [(5, 1), (20, 1), (200, 1), (20, 0.5), (200, 0.5), (200, 0.2)])
+def test_the_adaptive_rule_controls_the_fdr(n_genes, null_share):
+    """With a null share of 1, the FDR is the chance of any eGene."""
+    repeats = 8000 if null_share == 1 else 1000
+    assert false_discovery_rate(lambda p: q_values(p, method="adaptive").q, n_genes, null_share, repeats) < 0.057
+
+
 def test_the_unguarded_estimate_does_not():
     def adjust(p):
         pi0 = spline_weights() @ ((p[:, None] >= LAMBDAS).mean(axis=0) / (1 - LAMBDAS))

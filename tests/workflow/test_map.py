@@ -32,13 +32,12 @@ def test_significant_pairs_are_those_that_pass_their_genes_threshold(study, gene
     pairs = pairs_of(result).merge(result.significant_pairs, how="left")
     listed = pairs["p_adjusted"].notna()
     assert set(pairs["gene_id"][listed]) == set(genes.index[genes["is_egene"]])
-    assert ((genes["p_nominal"] <= genes["p_nominal_threshold"]) == genes["is_egene"]).all()
 
     margin = pairs["p_nominal"] / pairs["gene_id"].map(genes["p_nominal_threshold"])
-    farther = pairs["tss_distance"].abs() - pairs["gene_id"].map(genes["tss_distance"]).abs()
-    farther *= gene_test == "distance"
-    assert listed[(margin < 0.98) & (farther <= 0)].all()
-    assert not listed[(margin > 1.02) & (farther >= 0)].any()
+    assert listed[margin <= 1].all()
+    assert (margin <= 1).sum() > listed.sum() / 2
+    if gene_test == "min-p":
+        assert not listed[margin > 1.02].any()
 
 
 def test_without_permutations_genes_get_bonferronis_p(study):

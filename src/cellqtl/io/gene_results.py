@@ -1,5 +1,6 @@
 """A table of gene-level p-values, from cellqtl or from elsewhere."""
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,20 @@ from cellqtl.io.tables import read_table, require_unique
 _TEXT = ("gene_id", "cell_type", "gene_name", "chrom", "variant_id", "effect_allele", "other_allele")
 _P_VALUES = ("p_gene", "p_nominal", "p_reference")
 _NUMBERS = (*_P_VALUES, "pos", "tss", "beta")
+_OTHER_NAMES = {
+    "gene_id": ("phenotype_id", "molecular_trait_id", "feature_id", "phe_id"),
+    "p_gene": ("pval_beta", "p_beta", "empirical_feature_p_value", "adj_beta_pval"),
+    "chrom": ("gene_chr", "chr", "chromosome", "feature_chromosome", "phe_chr"),
+    "p_nominal": ("pval_nominal", "pvalue", "p_value", "nom_pval"),
+}
+"""As GTEx and tensorQTL, the eQTL Catalogue, limix_qtl and QTLtools write them."""
 
 
 def read_gene_results(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Every column as it is written, and those that cellqtl knows under their names and types."""
-    table = read_table(path, known_columns=(*_TEXT, *_NUMBERS))
-    places = {name: place for name in (*_TEXT, *_NUMBERS) if (place := table.find([name])) is not None}
+    names = {name: (name, *_OTHER_NAMES.get(name, ())) for name in (*_TEXT, *_NUMBERS)}
+    table = read_table(path, known_columns=tuple(chain(*names.values())))
+    places = {name: place for name, spellings in names.items() if (place := table.find(spellings)) is not None}
     for name in ("gene_id", "p_gene"):
         if name not in places:
             raise missing_name(name, "column", str(path), table.header)

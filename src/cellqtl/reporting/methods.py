@@ -22,6 +22,8 @@ _WORKS = {
     "6:e1000770.",
     "Storey and Tibshirani 2003": "Storey JD, Tibshirani R (2003). Statistical significance for genomewide studies. "
     "PNAS 100:9440-9445.",
+    "Storey et al. 2004": "Storey JD, Taylor JE, Siegmund D (2004). Strong control, conservative point estimation and "
+    "simultaneous conservative consistency of false discovery rates: a unified approach. J R Stat Soc B 66:187-205.",
     "Xue et al. 2023": "Xue A, Yazar S, Neavin D, Powell JE (2023). Pitfalls and opportunities for applying latent "
     "variables in single-cell eQTL analyses. Genome Biol 24:33.",
 }
@@ -62,6 +64,7 @@ _RULES = {
 }
 _BH = "Benjamini-Hochberg adjustment (Benjamini and Hochberg 1995)"
 _CORRECTIONS = {
+    "adaptive": "q-values at a fixed lambda of 0.5 (after Storey et al. 2004), none less than its gene's p-value",
     "storey": "q-values (Storey and Tibshirani 2003)",
     "bh": _BH,
     "bonferroni": "Bonferroni's correction",

@@ -54,15 +54,15 @@ def _panels(view: View, plots: Sequence[Callable[[View, str], Chart]]) -> Html:
 
 
 def _overview(view: View) -> Html:
-    header = "cell type", "donors", "samples", "factors", "genes tested", "eGenes", "Storey's π0 (errs high)"
+    header = "cell type", "donors", "samples", "factors", "genes tested", "eGenes", "null share π0 (errs high)"
+    estimates_pi0 = view.settings["fdr_method"] in ("adaptive", "storey")  # the other corrections take it as 1
     return table(
         header,
         (
             [name, *map(own.get, ("n_donors", "n_samples", "n_factors")), tested, own["n_egenes"], pi0]
             for name, own in view.cell_types.items()
             for tested in [own["genes"].get("tested", 0)]
-            # The other corrections take it as 1 without estimating it.
-            for pi0 in [own.get("pi0") if view.settings["fdr_method"] == "storey" and not own["fdr_note"] else None]
+            for pi0 in [own.get("pi0") if estimates_pi0 and not own["fdr_note"] else None]
         ),
     )
 

@@ -1,12 +1,14 @@
-"""The correction over genes: Storey's q-values, Benjamini-Hochberg and Bonferroni."""
+"""The correction over genes: Benjamini-Hochberg, plain or adaptive, Storey's q-values and Bonferroni."""
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from cellqtl.errors import InputError
+
+Correction = Literal["adaptive", "storey", "bh", "bonferroni"]
 
 LAMBDAS = np.minimum(0.05 + 0.05 * np.arange(19), 0.95)  # rounded as R's seq rounds, for p-values on the grid
 _SPLINE_DF = 3
@@ -28,17 +30,17 @@ class QValues:
     note: str | None = None
 
 
-def q_values(
-    p: np.ndarray, *, method: Literal["storey", "bh", "bonferroni"], storey_lambda: float | None = None
-) -> QValues:
+def q_values(p: np.ndarray, *, method: Correction, storey_lambda: float | None = None) -> QValues:
     """Adjusts one p-value per gene. A NaN stays NaN and does not count as a test.
+
+    `adaptive` is Benjamini-Hochberg times `steady_pi0`, with no q below its p-value.
 
     Storey's pi0 is the share of p-values at or above lambda, over 1 - lambda: at `storey_lambda`, or else smoothed
     over a grid and read at its end (Storey and Tibshirani 2003). Where too few p-values support it, pi0 is 1, which
     is Benjamini-Hochberg.
     """
-    if method not in ("storey", "bh", "bonferroni"):
-        raise InputError(f"There is no correction {method!r}. Choose storey, bh or bonferroni.")
+    if method not in get_args(Correction):
+        raise InputError(f"There is no correction {method!r}. Choose adaptive, storey, bh or bonferroni.")
     if storey_lambda is not None and not 0 <= storey_lambda < 1:
         raise InputError(f"Storey's lambda is {storey_lambda}. It must be at least 0 and below 1.")
     p = np.asarray(p, dtype=np.float64)
@@ -48,12 +50,29 @@ def q_values(
     if n and not 0 <= ascending[0] <= ascending[-1] <= 1:
         raise InputError(f"The p-values run from {ascending[0]:g} to {ascending[-1]:g}. They must lie in 0 to 1.")
 
-    pi0, doubt = storey_pi0(ascending, storey_lambda) if method == "storey" and n else (1.0, None)
+    pi0, doubt = 1.0, None
+    if method == "storey" and n:
+        pi0, doubt = storey_pi0(ascending, storey_lambda)
+    elif method == "adaptive" and n:
+        pi0 = steady_pi0(ascending)
     ranks = 1 if method == "bonferroni" else np.arange(1, n + 1)
+    rates = np.minimum(pi0 * ascending * n / ranks, 1)
+    if method == "adaptive":
+        # Where most genes have an eQTL, the FDR alone would let in genes that show no sign of one.
+        rates = np.maximum(rates, ascending)
     q = np.full(len(p), np.nan)
-    q[order] = pi0 * np.minimum.accumulate(np.minimum(ascending * n / ranks, 1)[::-1])[::-1]
+    q[order] = np.minimum.accumulate(rates[::-1])[::-1]
     note = doubt and f"The share of null genes cannot be estimated ({doubt}), so q is Benjamini-Hochberg's (pi0 = 1)."
     return QValues(q, pi0, note)
+
+
+def steady_pi0(p: np.ndarray) -> float:
+    """The share of null genes, from the p-values above 0.5. One p-value more or less moves it by 2 / n at most.
+
+    Storey, Taylor and Siegmund (2004) add one to the count, which controls the FDR of independent tests. A few
+    neighbouring genes can all have small p-values together, so five are added. Among hundreds that costs little.
+    """
+    return min(2 * (int(np.count_nonzero(p > 0.5)) + 5) / len(p), 1.0)
 
 
 def storey_pi0(ascending: np.ndarray, fixed_lambda: float | None) -> tuple[float, str | None]:

@@ -49,6 +49,7 @@ def _models() -> tuple[Named, Named]:
 def _cell_models() -> tuple[Named, Named]:
     left_to_the_model = ("transform", "test", "sampling", "aggregate", "by_run")
     on_cells = {name: value for name, value in PRESETS["cuomo2021-baseline"].items() if name not in left_to_the_model}
+    on_cells["fdr_method"] = "storey"
     few = {"cells_per_donor": 10}
     return _SMART_SEQ, {
         "dr-mean": _DR_MEAN,

@@ -9,14 +9,14 @@ import pandas as pd
 
 from cellqtl.io.chromosomes import chromosome_key
 from cellqtl.significance.conditional_fdr import z_of_p
-from cellqtl.significance.fdr import q_values
+from cellqtl.significance.fdr import Correction, q_values
 from cellqtl.significance.gene_level import TAIL_SHARE
-from cellqtl.significance.gene_test import nominal_threshold
 from cellqtl.significance.guides import Guided, guided_by_genes, guided_by_signed, guided_by_unsigned
+from cellqtl.workflow.thresholds import at_lead_weight, below_other_pairs, gene_level_thresholds
 
 logger = logging.getLogger(__name__)
 
-Method = Literal["storey", "bh", "bonferroni", "cfdr"]
+Method = Correction | Literal["cfdr"]
 _STRETCHES = 10
 _NOTICEABLE_CORRELATION = 0.2
 
@@ -31,7 +31,13 @@ class Verdicts:
 
 
 def judge_genes(
-    genes: pd.DataFrame, name: str, *, method: Method, level: float, reference: pd.DataFrame | None = None
+    genes: pd.DataFrame,
+    name: str,
+    *,
+    method: Method,
+    level: float,
+    reference: pd.DataFrame | None = None,
+    storey_lambda: float | None = None,
 ) -> Verdicts:
     """`genes` all have a `p_gene`. For cfdr, `reference` has their `p` and any `z`, or else only their `best_p`."""
     p, columns = genes["p_gene"].to_numpy(np.float64), pd.DataFrame(index=genes.index)
@@ -48,12 +54,13 @@ def judge_genes(
                 "%s: the reference's noise follows this study's (r = %.2f), as with shared donors. That is removed."
             )
             logger.info(message, name, guided.null_correlation)
-    corrected = q_values(p, method="bh" if method == "cfdr" else method)
+    corrected = q_values(p, method="bh" if method == "cfdr" else method, storey_lambda=storey_lambda)
     if corrected.note and len(genes):
         logger.warning("%s: %s", name, corrected.note)
     is_egene = corrected.q <= level
     threshold = _threshold(p, is_egene)
     record |= {"pi0": corrected.pi0, "fdr_note": corrected.note, "n_egenes": int(is_egene.sum())}
+    record["storey_lambda"] = storey_lambda
     record["p_gene_threshold"] = None if np.isnan(threshold) else threshold
     return Verdicts(columns.assign(q=corrected.q, is_egene=is_egene), threshold, record)
 
@@ -61,18 +68,13 @@ def judge_genes(
 def significant_pairs(
     genes: pd.DataFrame, candidates: pd.DataFrame, verdicts: Verdicts
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """The candidates that pass, and each gene's nominal threshold.
-
-    A reference speaks for the lead alone. So where only its help made an eGene, other pairs must be as strong.
-    """
+    """The candidates that pass, and for each gene a nominal p-value at or under which all of them do."""
     by_gene = genes.assign(is_egene=verdicts.columns["is_egene"]).set_index("gene_id")
-    thresholds = np.maximum(by_gene["p_gene"].where(by_gene["is_egene"], 0), verdicts.threshold)
+    thresholds = gene_level_thresholds(by_gene, verdicts.threshold)
     passes = candidates["is_lead"] | (candidates["p_adjusted"] <= candidates["gene_id"].map(thresholds))
-    curves = candidates[candidates["is_lead"]].set_index("gene_id")["threshold_curve"][thresholds.index]
-    nominal = [
-        nominal_threshold(np.reshape(curve, (2, -1)), own) for curve, own in zip(curves, thresholds, strict=True)
-    ]
-    return candidates[passes & candidates["gene_id"].map(by_gene["is_egene"])], pd.Series(nominal, genes.index, float)
+    passes &= candidates["gene_id"].map(by_gene["is_egene"]).astype(bool)
+    nominal = below_other_pairs(at_lead_weight(thresholds, candidates), candidates[~passes])
+    return candidates[passes], nominal.set_axis(genes.index)
 
 
 def _guide(genes: pd.DataFrame, reference: pd.DataFrame) -> tuple[str, pd.Series, Guided]:

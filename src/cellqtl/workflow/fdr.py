@@ -21,6 +21,7 @@ from cellqtl.workflow.result import Result, open_result, read_genes
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.correction import FdrSettings
 from cellqtl.workflow.settings.references import ReferenceSettings
+from cellqtl.workflow.thresholds import checked_against_pairs
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +37,20 @@ def fdr(table: Path | str | None = None, *, progress: Progress | None = None, **
 
 
 def correct_run(
-    source: Path, target: Path, record: dict[str, Any], method: Method, level: float, references: References | None
+    source: Path,
+    target: Path,
+    record: dict[str, Any],
+    method: Method,
+    level: float,
+    references: References | None,
+    *,
+    storey_lambda: float | None = None,
+    finished: Result | None = None,
 ) -> None:
-    """Write the two tables of a run that depend on the correction, and bring its `record` up to date."""
+    """Write the two tables of a run that depend on the correction, and bring its `record` up to date.
+
+    `finished` is the run in `source`, unless it is still being written.
+    """
     genes = read_genes(source, record)[list(GENES)]
     tested = genes[genes["status"] == "tested"]
     reference, record["reference"] = _look_up(tested, references, source) if references else (None, None)
@@ -48,8 +60,10 @@ def correct_run(
         name = candidates["cell_type"].iat[0]
         own = tested[tested["cell_type"] == name]
         looked_up = None if reference is None else reference.loc[own.index]
-        verdicts = judge_genes(own, name, method=method, level=level, reference=looked_up)
+        verdicts = judge_genes(own, name, method=method, level=level, reference=looked_up, storey_lambda=storey_lambda)
         pairs, thresholds = significant_pairs(own, candidates, verdicts)
+        if finished:
+            thresholds = checked_against_pairs(finished, name, own.assign(p_nominal_threshold=thresholds), pairs)
         judged.append(verdicts.columns.assign(p_nominal_threshold=thresholds))
         significant.append(pairs[list(SIGNIFICANT_PAIRS)])
         record["cell_types"][name] |= verdicts.record | {"n_significant_pairs": len(pairs)}
@@ -89,7 +103,16 @@ def _correct_folder(settings: FdrSettings, launch: Launch) -> Result:
         launch.warnings.messages[:0] = [
             warning for warning in record["warnings"] if not any(note and note in warning for note in notes)
         ]
-        correct_run(run.folder, staged, record, settings.method, settings.fdr, references)
+        correct_run(
+            run.folder,
+            staged,
+            record,
+            settings.method,
+            settings.fdr,
+            references,
+            storey_lambda=settings.storey_lambda,
+            finished=run,
+        )
         changed = settings.model_dump(mode="json", include={"fdr", *ReferenceSettings.model_fields})
         record["settings"] |= changed | {"fdr_method": settings.method, "out": str(settings.out)}
         record["inputs"].pop("reference", None)
@@ -136,9 +159,15 @@ def _correct_table(settings: FdrSettings) -> pd.DataFrame:
     judged = []
     for name, own in tested.groupby("cell_type", sort=False):
         looked_up = None if reference is None else reference.loc[own.index]
-        judged.append(
-            judge_genes(own, str(name), method=settings.method, level=settings.fdr, reference=looked_up).columns
+        verdicts = judge_genes(
+            own,
+            str(name),
+            method=settings.method,
+            level=settings.fdr,
+            reference=looked_up,
+            storey_lambda=settings.storey_lambda,
         )
+        judged.append(verdicts.columns)
     columns = pd.concat(judged).reindex(table.index)
     columns["is_egene"] = columns["is_egene"].eq(True)
     if not settings.reference:
