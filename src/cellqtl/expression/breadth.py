@@ -10,6 +10,7 @@ from cellqtl.errors import InputError, examples
 
 LEAST_GENES = 30
 _FEW_GENES = 5
+_MOST_OF_FEW_GENES = 0.75
 NARROW_FIX = "Give the counts of all genes, and name those to test with --only-genes."
 
 
@@ -26,7 +27,7 @@ def dominant_genes(counts: np.ndarray, gene_ids: np.ndarray) -> str | None:
     totals = counts.sum(axis=1)
     largest = np.argsort(-totals, kind="stable")[:_FEW_GENES]
     share = totals[largest].sum() / totals.sum()
-    if share <= 0.5:
+    if share <= _MOST_OF_FEW_GENES:
         return None
     return f"{examples(gene_ids[largest])} hold {share:.0%} of the reads"
 

@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from cellqtl.errors import InputError
+from cellqtl.expression.breadth import NARROW_FIX, dominant_genes, too_few_genes
 from cellqtl.io.cells import Cells, open_cells
 from cellqtl.io.cells.overlap import require_distinct_cells
 from cellqtl.io.covariates import write_covariates
@@ -104,7 +108,7 @@ def aggregate_cells(
         "genome": cells.genome,
     }
     with session.stage("pseudobulk"):
-        return build_pseudobulk(
+        by_type = build_pseudobulk(
             cells,
             labels,
             aggregate=settings.aggregate,
@@ -120,6 +124,38 @@ def aggregate_cells(
             threads=settings.threads,
             progress=partial(session.progress, "Aggregating cells"),
         )
+    return by_type if settings.first_format else _without_narrow_counts(by_type, cells.name, settings)
+
+
+def _without_narrow_counts(
+    by_type: dict[str, Pseudobulk], source: str, settings: PseudobulkSettings
+) -> dict[str, Pseudobulk]:
+    """A cell type whose counts are too narrow to normalise loses its genes. It is an error if no other is left."""
+    with_samples = {name: own for name, own in by_type.items() if len(own.samples)}
+    narrow = {name: problem for name, own in with_samples.items() if (problem := _narrowness(own, settings))}
+    if narrow and len(narrow) == len(with_samples):
+        name = max(narrow, key=lambda name: len(by_type[name].samples))
+        raise InputError(f"The counts of {source} are too narrow to normalise: in {name!r}, {narrow[name]}")
+    for name, problem in narrow.items():
+        logger.warning("%s has no phenotypes, as its counts are too narrow to normalise: %s", name, problem)
+        own = by_type[name]
+        passed = own.gene_status == ""
+        by_type[name] = replace(
+            own,
+            gene_status=np.where(passed, "narrow_counts", own.gene_status),
+            removed=own.removed | {"genes_narrow_counts": int(passed.sum())},
+        )
+    return by_type
+
+
+def _narrowness(aggregated: Pseudobulk, settings: PseudobulkSettings) -> str | None:
+    """What is wrong, and the fix."""
+    if objection := too_few_genes(aggregated.counts):
+        return f"{objection}. {NARROW_FIX}"
+    divides_by_all_reads = settings.aggregate != "sum" and settings.normaliser != "scran"
+    if divides_by_all_reads and (objection := dominant_genes(aggregated.counts, aggregated.gene_ids)):
+        return f"{objection}. {NARROW_FIX} If these are all genes, use --normaliser scran or --aggregate sum."
+    return None
 
 
 def cell_inputs(cells: Cells, settings: PseudobulkSettings) -> dict[str, Any]:

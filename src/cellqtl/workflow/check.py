@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.association.covariance import N_SAMPLING_SHARES
+from cellqtl.errors import InputError
+from cellqtl.expression.breadth import LEAST_GENES, NARROW_FIX
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.workflow.cell_labels import CellLabels
 from cellqtl.workflow.folder import require_usable
 from cellqtl.workflow.from_cells import open_study, usable_samples
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.mapping import OUTPUTS
+from cellqtl.workflow.only_genes import NOT_SELECTED, unselected_genes
 from cellqtl.workflow.plan import MOST_GENES, MOST_GENOTYPES, MOST_PAIRS, windows
 from cellqtl.workflow.session import Launch
 from cellqtl.workflow.settings.mapping import CheckSettings
@@ -54,6 +57,8 @@ def check(cells: Any = None, **options: Any) -> Check:
         source, labels, study = open_study(settings)
         if require_usable(settings.out, OUTPUTS) and not settings.overwrite:
             logger.warning("%s holds a finished result. A different run will need --overwrite.", settings.out)
+        if len(source.genes) < LEAST_GENES:
+            raise InputError(f"{source.name} has {len(source.genes)} genes, too few to normalise. {NARROW_FIX}")
         genotypes = study.genotypes
         cell_types = _cell_types(labels, study, settings)
         mapped = cell_types[cell_types["mapped"] == "yes"]
@@ -120,16 +125,20 @@ def _cell_types(labels: CellLabels, study: Study, settings: CheckSettings) -> pd
 
 def _genes_and_windows(study: Study) -> tuple[dict[str, int], np.ndarray]:
     """The genes by their fate, and the number of variants in each located gene's window."""
-    genotypes, genes = study.genotypes, study.genes[study.genes["status"] == ""]
-    fates = study.genes["status"][study.genes["status"] != ""].value_counts().to_dict()
+    status = study.genes["status"]
+    status = status.mask((status == "") & unselected_genes(study), NOT_SELECTED)
+    genotypes, genes = study.genotypes, study.genes[status == ""]
+    fates = status[status != ""].value_counts().to_dict()
     if genotypes.needs_conversion:
-        genotyped = genes["chromosome"].isin(genotypes.declared_chromosomes or genes["chromosome"])
-        span = genes[genotyped].groupby("chromosome")["tss"].agg(np.ptp).add(2 * study.settings.window + 1).sum()
-        n_in_window = np.full(genotyped.sum(), genotypes.estimated_n_variants * 2 * study.settings.window / span)
+        located = study.genes[study.genes["status"] == ""]
+        genotyped = located[located["chromosome"].isin(genotypes.declared_chromosomes or located["chromosome"])]
+        span = genotyped.groupby("chromosome")["tss"].agg(np.ptp).add(2 * study.settings.window + 1).sum()
+        n_genes = genes.index.isin(genotyped.index).sum()
+        n_in_window = np.full(n_genes, genotypes.estimated_n_variants * 2 * study.settings.window / span)
     else:
         study.load_genotypes()
-        found = pd.concat(table for _, table in windows(genes, genotypes, study.settings))
-        n_in_window = (found["stop"] - found["first"]).to_numpy()
+        found = [table["stop"] - table["first"] for _, table in windows(genes, genotypes, study.settings)]
+        n_in_window = np.concatenate([np.empty(0, int), *found])
     fates |= {"no_genotypes": len(genes) - len(n_in_window), "no_variants": int((n_in_window == 0).sum())}
     return {"can be mapped": int(np.count_nonzero(n_in_window))} | {
         str(fate): n for fate, n in fates.items() if n

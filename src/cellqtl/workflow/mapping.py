@@ -27,6 +27,7 @@ from cellqtl.workflow.folder import OutputFolder, write_json
 from cellqtl.workflow.join import Inputs, Study
 from cellqtl.workflow.merge import merge_parts
 from cellqtl.workflow.model import with_model
+from cellqtl.workflow.only_genes import NOT_SELECTED, unselected_genes
 from cellqtl.workflow.pair_writing import write_pairs
 from cellqtl.workflow.plan import plan_units
 from cellqtl.workflow.pool import run_units
@@ -76,6 +77,7 @@ def map_inputs(
 def prepare_study(inputs: Inputs, session: Session) -> Iterator[CellType]:
     """Each cell type with its model, one at a time, so that memory does not grow with their number."""
     study = inputs.study
+    unselected = unselected_genes(study)
     with session.stage("genotypes"):
         study.load_genotypes()
         session.record |= {
@@ -93,6 +95,7 @@ def prepare_study(inputs: Inputs, session: Session) -> Iterator[CellType]:
                 n_factors = choose_n_factors(cell_type, study, session)
             with session.stage("covariates"):
                 cell_type = with_model(cell_type, study, n_factors)
+        cell_type.mark(unselected, NOT_SELECTED)  # only now, so that the model is that of a run on all genes
         yield cell_type
 
 

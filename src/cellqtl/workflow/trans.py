@@ -13,9 +13,9 @@ import pandas as pd
 
 from cellqtl.errors import InputError, examples
 from cellqtl.followup.trans import bounded_q_values
+from cellqtl.io.id_lists import read_id_list
 from cellqtl.io.results import read_result_table
 from cellqtl.io.tables import write_table
-from cellqtl.io.variant_list import read_variant_list
 from cellqtl.workflow.columns import PAIRS
 from cellqtl.workflow.follow_up import FollowUp, stage_table
 from cellqtl.workflow.join import Study
@@ -54,7 +54,7 @@ def trans(folder: Path | str | None = None, *, progress: Progress | None = None,
     """Test variants against distant genes. The keywords are the flags of `cellqtl trans`."""
     settings = _for_the_run(TransSettings.resolve(folder=folder, **options))
     with Launch("trans", settings, progress) as launch:
-        listed = None if settings.variants is None else read_variant_list(settings.variants)
+        listed = None if settings.variants is None else read_id_list(settings.variants, "variant")
         reopened = reopen(settings)
         inputs = reopened.files | ({} if listed is None else {"variants": settings.variants})
         work = partial(_write, reopened=reopened, listed=listed, settings=settings)

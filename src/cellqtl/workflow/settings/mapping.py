@@ -1,11 +1,12 @@
 """The settings of the commands that lead from cells to eGenes."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from cellqtl.errors import InputError
+from cellqtl.io.id_lists import read_id_list
 from cellqtl.workflow.limits import LARGEST_WINDOW, MOST_SAMPLES
 from cellqtl.workflow.presets import PRESETS
 from cellqtl.workflow.settings.base import Group, PathOrData, Settings, WorkSettings, as_list, as_paths, flag_of, option
@@ -23,13 +24,19 @@ _IMPLIED_BY_MODEL: dict[str, dict[str, Any]] = {
 _CACHE_HELP = "where converted genotypes are kept (default: $CELLQTL_CACHE, else ~/.cache/cellqtl)"
 
 
-class PresetSettings(WorkSettings):
+class ReadingSettings(WorkSettings):
+    as_given: bool = option(
+        Group.FILES, "take values as they are: -9 is a number, NA a name, numbered batches slopes, counts raw", False
+    )
+
+
+class PresetSettings(ReadingSettings):
     preset: Literal["cuomo2021", "cuomo2021-baseline", "xue2023"] | None = option(
         Group.MODEL, "a paper's whole workflow; other flags override it", None, metavar="|".join(PRESETS)
     )
 
 
-class RecipeSettings(WorkSettings):
+class RecipeSettings(ReadingSettings):
     """How factors are learnt."""
 
     recipe: Literal["auto", "none"] | Annotated[int, Field(ge=1, le=13)] = option(
@@ -133,6 +140,9 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
         None,
     )
     covariates: Path | None = option(Group.FILES, "a table of covariates by sample or by donor, either way round", None)
+    only_genes: list[str] | Path | None = option(
+        Group.FILES, "test only these genes, an ID or symbol a line; all genes still shape the model", None
+    )
 
     model: Literal["lmm", "lm", "pearson", "spearman", "nb", "cell-lmm", "zinb"] = option(
         Group.MODEL, _MODEL_HELP, "lmm"
@@ -183,6 +193,18 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     shuffle_donors: bool = option(Group.SIGNIFICANCE, "a negative control: give every donor another's genotypes", False)
     cache: Path | None = option(Group.RUNNING, _CACHE_HELP, None, metavar="DIR")
     pairs: bool = option(Group.RUNNING, "write every tested pair", True)
+
+    @classmethod
+    def resolve(cls, *, config: Path | str | None = None, **options: Any) -> Self:
+        """The genes themselves are recorded, so that shards and later analyses do not need their file."""
+        settings = super().resolve(config=config, **options)
+        if (genes := settings.only_genes) is None:
+            return settings
+        if isinstance(genes, Path):
+            genes = read_id_list(genes, "gene")
+        if not genes:
+            raise InputError("--only-genes is empty. Name a gene, or leave it out to test all.")
+        return settings.model_copy(update={"only_genes": sorted(set(genes))})
 
     @model_validator(mode="before")
     @classmethod
@@ -270,6 +292,11 @@ class SweepSettings(MapSettings, RunSettings):
     donor: str = option(Group.CELLS, "with --cells: the column that names the donor", "donor", metavar="COLUMN")
     phenotypes: PathOrData = option(Group.FILES, "genes by samples, as for map", None)
     n_factors: Literal["greedy"] = option(Group.FACTORS, "a sweep tries every number", "greedy")
+
+    def refuse_conflicts(self) -> None:
+        super().refuse_conflicts()
+        if self.only_genes is not None:
+            raise InputError("A sweep chooses the number of factors for all genes. Leave --only-genes out.")
 
 
 class DemoSettings(WorkSettings):
