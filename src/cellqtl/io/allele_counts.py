@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples, require_shared
-from cellqtl.io.chromosomes import chromosome_key
+from cellqtl.io.chromosomes import chromosome_keys
 from cellqtl.io.tables import Table, read_table
 from cellqtl.io.text import is_workbook, open_text
 
@@ -31,14 +31,14 @@ _CHT_VARIANT = ("CHROM", "TEST.SNP.POS", "TEST.SNP.REF.ALLELE", "TEST.SNP.ALT.AL
 _KEY = ["cell_type", "donor", "chrom", "pos", "anchor", "ref", "alt"]
 
 
-def read_allele_counts(paths: Sequence[Path], genotyped: Collection[str]) -> pd.DataFrame:
+def read_allele_counts(paths: Sequence[Path], genotyped: Collection[str], *, plink_codes: bool = True) -> pd.DataFrame:
     """A row per cell type, genotyped donor and site with reads. `cell_type` is empty where the files give none.
 
     `ref_reads` and `alt_reads` were counted at `pos`, and belong to the haplotypes with `ref` and `alt` at `anchor`.
     That is the site itself, except in CHT files, where it is the tested variant. `prior` is the probability that the
     site is heterozygous, given that the genotypes say so.
     """
-    parts = [_read_file(path, genotyped) for path in paths]
+    parts = [_read_file(path, genotyped, plink_codes) for path in paths]
     untyped = [path for path, part in zip(paths, parts, strict=True) if (part["cell_type"] == "").any()]
     if untyped and any((part["cell_type"] != "").any() for part in parts):
         raise InputError(f"{untyped[0]} has no cell_type column, but other counts do. Give it in all files or in none.")
@@ -57,13 +57,13 @@ def read_allele_counts(paths: Sequence[Path], genotyped: Collection[str]) -> pd.
     return counts[~counts["donor"].isin(absent)].reset_index(drop=True)
 
 
-def _read_file(path: Path, genotyped: Collection[str]) -> pd.DataFrame:
+def _read_file(path: Path, genotyped: Collection[str], plink_codes: bool) -> pd.DataFrame:
     counts = _read_cht(path) if _is_cht(path) else _read_sites(path)
     if "donor" not in counts:
         counts["donor"] = _donor_in_name(path, genotyped)
     if "cell_type" not in counts:
         counts["cell_type"] = ""
-    counts["chrom"] = counts["chrom"].map({name: chromosome_key(name) for name in counts["chrom"].unique()})
+    counts["chrom"] = chromosome_keys(counts["chrom"], plink_codes=plink_codes)
     return counts
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io import gene_positions as columns
-from cellqtl.io.chromosomes import chromosome_key
+from cellqtl.io.chromosomes import chromosome_key, has_plink_codes
 from cellqtl.io.gtf import is_gtf, read_gtf
 from cellqtl.io.table_layout import NUMBER, Layout, column_key
 from cellqtl.io.tables import Table, read_table
@@ -128,10 +128,11 @@ def locate_genes(
     by_stable_id = _rows_by(map(without_version, known_ids))
     by_symbol = _rows_by(annotation["gene_name"].tolist())
     places = list(zip(*(annotation[name].tolist() for name in ("chrom", "start", "end", "strand", "tss")), strict=True))
+    plink_codes = has_plink_codes({}, annotation)
 
     def find(name: str) -> list[int]:
         found = by_id.get(name) or by_stable_id.get(without_version(name)) or by_symbol.get(name) or []
-        return _without_copies(found, places) if len(found) > 1 else found
+        return _without_copies(found, places, plink_codes) if len(found) > 1 else found
 
     alternatives = [""] * len(gene_ids) if alternative_ids is None else map(_var_text, alternative_ids)
     matches = [find(other) or find(gene) for gene, other in zip(gene_ids, alternatives, strict=True)]
@@ -181,9 +182,10 @@ def _rows_by(names: Iterable[str]) -> dict[str, list[int]]:
     return rows
 
 
-def _without_copies(rows: list[int], places: list[tuple]) -> list[int]:
+def _without_copies(rows: list[int], places: list[tuple], plink_codes: bool) -> list[int]:
     """Drops repeats of one place, copies on patches and alternative haplotypes, and Y's copy of a gene on X."""
-    chromosomes = {row: chromosome_key(places[row][0]) for row in {places[row]: row for row in rows[::-1]}.values()}
+    distinct = {places[row]: row for row in rows[::-1]}.values()
+    chromosomes = {row: chromosome_key(places[row][0], plink_codes=plink_codes) for row in distinct}
     primary = {row: key for row, key in chromosomes.items() if key.isdecimal() or key in ("X", "Y", "MT")}
     if set(primary.values()) == {"X", "Y"}:
         return [row for row, key in primary.items() if key == "X"]

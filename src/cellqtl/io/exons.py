@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cellqtl.io.chromosomes import chromosome_key
 from cellqtl.io.gtf import is_gtf, parse_features
 from cellqtl.io.text import open_text
 
@@ -29,11 +28,10 @@ def exons_or_bodies(path: Path, annotation: pd.DataFrame) -> pd.DataFrame:
 
 
 def genes_at(sites: pd.DataFrame, regions: pd.DataFrame) -> pd.DataFrame:
-    """A row of `chrom`, `pos`, `gene_id` and `is_shared` for each gene with a region over a site."""
-    keys = regions["chrom"].map({name: chromosome_key(name) for name in regions["chrom"].unique()})
+    """A row of `chrom`, `pos`, `gene_id` and `is_shared` for each gene with a region over a site. Both have keys."""
     found = []
     for chrom, own in sites.groupby("chrom")["pos"]:
-        positions, here = np.unique(own), regions[keys == chrom]
+        positions, here = np.unique(own), regions[regions["chrom"] == chrom]
         first = np.searchsorted(positions, here["start"].to_numpy())
         n = np.searchsorted(positions, here["end"].to_numpy(), side="right") - first
         covered = positions[np.arange(n.sum()) + np.repeat(first - (np.cumsum(n) - n), n)]

@@ -12,7 +12,7 @@ from cellqtl.followup.ase import LEAST_HETEROZYGOUS, Sites, allelic_imbalance
 from cellqtl.io.allele_counts import read_allele_counts
 from cellqtl.io.alleles import other_strand
 from cellqtl.io.annotation import read_annotation
-from cellqtl.io.chromosomes import chromosome_key
+from cellqtl.io.chromosomes import chromosome_keys, had_plink_codes
 from cellqtl.io.exons import exons_or_bodies, genes_at
 from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes, orientation
 from cellqtl.io.results import read_result_table
@@ -63,16 +63,19 @@ def _work(session: Session, settings: AseSettings, run: Result, genes: Path, gen
     leads = run.genes[run.genes["is_egene"]].reset_index(drop=True)
     if leads.empty:
         raise InputError(f"The run in {run.folder} found no eGenes, so there is nothing to replicate.")
+    plink_codes = had_plink_codes(run.record)
+    leads["chromosome"] = chromosome_keys(leads["chrom"], plink_codes=plink_codes)
     with session.stage("reading"):
         annotation = read_annotation(genes)
         builds = matching_builds(annotation, genes, genotypes.unphased, read_variants=False)
         _require_build_of_run(run, builds)
-        leads["annotated"] = annotated_ids(leads, annotation, genes)
-        counts = read_allele_counts(settings.allele_counts, dict.fromkeys(genotypes.donors))
+        leads["annotated"] = annotated_ids(leads, annotation, genes, plink_codes=plink_codes)
+        counts = read_allele_counts(settings.allele_counts, dict.fromkeys(genotypes.donors), plink_codes=plink_codes)
         leads["counted_as"] = _counted_cell_types(leads, counts, run)
         regions = exons_or_bodies(genes, annotation) if settings.regions == "exons" else annotation
+        regions = regions.assign(chrom=chromosome_keys(regions["chrom"], plink_codes=plink_codes))
     with session.stage("phasing"):
-        joined = join_phases(counts, leads, genotypes)
+        joined = join_phases(counts, leads, genotypes, plink_codes=plink_codes)
         pairs = _gene_sites(leads, joined, regions)
     with session.stage("testing"):
         table = _test(leads, joined, pairs, settings)
@@ -103,7 +106,7 @@ def _gene_sites(leads: pd.DataFrame, joined: Joined, regions: pd.DataFrame) -> p
     sites = joined.sites.rename_axis("row").reset_index()
     genes = pd.DataFrame(
         {"gene_id": leads["annotated"], "cell_type": leads["counted_as"], "lead": leads.index, "lead_pos": leads["pos"]}
-    ).assign(chrom=leads["chrom"].map(chromosome_key))
+    ).assign(chrom=leads["chromosome"])
     placed = genes_at(sites, regions).astype({"gene_id": str}).merge(genes.dropna().astype({"gene_id": str}))
     pairs = placed.merge(sites, on=["cell_type", "chrom", "pos"])
     lead_calls = joined.lead_calls[pairs["lead"], pairs["donor_number"]]

@@ -10,7 +10,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.followup.ase import LEAST_HETEROZYGOUS, fit_dispersions, heterozygous_probability
 from cellqtl.io.annotation import locate_genes
-from cellqtl.io.chromosomes import chromosome_key
+from cellqtl.io.chromosomes import chromosome_keys
 from cellqtl.io.digest import sha256_of
 from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes
 from cellqtl.workflow.result import Result
@@ -47,7 +47,7 @@ def annotation_of(run: Result) -> Path:
     )
 
 
-def annotated_ids(leads: pd.DataFrame, annotation: pd.DataFrame, path: Path) -> pd.Series:
+def annotated_ids(leads: pd.DataFrame, annotation: pd.DataFrame, path: Path, *, plink_codes: bool) -> pd.Series:
     """Each eGene's ID in the annotation; missing if it is not there, or lies elsewhere than in the run."""
     if (annotation["end"] - annotation["start"]).max() <= 1:
         raise InputError(f"{path} has only one position for each gene. Give --genes their exons or bodies.")
@@ -57,7 +57,7 @@ def annotated_ids(leads: pd.DataFrame, annotation: pd.DataFrame, path: Path) -> 
     located = located.merge(annotation.drop_duplicates(place), how="left", on=place)
     if (is_known := located["gene_id"].notna()).sum() == 0:
         require_shared("eGenes", "the run", genes.tolist(), path, annotation["gene_id"].tolist(), "Give its --genes.")
-    agrees = is_known & (located["chrom"].map(chromosome_key) == leads["chrom"].map(chromosome_key))
+    agrees = is_known & (chromosome_keys(located["chrom"], plink_codes=plink_codes) == leads["chromosome"])
     agrees &= leads["tss"].astype(float).between(located["start"] - _TSS_SLACK, located["end"] + _TSS_SLACK)
     if agrees.sum() < is_known.sum() / 2:
         raise InputError(
@@ -67,16 +67,17 @@ def annotated_ids(leads: pd.DataFrame, annotation: pd.DataFrame, path: Path) -> 
     return located["gene_id"].where(agrees)
 
 
-def join_phases(counts: pd.DataFrame, leads: pd.DataFrame, genotypes: PhasedGenotypes) -> Joined:
+def join_phases(counts: pd.DataFrame, leads: pd.DataFrame, genotypes: PhasedGenotypes, *, plink_codes: bool) -> Joined:
     donor_number, donors = pd.factorize(counts["donor"], sort=True)
     column = pd.Index(genotypes.donors).get_indexer(donors)
     site, counted = _distinct(counts[["chrom", "anchor", "ref", "alt"]].rename(columns={"anchor": "pos"}), name="")
     alleles = {"ref": leads["other_allele"].str.upper(), "alt": leads["effect_allele"].str.upper()}
-    lead, tested = _distinct(leads, chrom=leads["chrom"].map(chromosome_key), name=leads["variant_id"], **alleles)
+    lead, tested = _distinct(leads, chrom=leads["chromosome"], name=leads["variant_id"], **alleles)
     match, calls = genotypes.read(
         pd.concat([counted, tested]),
         np.concatenate([site, len(counted) + np.arange(len(tested)).repeat(len(donors))]),
         np.concatenate([column[donor_number], np.tile(column, len(tested))]),
+        plink_codes=plink_codes,
     )
     _require_found(match[: len(counted)], "counted sites", counted)
     _require_found(match[len(counted) :], "lead variants", tested)

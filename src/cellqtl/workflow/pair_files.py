@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellqtl.errors import InputError
-from cellqtl.io.chromosomes import chromosome_key, chromosome_order
+from cellqtl.io.chromosomes import chromosome_key, chromosome_order, had_plink_codes
 from cellqtl.workflow.columns import PAIRS
 
 SCHEMA = pa.schema(PAIRS.items())
@@ -33,12 +33,12 @@ class Region:
     end: int = 2**62
 
     @classmethod
-    def parse(cls, text: str) -> "Region":
+    def parse(cls, text: str, *, plink_codes: bool = True) -> "Region":
         found = re.fullmatch(r"([^:]+)(?::(\d{1,18})(?:-(\d{1,18}))?)?", re.sub(r"[,\s]", "", str(text)))
         if not found or (found[3] and int(found[3]) < int(found[2])):
             raise InputError(f"The region is {text!r}. Write chr1:100-200 (start first), chr1:100 or chr1.")
         bounds = (int(found[2]), int(found[3] or found[2])) if found[2] else ()
-        return cls(chromosome_key(found[1]), *bounds)
+        return cls(chromosome_key(found[1], plink_codes=plink_codes), *bounds)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,10 @@ class PairFiles:
         self.genes = genes.astype(dict.fromkeys(genes.columns.drop("pos"), "category"))
         located = self.genes[self.genes["status"] == "tested"].drop_duplicates("gene_id")
         self._chrom_of = dict(zip(located["gene_id"].tolist(), located["chrom"].tolist(), strict=True))
-        self.chromosomes = {chromosome_key(name): name for name in dict.fromkeys(self._chrom_of.values())}
+        self.plink_codes = had_plink_codes(record)
+        names_of_chromosomes = dict.fromkeys(self._chrom_of.values())
+        self._key_of = {name: chromosome_key(name, plink_codes=self.plink_codes) for name in names_of_chromosomes}
+        self.chromosomes = {key: name for name, key in self._key_of.items()}
         """The genotypes' spelling of each that has pairs, by key."""
 
     def on(self, cell_type: str, chromosome: str) -> list[PairFile]:
@@ -113,7 +116,7 @@ class PairFiles:
             genes = genes[(genes["cell_type"] == cell_type) & (genes["status"] == "tested")]
             gene_ids, files = genes["gene_id"].tolist(), []
             for chrom, leads in genes.groupby("chrom", observed=True)["pos"]:
-                on_chromosome = self.on(cell_type, chromosome_key(chrom))
+                on_chromosome = self.on(cell_type, self._key_of[chrom])
                 files += [file for file in on_chromosome if leads.between(file.first, file.last).any()]
         for file in files:
             if region is None or (
@@ -129,5 +132,5 @@ class PairFiles:
             raise InputError(f"Cannot read {path}: {error}. Copy the whole folder, or map again.") from error
         groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
         spans = [group.column(_POS).statistics for group in groups]
-        chromosome = chromosome_key(self._chrom_of[groups[0].column(_GENE).statistics.min])
+        chromosome = self._key_of[self._chrom_of[groups[0].column(_GENE).statistics.min]]
         return PairFile(path, chromosome, min(span.min for span in spans), max(span.max for span in spans))

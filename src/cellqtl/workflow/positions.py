@@ -9,7 +9,7 @@ import pandas as pd
 from cellqtl.errors import examples, nothing_shared
 from cellqtl.io.annotation import locate_genes
 from cellqtl.io.builds import require_one_build
-from cellqtl.io.chromosomes import chromosome_key
+from cellqtl.io.chromosomes import PLINK_CODES, chromosome_keys
 from cellqtl.io.genotypes import Genotypes
 from cellqtl.workflow.settings.mapping import MappingSettings
 
@@ -20,7 +20,11 @@ _MANY_GENES = 0.1
 
 
 def place_genes(
-    gene_ids: Sequence[str], alternative_ids: Sequence[str] | None, annotation: pd.DataFrame, settings: MappingSettings
+    gene_ids: Sequence[str],
+    alternative_ids: Sequence[str] | None,
+    annotation: pd.DataFrame,
+    settings: MappingSettings,
+    genotypes: Genotypes | None = None,
 ) -> pd.DataFrame:
     """The annotation's row for each gene, with `status` and the `chromosome` by which it meets the genotypes."""
     genes = locate_genes(gene_ids, annotation, alternative_ids=alternative_ids)
@@ -28,7 +32,9 @@ def place_genes(
     if not located.any():
         place, fix = settings.genes or "the annotation", "Give an annotation that uses the same IDs or symbols."
         raise nothing_shared("genes", "the expression", gene_ids, place, annotation["gene_id"], fix)
-    genes["chromosome"] = genes["chrom"].map({name: chromosome_key(name) for name in set(genes["chrom"])})
+    genes["chromosome"] = chromosome_keys(genes["chrom"], plink_codes=False)
+    if genes["chromosome"].isin(PLINK_CODES).any() and (genotypes is None or genotypes.plink_codes):
+        genes["chromosome"] = chromosome_keys(genes["chrom"], plink_codes=True)
     if len(lost := genes["gene_id"][~located]) > _MANY_GENES * len(genes):
         logger.warning(
             "%d of %d genes have no position in the annotation, or several: %s.", len(lost), len(genes), examples(lost)

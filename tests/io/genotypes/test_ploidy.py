@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from genotype_files import random_calls, read_file, write_vcf
+from genotype_files import donor_names, random_calls, read_file, write_bed, write_bgen, write_pgen, write_vcf
 from numpy.testing import assert_allclose
 
-from cellqtl.errors import InputError
+from cellqtl.io.genotypes import open_genotypes
 
 
 def dosage_only(path, dosages, *, chrom="X", start=3_000_000, step=300_000):
@@ -26,17 +26,43 @@ def test_a_lone_dot_keeps_its_donors_ploidy(tmp_path):
     assert read_file(write_vcf(tmp_path / "a.vcf", records)).tolist() == [[2, 0, 1], [1, 0.5, 0.5], [2, 1, 0.5]]
 
 
-def test_halved_males_without_gt_are_refused_despite_a_diploid_par(tmp_path):
-    dosages = np.vstack([np.full((1, 40), 2), with_males(1)])
-    with pytest.raises(InputError, match=r"15 donors never exceed 1.*GT"):
-        read_file(dosage_only(tmp_path / "x.vcf", dosages, start=2_700_000))
-    with pytest.raises(InputError, match="On Y"):
-        read_file(dosage_only(tmp_path / "y.vcf", [[0, 1, 1]], chrom="chrY"))
+def test_halved_males_are_doubled_but_not_where_they_are_diploid(tmp_path, caplog):
+    par = random_calls(30, 40, seed=1)
+    records = [f"X {1000 + i} A DS {' '.join(map(str, row))}" for i, row in enumerate(par)]
+    records += [f"X {3_000_000 + i} A DS {' '.join(map(str, row))}" for i, row in enumerate(with_males(1))]
+    assert_allclose(read_file(write_vcf(tmp_path / "x.vcf", records)), np.vstack([par, with_males(2)]))
+    assert "15 donors run from 0 to 1" in caplog.text
+    assert read_file(dosage_only(tmp_path / "y.vcf", [[0, 1, 1]], chrom="chrY")).tolist() == [[0, 2, 2]]
 
 
-@pytest.mark.parametrize(("scale", "step"), [(2, 300_000), (1, 10)])
-def test_an_unknown_scale_is_warned_of_on_every_run(tmp_path, caplog, scale, step):
-    path = dosage_only(tmp_path / "x.vcf", with_males(scale), step=step)
-    for _ in range(2):
-        assert_allclose(read_file(path), with_males(scale))
-    assert caplog.text.count("DS on X has no GT") == 2
+@pytest.mark.parametrize("scale", [1, 2])
+@pytest.mark.parametrize("kind", ["pgen", "bgen", "bed"])
+def test_males_count_two_in_every_format(tmp_path, kind, scale):
+    calls, positions = with_males(scale), range(3_000_000, 3_000_200)
+    if kind == "pgen":
+        path = write_pgen(tmp_path / "x", calls, [("X", pos, ".") for pos in positions])
+    elif kind == "bed":
+        path = write_bed(tmp_path / "x", calls, chroms=["23"] * 200, positions=positions)
+    else:
+        rows = [[(int(copies == 2), int(copies > 0)) for copies in row] for row in calls]
+        records = [("X", pos, ["G", "A"], False, row) for pos, row in zip(positions, rows, strict=True)]
+        path = write_bgen(tmp_path / "x.bgen", records, donors=donor_names(40))
+    genotypes = open_genotypes([path])
+    rows, donors = np.array([150, 3, 7]), np.array([39, 2, 20, 0])
+    assert_allclose(genotypes.read(rows, donors), with_males(2)[np.ix_(rows, donors)])
+    assert genotypes.notes["haploid_dosages_doubled"] == (scale == 1)
+
+
+def test_a_homozygous_call_with_one_copy_shows_a_male(tmp_path):
+    records = ["X 5 A GT:DS 1/1:0.98 0/1:1 0/0:0.1", "X 6 A GT:DS 0/0:0.2 0/1:1 1/1:2"]
+    assert_allclose(read_file(write_vcf(tmp_path / "a.vcf", records)), [[1.96, 1, 0.1], [0.4, 1, 2]], atol=1e-3)
+
+
+def test_a_few_variants_need_the_recorded_sex(tmp_path, caplog):
+    dosages = np.where(with_males(1) == 1, 0.95, with_males(1))[:8]
+    path = write_pgen(tmp_path / "x", dosages, [("X", 3_000_000 + i, ".") for i in range(8)])
+    assert_allclose(read_file(path), dosages, atol=1e-4)
+    assert "too few to show" in caplog.text
+    sexes = [f"{name} {1 if at < 15 else 2}" for at, name in enumerate(donor_names(40))]
+    path.with_suffix(".psam").write_text("\n".join(["#IID SEX", *sexes, ""]))
+    assert_allclose(read_file(path), dosages * np.repeat([2, 1], [15, 25]), atol=1e-3)

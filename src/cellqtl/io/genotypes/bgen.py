@@ -12,6 +12,7 @@ from bgen import BgenReader
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.genotypes.conversion import Conversion, ConvertedSource
+from cellqtl.io.genotypes.plink_tables import MALE
 from cellqtl.io.genotypes.source import N_PREAMBLE_IDS
 from cellqtl.io.genotypes.vcf_records import expected_copies
 
@@ -32,7 +33,7 @@ class BgenSource(ConvertedSource):
         sample_file = path.with_suffix(".sample")
         if sample_file.is_file():
             self.files.append(sample_file)
-            self.donors = _read_sample_file(sample_file, embedded, header.nsamples)
+            self.donors, self.males = _read_sample_file(sample_file, embedded, header.nsamples)
         elif embedded:
             self.donors = embedded
         else:
@@ -53,6 +54,7 @@ class BgenSource(ConvertedSource):
             for record in self._records():
                 conversion.add(*record)
         conversion.records_by_field["GP"] = self._n_records
+        conversion.ref_is_provisional = True
 
     def _records(self) -> Iterator[tuple[str, str, int, str, list[str], np.ndarray | None]]:
         n_read = 0
@@ -102,8 +104,11 @@ class BgenSource(ConvertedSource):
             logging.root.removeHandler(placeholder)
 
 
-def _read_sample_file(path: Path, embedded: list[str], n_donors: int) -> list[str]:
-    """ID_2, which is PLINK's IID; or the first column, if that is what the BGEN has or ID_2 names nobody."""
+def _read_sample_file(path: Path, embedded: list[str], n_donors: int) -> tuple[list[str], list[int]]:
+    """The donors, and which of them are male.
+
+    Their names are ID_2, which is PLINK's IID; or the first column, if the BGEN has those or ID_2 names nobody.
+    """
     try:
         rows = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
     except (OSError, UnicodeDecodeError) as error:
@@ -123,4 +128,5 @@ def _read_sample_file(path: Path, embedded: list[str], n_donors: int) -> list[st
             f"{path} lists donors in another order than the BGEN beside it: {examples(moved)}. "
             "Use the sample file that was written with it, or remove this one."
         )
-    return donors
+    sex = next((at for at, name in enumerate(rows[0]) if name.lower() == "sex"), None)
+    return donors, [index for index, row in enumerate(rows[2:]) if sex is not None and row[sex] in MALE]

@@ -16,7 +16,7 @@ from pathlib import Path
 from cellqtl.errors import InputError
 
 # Raise it whenever the same input would convert to something else.
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _OWN_NAME = re.compile(r"cellqtl-[0-9a-f]{32}(\.partial-\w+)?")
 _MANIFEST = "manifest.json"
 _LOCK = "lock"

@@ -6,7 +6,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import redirect_stderr
 from pathlib import Path
@@ -34,7 +34,8 @@ class Conversion:
 
     def __init__(self, folder: Path, n_donors: int, cancelled: Event) -> None:
         self.records_by_field: Counter[str] = Counter()
-        self.warnings: list[str] = []
+        self.halved_calls: dict[str, list[int]] = {}
+        self.ref_is_provisional = False
         self._cancelled = cancelled
         self._folder = folder
         self._n_multiallelic = 0
@@ -65,7 +66,8 @@ class Conversion:
             "n_variants": len(variants),
             "n_multiallelic": self._n_multiallelic,
             "records_by_field": self.records_by_field,
-            "warnings": self.warnings,
+            "halved_calls": self.halved_calls,
+            "ref_is_provisional": self.ref_is_provisional,
         }
         (self._folder / "notes.json").write_text(json.dumps(notes))
 
@@ -101,6 +103,7 @@ class ConvertedSource(ABC):
     """`options` are whatever decides the result, apart from the file itself."""
 
     donors: list[str]
+    males: Sequence[int] = ()
 
     def __init__(self, path: Path, *, options: list[str], cache: Path | None) -> None:
         self.files = [path]
@@ -135,7 +138,6 @@ class ConvertedSource(ABC):
             notes = json.loads((folder / "notes.json").read_text())
         except (OSError, ValueError) as error:
             raise InputError(f"{folder} cannot be read ({error}). {fix}") from error
-        for warning in notes["warnings"]:
-            logger.warning("%s: %s", self._path, warning)
         matrix = PgenMatrix(folder / "genotypes.pgen", n_donors=len(self.donors), n_records=len(variants), fix=fix)
-        return Contents(variants, matrix, notes["n_multiallelic"], notes["records_by_field"])
+        found = {name: notes[name] for name in ("ref_is_provisional", "records_by_field", "halved_calls")}
+        return Contents(variants, matrix, notes["n_multiallelic"], males=self.males, **found)

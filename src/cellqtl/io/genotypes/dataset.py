@@ -11,14 +11,16 @@ from threading import Event, Lock
 from typing import Any, get_args
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from cellqtl.errors import InputError, examples
-from cellqtl.io.chromosomes import chromosome_key, chromosome_order
+from cellqtl.io.chromosomes import chromosome_key, chromosome_order, has_plink_codes
+from cellqtl.io.genotypes.haploid_scale import Halved, halved_in_everyone, halved_on_x
 from cellqtl.io.genotypes.pgen import PgenMatrix
 from cellqtl.io.genotypes.plink import PlinkSource, find_plink_files
 from cellqtl.io.genotypes.source import Contents, Field, Source
-from cellqtl.io.genotypes.variants import genome_order, with_unique_ids
+from cellqtl.io.genotypes.variants import genome_order, last_positions, with_unique_ids
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,8 @@ class _Index:
     """Each variant's row if the files' matrices stood one below the other."""
     first_rows: np.ndarray
     """Where each file begins in that stack."""
+    halved: list[list[Halved]]
+    """For each file."""
 
 
 class Genotypes:
@@ -44,26 +48,32 @@ class Genotypes:
     yet in the cache. The rest is quick. `donors` holds everyone who is in any file.
     """
 
-    def __init__(self, sources: Sequence[Source], *, threads: int = 1) -> None:
+    def __init__(self, sources: Sequence[Source], *, threads: int = 1, annotation: pd.DataFrame | None = None) -> None:
         self.donors: list[str] = list(dict.fromkeys(donor for source in sources for donor in source.donors))
         self.files: list[Path] = [path for source in sources for path in source.files]
         self.sources = sources
         self._columns = [_donor_columns(source, self.donors) for source in sources]
         _report_absent_donors(sources, self.donors)
         self._threads = threads
+        self._annotation = annotation
         self._lock = Lock()
         self._loaded: _Index | None = None
 
     @property
     def declared_chromosomes(self) -> list[str] | None:
         """Chromosome keys, or None if a file does not list its own. A header may list some without variants."""
-        keys: set[str] = set()
+        names: set[str] = set()
         for source in self.sources:
-            names = source.declared_chromosomes()
-            if names is None:
+            if (declared := source.declared_chromosomes()) is None:
                 return None
-            keys.update(map(chromosome_key, names))
-        return sorted(keys, key=chromosome_order)
+            names.update(declared)
+        plink_codes = self.plink_codes if self._loaded else has_plink_codes(dict.fromkeys(names, 0), self._annotation)
+        return sorted({chromosome_key(name, plink_codes=plink_codes) for name in names}, key=chromosome_order)
+
+    @property
+    def plink_codes(self) -> bool:
+        """Whether chromosomes 23 to 26 stand for X, Y and MT. Unless the genes rule that out, it needs the variants."""
+        return has_plink_codes({}, self._annotation) and self.notes["plink_chromosome_codes"]
 
     @property
     def needs_conversion(self) -> bool:
@@ -77,22 +87,17 @@ class Genotypes:
 
     def build_evidence(self) -> tuple[dict[str, int], list[str]]:
         """Declared contig lengths by chromosome key, and text that may name the genome build."""
-        lengths: dict[str, int] = {}
         hints = []
         for source in self.sources:
             header, ids = source.preamble()
-            for line in header:
-                if line.startswith(("##reference=", "##assembly=")):
-                    hints.append(line)
-                elif line.startswith("##contig=<"):
-                    contig = dict(re.findall(r'[<,]\s*(\w+)="?([^,">]*)', line))
-                    name = contig.get("ID", "").upper().removeprefix("CHR")
-                    # The pseudoautosomal regions share X's key, but not its length.
-                    if contig.get("length", "").isdecimal() and (chromosome_key(name) != "X" or name in ("X", "23")):
-                        lengths.setdefault(chromosome_key(name), int(contig["length"]))
-                    if "assembly" in contig:
-                        hints.append(f"assembly={contig['assembly']}")
+            hints += [line for line in header if line.startswith(("##reference=", "##assembly="))]
+            hints += [f"assembly={contig['assembly']}" for contig in _contigs(header) if "assembly" in contig]
             hints += [name for name in ids if name not in ("", ".")]
+        lengths: dict[str, int] = {}
+        for name, length in _contig_lengths(self.sources).items():
+            # The pseudoautosomal regions share X's key, but not its length.
+            if length and (chromosome_key(name) != "X" or name.upper().removeprefix("CHR") in ("X", "23")):
+                lengths.setdefault(chromosome_key(name), length)
         return lengths, list(dict.fromkeys(hints))
 
     @property
@@ -124,6 +129,9 @@ class Genotypes:
             columns = self._columns[file][donors]
             # Absent donors borrow a column, and are then blanked.
             index.matrices[file].read_into(dosages, chosen, file_rows, np.maximum(columns, 0))
+            for halved in index.halved[file]:
+                place = np.ix_(chosen[np.isin(file_rows, halved.rows)], np.flatnonzero(halved.donors[columns]))
+                dosages[place] = np.minimum(2 * dosages[place], 2)
             dosages[np.ix_(chosen, np.flatnonzero(columns < 0))] = np.nan
         return dosages
 
@@ -131,17 +139,24 @@ class Genotypes:
     def _index(self) -> _Index:
         with self._lock:
             if self._loaded is None:
-                self._loaded = _build_index(self.sources, _load_all(self.sources, self._threads), len(self.donors))
+                contents = _load_all(self.sources, self._threads)
+                self._loaded = _build_index(self.sources, contents, len(self.donors), self._annotation)
             return self._loaded
 
 
 def open_genotypes(
-    paths: Sequence[Path], *, field: Field = "auto", threads: int = 1, cache: Path | None = None
+    paths: Sequence[Path],
+    *,
+    field: Field = "auto",
+    threads: int = 1,
+    cache: Path | None = None,
+    annotation: pd.DataFrame | None = None,
 ) -> Genotypes:
     """Opens PLINK 1, PLINK 2, BGEN, VCF or BCF files, reading no more than their donors' names.
 
     `field` applies to VCF and BCF. With "auto", each call comes from DS, or else GP, or else GT.
     `cache` is where conversions are kept, in place of $CELLQTL_CACHE.
+    `annotation` has the study's genes, which help to tell whether chromosome 23 is X or an autosome.
     """
     if field not in get_args(Field):
         raise InputError(f"The genotype field {field!r} is not one of {examples(get_args(Field))}.")
@@ -152,7 +167,7 @@ def open_genotypes(
         sources.setdefault(source.files[0].resolve(), source)  # A pattern like data.* names one set three times.
     if not sources:
         raise InputError("No genotype file was given.")
-    return Genotypes(list(sources.values()), threads=threads)
+    return Genotypes(list(sources.values()), threads=threads, annotation=annotation)
 
 
 def _open_source(path: Path, field: Field, cache: Path | None) -> Source:
@@ -165,6 +180,20 @@ def _open_source(path: Path, field: Field, cache: Path | None) -> Source:
     from cellqtl.io.genotypes.vcf import VcfSource
 
     return VcfSource(path, field=field, cache=cache)
+
+
+def _contigs(header: list[str]) -> list[dict[str, str]]:
+    return [dict(re.findall(r'[<,]\s*(\w+)="?([^,">]*)', line)) for line in header if line.startswith("##contig=<")]
+
+
+def _contig_lengths(sources: Sequence[Source]) -> dict[str, int]:
+    """As the headers declare them; 0 for a contig without one."""
+    lengths: dict[str, int] = {}
+    for source in sources:
+        for contig in _contigs(source.preamble()[0]):
+            name, length = contig.get("ID", ""), contig.get("length", "")
+            lengths[name] = lengths.get(name) or (int(length) if length.isdecimal() else 0)
+    return lengths
 
 
 def _donor_columns(source: Source, donors: list[str]) -> np.ndarray:
@@ -216,17 +245,29 @@ def _load_all(sources: Sequence[Source], threads: int) -> list[Contents]:
     return [future.result() for future in futures]
 
 
-def _build_index(sources: Sequence[Source], contents: list[Contents], n_donors: int) -> _Index:
+def _build_index(
+    sources: Sequence[Source], contents: list[Contents], n_donors: int, annotation: pd.DataFrame | None
+) -> _Index:
     stacked = pa.concat_tables([part.variants for part in contents])
-    order, chromosomes = genome_order(stacked)
+    plink_codes = has_plink_codes(_contig_lengths(sources) | last_positions(stacked), annotation)
+    order, chromosomes = genome_order(stacked, plink_codes=plink_codes)
     if len(order) == 0:
         raise InputError(f"No variant in {sources[0].files[0]} has a position above 0. Add the variants' positions.")
     in_order = len(order) == len(stacked) and bool((order[1:] > order[:-1]).all())
     variants, n_renamed, n_repeated = with_unique_ids(stacked if in_order else stacked.take(order))
     if n_repeated:
         logger.warning("%d variants repeat another's position and alleles; each record is used", n_repeated)
+    first_rows = np.cumsum([0] + [len(part.variants) for part in contents[:-1]])
+    haploid = {key: order[rows.start : rows.stop] for key, rows in chromosomes.items() if key in ("X", "Y", "MT")}
+    halved = [
+        _find_halved(source, part, {key: rows - first for key, rows in haploid.items()})
+        for source, part, first in zip(sources, contents, first_rows, strict=True)
+    ]
     notes = {
         "formats": sorted({source.format for source in sources}),
+        "ref_is_provisional": any(part.ref_is_provisional for part in contents),
+        "plink_chromosome_codes": plink_codes,
+        "haploid_dosages_doubled": any(halved),
         "n_variants": len(variants),
         "records_by_field": dict(sum((Counter(part.records_by_field) for part in contents), Counter())),
         "multiallelic_sites_split": sum(part.n_multiallelic for part in contents),
@@ -237,6 +278,27 @@ def _build_index(sources: Sequence[Source], contents: list[Contents], n_donors: 
             source.files[0].name: n_donors - len(source.donors) for source in sources if len(source.donors) < n_donors
         },
     }
-    first_rows = np.cumsum([0] + [len(part.variants) for part in contents[:-1]])
+    matrices = [part.matrix for part in contents]
     # One chunk a column: taking rows from several would copy the whole column each time.
-    return _Index(variants.combine_chunks(), chromosomes, notes, [part.matrix for part in contents], order, first_rows)
+    return _Index(variants.combine_chunks(), chromosomes, notes, matrices, order, first_rows, halved)
+
+
+def _find_halved(source: Source, contents: Contents, rows_by_key: dict[str, np.ndarray]) -> list[Halved]:
+    """`rows_by_key` counts from this file's first row, and holds other files' rows too."""
+    found = []
+    for key, stacked_rows in rows_by_key.items():
+        rows = stacked_rows[(stacked_rows >= 0) & (stacked_rows < len(contents.variants))]
+        if not len(rows):
+            continue
+        halved, is_doubtful = halved_on_x(contents, rows) if key == "X" else (halved_in_everyone(contents, rows), False)
+        if halved:
+            message = "On %s in %s, the dosages of %d donors run from 0 to 1. They are haploid, and are doubled."
+            logger.warning(message, key, source.files[0], max(part.donors.sum() for part in halved))
+        elif is_doubtful:
+            logger.warning(
+                "On X in %s, many donors' dosages never exceed 1, but the variants are too few to show whether they "
+                "are males on a scale of 0 to 1. They are taken as they are. Give all of X, or haploid calls in GT.",
+                source.files[0],
+            )
+        found += halved
+    return found

@@ -31,7 +31,7 @@ class PgenMatrix:
     ) -> None:
         self._path = path
         self._fix = fix
-        self._n_donors = n_donors
+        self.n_donors = n_donors
         self._n_records = n_records
         self._first_rows = None if n_alts is None else np.concatenate([[0], np.cumsum(n_alts, dtype=np.int64)])
         self._idle: list[pgenlib.PgenReader] = []
@@ -47,7 +47,7 @@ class PgenMatrix:
         step = max(1, _BUFFER_VALUES // len(subset))
         buffer = np.empty((min(step, len(rows)), len(subset)), dtype=np.float32)
         with self._reader() as reader:
-            reader.change_sample_subset(None if len(subset) == self._n_donors else subset.astype(np.uint32))
+            reader.change_sample_subset(None if len(subset) == self.n_donors else subset.astype(np.uint32))
             for allele, records, targets in self._by_allele(rows, out_rows):
                 for start in range(0, len(records), step):
                     reader.read_dosages_list(records[start : start + step].astype(np.uint32), buffer, allele)
@@ -85,12 +85,12 @@ class PgenMatrix:
             offsets = (self._first_rows + np.arange(self._n_records + 1)).astype(np.uintp)  # These count REF too.
         try:
             return pgenlib.PgenReader(
-                os.fsencode(self._path), self._n_donors, self._n_records, allele_idx_offsets=offsets
+                os.fsencode(self._path), self.n_donors, self._n_records, allele_idx_offsets=offsets
             )
         except RuntimeError as error:
             detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
             raise InputError(
-                f"{self._path} is cut short or damaged, or does not fit the {self._n_donors} donors and "
+                f"{self._path} is cut short or damaged, or does not fit the {self.n_donors} donors and "
                 f"{self._n_records} variants listed beside it ({detail.strip()}). {self._fix}"
             ) from error
 

@@ -60,7 +60,9 @@ class PhasedGenotypes:
                 )
         self.files = [source.files[0] for source in self._sources]
 
-    def read(self, variants: pd.DataFrame, variant: np.ndarray, donor: np.ndarray) -> Phases:
+    def read(
+        self, variants: pd.DataFrame, variant: np.ndarray, donor: np.ndarray, *, plink_codes: bool = True
+    ) -> Phases:
         """The call of each `donor` at its `variant`: a row of `chrom` (as a key), `pos`, `ref`, `alt` and `name`."""
         wanted: dict[str, dict[int, list[tuple[int, str, str, str]]]] = defaultdict(lambda: defaultdict(list))
         columns = (variants[name].tolist() for name in ("chrom", "pos", "ref", "alt", "name"))
@@ -74,8 +76,9 @@ class PhasedGenotypes:
         keys: dict[str, str] = {}
         number = 0
         for file, sample, record in self._records():
-            key = keys.get(record.CHROM) or keys.setdefault(record.CHROM, chromosome_key(record.CHROM))
-            here = wanted[key].get(record.POS, ())
+            if record.CHROM not in keys:
+                keys[record.CHROM] = chromosome_key(record.CHROM, plink_codes=plink_codes)
+            here = wanted[keys[record.CHROM]].get(record.POS, ())
             number += bool(here)
             for row, ref, alt, name in here:
                 alleles = [allele.upper() for allele in (record.REF, *record.ALT)]

@@ -1,5 +1,6 @@
 """What each genotype format has to provide."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
@@ -31,7 +32,13 @@ class Contents:
     variants: pa.Table
     matrix: PgenMatrix
     n_multiallelic: int
+    ref_is_provisional: bool
+    """Whether the other allele of any variant may not be the reference genome's."""
+    males: Sequence[int]
+    """The donors whom the file records as male, by column."""
     records_by_field: dict[str, int] = field(default_factory=dict)
+    halved_calls: dict[str, list[int]] = field(default_factory=dict)
+    """For each part of X, the donors who have a call of 1/1 with a dosage of 1."""
 
 
 class Source(Protocol):

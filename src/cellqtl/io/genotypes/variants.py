@@ -10,13 +10,19 @@ from cellqtl.io.chromosomes import chromosome_key, chromosome_order
 from cellqtl.jit import kernel
 
 
-def genome_order(variants: pa.Table) -> tuple[np.ndarray, dict[str, range]]:
+def last_positions(variants: pa.Table) -> dict[str, int]:
+    """Of each chromosome, as the files name it."""
+    ends = variants.select(["chrom", "pos"]).group_by("chrom", use_threads=False).aggregate([("pos", "max")])
+    return dict(zip(ends["chrom"].to_pylist(), ends["pos_max"].to_pylist(), strict=True))
+
+
+def genome_order(variants: pa.Table, *, plink_codes: bool) -> tuple[np.ndarray, dict[str, range]]:
     """The rows in order of chromosome and position, and each chromosome's stretch of that order.
 
     Ties keep the files' order. Variants at position 0 or below, which means unplaced, are left out.
     """
     names = variants["chrom"].dictionary_encode().combine_chunks()
-    keys = [chromosome_key(name) for name in names.dictionary.to_pylist()]
+    keys = [chromosome_key(name, plink_codes=plink_codes) for name in names.dictionary.to_pylist()]
     ranks = {key: rank for rank, key in enumerate(sorted(set(keys), key=chromosome_order))}
     rank = np.array([ranks[key] for key in keys], dtype=np.int32)[names.indices.to_numpy()]
     pos = variants["pos"].to_numpy()

@@ -94,7 +94,7 @@ class VcfSource(ConvertedSource):
 
     def _convert(self, conversion: Conversion, threads: int) -> None:
         by_plink = any(line.startswith("##source=PLINK") for line in self._header)
-        scale = DosageScale(self.donors, written_by_plink=by_plink)
+        scale = DosageScale(written_by_plink=by_plink)
         with np.errstate(invalid="ignore"):
             for record in self.records(threads):
                 alts = record.ALT or ["."]
@@ -105,10 +105,11 @@ class VcfSource(ConvertedSource):
                         f"The record at {record.CHROM}:{record.POS} in {self._path} cannot be used: {error}."
                     ) from error
                 conversion.records_by_field.update(fields)
+                conversion.ref_is_provisional |= record.INFO.get("PR") is True
                 conversion.add(record.ID or ".", record.CHROM, record.POS, record.REF, alts, dosages)
         if not conversion.records_by_field:
             raise InputError(f"No record in {self._path} has genotypes in {' or '.join(self._fields)}.")
-        conversion.warnings = scale.conclude(self._path)
+        conversion.halved_calls = {str(part): sorted(donors) for part, donors in scale.halved_calls.items()}
 
     def records(self, threads: int) -> Iterator[Any]:
         place = "at its first record"
@@ -157,5 +158,6 @@ def _complete_header(vcf: cyvcf2.VCF, contigs: set[str]) -> None:
     """Declares what poor headers leave out. Lines that are already there stay as they are."""
     for field in ("DS", "GP"):  # htslib takes an undeclared field for text.
         vcf.add_format_to_header({"ID": field, "Number": ".", "Type": "Float", "Description": field})
+    vcf.add_info_to_header({"ID": "PR", "Number": "0", "Type": "Flag", "Description": "PLINK's provisional REF"})
     for name in sorted(contigs - {line["ID"] for line in vcf.header_iter() if line.type == "CONTIG"}):
         vcf.add_to_header(f"##contig=<ID={name}>")

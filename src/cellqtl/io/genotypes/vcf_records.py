@@ -90,9 +90,9 @@ def _from_dosages(record: Any, n_alts: int, scale: DosageScale) -> np.ndarray:
             return np.full((len(dosages), n_alts), np.nan, dtype=np.float32)
         raise RecordError(f"DS needs one value for each of its {n_alts} ALT alleles, but has {dosages.shape[1]}")
     if "GT" in record.FORMAT:
-        dosages[scale.is_haploid(record.CHROM, _alleles(record))] *= 2
-    else:
-        scale.watch(record.CHROM, record.POS, dosages)
+        alleles = _alleles(record)
+        dosages[scale.is_haploid(record.CHROM, alleles)] *= 2
+        scale.watch(record.CHROM, record.POS, alleles, dosages)
     if not (dosages.min() >= 0 and dosages.max() <= 2):
         if (np.abs(dosages - 1) > 1 + ROUNDING).any():
             raise RecordError("a DS lies outside 0 to 2 (0 to 1 for a haploid call); correct it, or read the field GT")

@@ -1,0 +1,90 @@
+"""Finds males whose dosages on X, Y or MT run from 0 to 1 although their calls are not marked as haploid.
+
+Imputation gives a male a dosage of 0 to 1, and later steps often drop his ploidy. Left so, he would count half.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cellqtl.io.genotypes.ploidy import CARRIER, OUTSIDE_PAR, ROUNDING, part_of_x
+from cellqtl.io.genotypes.source import Contents
+
+_MOST_VARIANTS_READ = 4000
+_MOST_VARIANTS_AS_EVIDENCE = 500
+_LINKED_R2 = 0.2
+_LEAST_SHARE_OF_MALES = 0.1
+# Surprise is minus the log of the chance that a diploid donor carries so many alleles and has none of them twice.
+_SURPRISING_IN_A_DONOR = -np.log(1e-3)
+_SURPRISING_IN_ALL_MALES = -np.log(1e-6)
+
+
+@dataclass(frozen=True)
+class Halved:
+    """Dosages of one file that are to be doubled."""
+
+    rows: np.ndarray
+    donors: np.ndarray
+    """True for each of the file's donors who is concerned."""
+
+
+def halved_on_x(contents: Contents, rows: np.ndarray) -> tuple[list[Halved], bool]:
+    """Among a file's `rows` on X; and whether more donors may be halved than the variants can show.
+
+    Males are diploid in the pseudoautosomal regions, so each part of X has to show it for itself.
+    """
+    parts = part_of_x(contents.variants["pos"].to_numpy()[rows])
+    found, is_doubtful = [], False
+    males = np.isin(np.arange(contents.matrix.n_donors), contents.males)
+    for part in sorted(np.unique(parts), key=lambda part: part != OUTSIDE_PAR):
+        dosages = _some_dosages(contents, rows[parts == part])
+        at_most_one = ~(dosages > 1 + ROUNDING).any(axis=0)
+        suspects = at_most_one & (dosages >= CARRIER).any(axis=0)
+        if not suspects.any():
+            continue
+        surprise = _surprise(dosages)
+        contradicted = np.isin(np.arange(len(males)), contents.halved_calls.get(str(part), []))
+        males |= contradicted
+        halved = np.zeros(len(males), bool)
+        fewest = max(2, _LEAST_SHARE_OF_MALES * len(males))
+        if np.count_nonzero(suspects & (surprise >= _SURPRISING_IN_A_DONOR)) >= fewest:
+            halved = at_most_one
+        elif (contradicted & at_most_one).any() or _none_has_two(at_most_one[males], surprise[males]):
+            halved = males & at_most_one
+        elif part == OUTSIDE_PAR and suspects.sum() >= fewest:
+            is_doubtful = "DS" in contents.records_by_field or bool((dosages % 1 > 0).any())
+        if halved.any():
+            found.append(Halved(rows[parts == part], halved))
+            males |= halved
+    return found, is_doubtful
+
+
+def halved_in_everyone(contents: Contents, rows: np.ndarray) -> list[Halved]:
+    """Among a file's `rows` on Y or on MT, where nobody is diploid."""
+    highest = _some_dosages(contents, rows).max()
+    return [Halved(rows, np.ones(contents.matrix.n_donors, bool))] if CARRIER <= highest <= 1 + ROUNDING else []
+
+
+def _some_dosages(contents: Contents, rows: np.ndarray) -> np.ndarray:
+    rows = rows[:: -(-len(rows) // _MOST_VARIANTS_READ)]
+    dosages = np.empty((len(rows), contents.matrix.n_donors), np.float32)
+    contents.matrix.read_into(dosages, np.arange(len(rows)), rows, np.arange(contents.matrix.n_donors))
+    return np.nan_to_num(dosages)
+
+
+def _none_has_two(at_most_one: np.ndarray, surprise: np.ndarray) -> bool:
+    """Of the known males, nine in ten will do, since a recorded sex can be wrong."""
+    return bool(surprise[at_most_one].sum() >= _SURPRISING_IN_ALL_MALES and at_most_one.mean() >= 0.9)
+
+
+def _surprise(dosages: np.ndarray) -> np.ndarray:
+    """Of each donor. Linked variants repeat one another's evidence, so only the commonest of them counts."""
+    spread = dosages.std(axis=1)
+    common = np.argsort(-spread, kind="stable")[: min(_MOST_VARIANTS_AS_EVIDENCE, np.count_nonzero(spread > 0.01))]
+    if not len(common):
+        return np.zeros(dosages.shape[1])
+    linked = np.atleast_2d(np.corrcoef(dosages[common])) ** 2 > _LINKED_R2
+    independent = dosages[common[~np.tril(linked, -1).any(axis=1)]]
+    # Under Hardy-Weinberg equilibrium, a diploid carrier has two copies with probability f / (2 - f).
+    frequency = np.minimum(independent.mean(axis=1) / 2, 0.5)
+    return -np.log1p(-frequency / (2 - frequency)) @ (independent >= CARRIER)
