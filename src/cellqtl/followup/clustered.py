@@ -1,18 +1,23 @@
 """Least squares whose errors are clustered by family, with the small-sample corrections of Bell and McCaffrey (2002).
 
-Nothing is assumed of the noise but that families are independent. A donor without relatives is a family.
+A donor without relatives is a family. A clustered error comes from the residuals of the families that carry the
+estimate. Those of a few carriers may be small by chance, and that of a lone carrier is always 0. So an error is never
+less than the pooled one, which takes the carriers to be as noisy as all the samples.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from cellqtl.precision import SMALLEST_P
 
 ALIASED = 1e-5
 """A column says nothing of its own if the others leave less than this share of its length."""
+_POOLED_FREEDOM = 4
+"""The degrees of freedom that the pooled error adds. They are few because real residuals have the tails of such a t."""
+_MOST_CORRELATED = 0.99
 
 
 class Blocks:
@@ -58,23 +63,23 @@ class Clusters:
 class Estimates:
     values: np.ndarray
     influence: np.ndarray
-    """Families x estimates: each family's part in the error. Its cross-products are the covariances."""
+    """Families x estimates: each family's part in the error. Its cross-products are the clustered covariances."""
+    pooled: np.ndarray
+    """Families x estimates x estimates: the covariance of that part, if the family is as noisy as the others."""
     degrees_of_freedom: np.ndarray
 
     @property
     def se(self) -> np.ndarray:
-        return np.linalg.norm(self.influence, axis=0)
+        clustered = np.square(self.influence).sum(axis=0)
+        return np.sqrt(np.maximum(clustered, self.pooled.sum(axis=0).diagonal()))
 
     def p_value(self, tested: slice) -> float:
-        """Hotelling's test that these estimates are all 0; NaN if too few donors carry them."""
-        values, influence, freedom = self.values[tested], self.influence[:, tested], self.degrees_of_freedom[tested]
-        spare = len(freedom) / (1 / freedom).sum() - len(values) + 1
-        if not spare > 0 or np.linalg.matrix_rank(influence) < len(values):
-            return np.nan
-        wald = values @ np.linalg.solve(influence.T @ influence, values)
-        return max(
-            special.fdtrc(len(values), spare, wald * spare / (spare + len(values) - 1) / len(values)), SMALLEST_P
-        )
+        """Wald's test that these estimates are all 0. Each direction has the larger of its two variances."""
+        influence, pooled = self.influence[:, tested], self.pooled.sum(axis=0)[tested, tested]
+        ratios, directions = linalg.eigh(influence.T @ influence, pooled)
+        mean_square = np.mean(np.square(self.values[tested] @ directions) / np.maximum(ratios, 1))
+        freedom = 1 / np.mean(1 / self.degrees_of_freedom[tested])
+        return max(special.fdtrc(len(ratios), freedom, mean_square), SMALLEST_P)
 
 
 def identified(design: np.ndarray, n_last: int) -> bool:
@@ -85,15 +90,48 @@ def identified(design: np.ndarray, n_last: int) -> bool:
     return bool((own > ALIASED * np.linalg.norm(design, axis=0))[-n_last:].all())
 
 
-def clustered_fit(design: np.ndarray, response: np.ndarray, clusters: Clusters, n_last: int) -> Estimates:
-    """The coefficients of the design's last columns, for whitened data."""
+def clustered_fit(design: np.ndarray, response: np.ndarray, clusters: Clusters, modifiers: np.ndarray) -> Estimates:
+    """For whitened data, the coefficients of the design's last columns: the genotype times each of the `modifiers`."""
+    n_last = modifiers.shape[1]
     basis, triangle = np.linalg.qr(design)
     contrasts = np.linalg.solve(triangle[-n_last:, -n_last:], basis[:, -n_last:].T).T
-    adjusted = clusters.unshrinking(basis) @ contrasts
+    unshrinking = clusters.unshrinking(basis)
+    adjusted = unshrinking @ contrasts
     residuals = response - basis @ (basis.T @ response)
-    freedom = []
-    for column in adjusted.T:
-        own, fitted = clusters.sums @ column**2, clusters.sums @ (column[:, None] * basis)
-        lost = np.square(fitted).sum(axis=1)
-        freedom.append((own - lost).sum() ** 2 / (own @ own - 2 * own @ lost + np.square(fitted.T @ fitted).sum()))
-    return Estimates(response @ contrasts, clusters.sums @ (adjusted * residuals[:, None]), np.array(freedom))
+    spreads = pooled_spreads(residuals, basis, modifiers)
+    pooled = _pooled_covariances(contrasts * spreads[:, None], unshrinking @ residuals / spreads, clusters)
+    freedom = [_own_freedom(*columns, basis, clusters) for columns in zip(contrasts.T, adjusted.T, strict=True)]
+    freedom = np.minimum(np.add(freedom, _POOLED_FREEDOM), min(len(clusters.families) - 1, len(design) - len(triangle)))
+    return Estimates(response @ contrasts, clusters.sums @ (adjusted * residuals[:, None]), pooled, freedom)
+
+
+def pooled_spreads(residuals: np.ndarray, basis: np.ndarray, modifiers: np.ndarray) -> np.ndarray:
+    """Each sample's standard deviation: that of all samples, or that of its level of the trait if this is larger."""
+    left = 1 - np.square(basis).sum(axis=1)
+    trend = np.linalg.solve((modifiers.T * left) @ modifiers, modifiers.T @ residuals**2)
+    return np.sqrt(np.maximum(modifiers @ trend, residuals @ residuals / left.sum()))
+
+
+def _pooled_covariances(contrasts: np.ndarray, residuals: np.ndarray, clusters: Clusters) -> np.ndarray:
+    """Of each family's part in the contrasts, for noise of variance 1 that is correlated as the residuals are."""
+    donor, family = clusters.donor_of_sample, clusters.by_family.of_sample
+    # Sums over pairs of samples, and their numbers: a sample with itself, within a donor, and between relatives.
+    levels = np.arange(len(donor)), donor, family
+    products = np.diff([np.square(np.bincount(level, residuals)).sum() for level in levels], prepend=0)
+    n_pairs = np.diff([np.square(np.bincount(level)).sum() for level in levels], prepend=0)
+    covariances = products / np.maximum(n_pairs, 1)
+    of_relatives = np.clip(covariances[2] / covariances[0], 0, _MOST_CORRELATED)
+    of_donor = np.clip(covariances[1] / covariances[0], of_relatives, _MOST_CORRELATED)
+    shared = np.zeros_like(contrasts)
+    for level, share in zip(levels, (1 - of_donor, of_donor - of_relatives, of_relatives), strict=True):
+        shared += share * np.column_stack([np.bincount(level, column)[level] for column in contrasts.T])
+    parts = contrasts[:, :, None] * shared[:, None]
+    return (clusters.sums @ parts.reshape(len(parts), -1)).reshape(-1, *parts.shape[1:])
+
+
+def _own_freedom(contrast: np.ndarray, adjusted: np.ndarray, basis: np.ndarray, clusters: Clusters) -> float:
+    """Satterthwaite's, of the clustered variance. What no residual shows, as of a lone carrier, counts as one part."""
+    own, fitted = clusters.sums @ adjusted**2, clusters.sums @ (adjusted[:, None] * basis)
+    lost = np.square(fitted).sum(axis=1)
+    unseen = contrast @ contrast - (own - lost).sum()
+    return (contrast @ contrast) ** 2 / (own @ own - 2 * own @ lost + np.square(fitted.T @ fitted).sum() + unseen**2)

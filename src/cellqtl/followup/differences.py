@@ -31,14 +31,31 @@ def selected_p(z: float, correlation: float, margin: float) -> float:
 
 
 def compare_effects(
-    effects: np.ndarray, influences: np.ndarray, degrees_of_freedom: np.ndarray, sign: float, margin: float
+    effects: np.ndarray,
+    influences: np.ndarray,
+    spreads: np.ndarray,
+    degrees_of_freedom: np.ndarray,
+    sign: float,
+    margin: float,
 ) -> tuple[float, float]:
-    """The standard error and p-value of the first effect less the second. `influences` are 2 x families.
+    """The standard error and p-value of the first effect less the second.
 
-    The first was chosen for a statistic of this sign.
+    The first was chosen for a statistic of this sign. `influences` are 2 x families, and `spreads` are their pooled
+    standard deviations. As for one effect, the error is the larger of the clustered and the pooled one.
     """
-    influence, variances = influences[0] - influences[1], np.square(influences).sum(axis=1)
-    se, difference = np.linalg.norm(influence), effects[0] - effects[1]
-    freedom = variances.sum() ** 2 / (variances**2 / degrees_of_freedom).sum()
+    contrast, difference = np.array([1, -1]), effects[0] - effects[1]
+    candidates = influences @ influences.T, _pooled_covariance(influences, spreads)
+    covariance = max(candidates, key=lambda candidate: contrast @ candidate @ contrast)
+    se, variances = np.sqrt(contrast @ covariance @ contrast), covariance.diagonal()
+    # The same carriers are behind both effects, so the degrees of freedom do not add up.
+    freedom = variances.sum() / (variances / degrees_of_freedom).sum()
     z = -np.sign(difference) * special.ndtri(max(special.stdtr(freedom, -abs(difference) / se), SMALLEST_P))
-    return float(se), selected_p(z, sign * (influence @ influences[0]) / (se * variances[0] ** 0.5), margin)
+    return float(se), selected_p(z, sign * (covariance[0] @ contrast) / (se * variances[0] ** 0.5), margin)
+
+
+def _pooled_covariance(influences: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Of the two effects, if the carriers' noise is as alike in the two cell types as that of all families is."""
+    shared = (spreads > 0).all(axis=0)
+    first, second = influences[:, shared] / spreads[:, shared]
+    correlation = first @ second / np.sqrt((first @ first) * (second @ second)) if shared.sum() > 1 else 0
+    return spreads @ spreads.T * np.array([[1, correlation], [correlation, 1]])

@@ -79,4 +79,4 @@ def fold_changes(
     design = fit.slopes * weights[:, None]
     if not fit.settled or not identified(design, n_folds):
         return None
-    return replace(clustered_fit(design, fit.residuals * weights, clusters, n_folds), values=fit.log2_folds)
+    return replace(clustered_fit(design, fit.residuals * weights, clusters, modifiers), values=fit.log2_folds)

@@ -43,7 +43,7 @@ class TraitModel:
         if not identified(design, modifiers.shape[1]):
             return None
         whitener = self._whitener(self.values, design, 1 / self.depths)
-        return clustered_fit(whitener @ design, whitener @ self.values, self.clusters, modifiers.shape[1])
+        return clustered_fit(whitener @ design, whitener @ self.values, self.clusters, modifiers)
 
     def scan(self, dosages: np.ndarray, penalties: np.ndarray, signs: np.ndarray) -> tuple[int, float] | None:
         """The best of these variants (rows) and the gene's p-value, from flipping the signs of families' scores.

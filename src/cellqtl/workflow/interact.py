@@ -50,7 +50,7 @@ def _require_comparable(run: Result) -> None:
     if run.genes.query("is_egene")["p_nominal_threshold"].isna().any():
         raise InputError(
             f"{run.folder} has eGenes without a nominal threshold, so the choice of their leads cannot be allowed for. "
-            "Map again with --model lmm and --fdr-method storey or bh."
+            "Map again with --model lmm and the default --fdr-method."
         )
 
 

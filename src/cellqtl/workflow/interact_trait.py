@@ -171,8 +171,8 @@ class _Tester:
 
     def _pair(self, model: TraitModel, dosages: np.ndarray) -> dict[str, Any]:
         fit = model.fit_pair(dosages)
-        if fit is None or np.isnan(p := fit.p_value(slice(1, None))):
+        if fit is None:
             return {}
         term = 1 + int(np.abs(fit.values / fit.se)[1:].argmax())
         numbers = {"beta": fit.values[0], "beta_se": fit.se[0], "difference": fit.values[term], "se": fit.se[term]}
-        return numbers | {"term": self.trait.terms[term - 1], "p_nominal": p}
+        return numbers | {"term": self.trait.terms[term - 1], "p_nominal": fit.p_value(slice(1, None))}

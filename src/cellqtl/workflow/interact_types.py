@@ -15,27 +15,30 @@ from cellqtl.workflow.join import Study
 from cellqtl.workflow.lead_effects import dosages_of, lead_effects, variant_rows
 from cellqtl.workflow.reopen import Reopened
 from cellqtl.workflow.session import Session
+from cellqtl.workflow.thresholds import lead_thresholds
 
 TYPE_COLUMNS = (
     {name: GENES[name] for name in ("cell_type", *LEAD)}
     | {"other_cell_type": "string", "status": "string"}
     | dict.fromkeys(["log2_afc", "other_log2_afc", "difference", "se", "p_interaction"], "float64")
 )
+_COMPARED = ("log2_afc", "influence", "spread", "df")
 _MOST_RIVALS = 200
 
 
 def type_rows(session: Session, reopened: Reopened) -> Iterator[dict[str, Any]]:
     study, pairs = reopened.study, reopened.run.significant_pairs
-    rivals = None
+    thresholds, rivals = lead_thresholds(reopened.run), None
     for part in lead_effects(session, reopened, None):
         if rivals is None:
             rivals = pairs.assign(variant_row=variant_rows(study, pairs["variant_id"])).groupby(
                 ["cell_type", "gene_id"]
             )
         by_type = {name: fits.to_dict("records") for name, fits in part.fits.items()}
-        for number, (_, lead) in enumerate(part.leads.iterrows()):
+        for number, (row_in_run, lead) in enumerate(part.leads.iterrows()):
             key = lead["cell_type"], lead["gene_id"]
-            margin = _margin(lead, rivals.get_group(key) if key in rivals.groups else pairs[:0], study)
+            significant = rivals.get_group(key) if key in rivals.groups else pairs[:0]
+            margin = _margin(lead, thresholds.loc[row_in_run], significant, study)
             own = by_type[lead["cell_type"]][number]
             for name, fits in by_type.items():
                 if name == lead["cell_type"]:
@@ -45,13 +48,13 @@ def type_rows(session: Session, reopened: Reopened) -> Iterator[dict[str, Any]]:
                 row |= dict(zip(["log2_afc", "other_log2_afc"], both["log2_afc"], strict=True))
                 row["status"] = next((status for status in both["status"] if status != "estimated"), "tested")
                 if row["status"] == "tested":
-                    effects, influences, freedom = (np.array(both[own]) for own in ("log2_afc", "influence", "df"))
-                    se, p = compare_effects(effects, influences, freedom, np.sign(lead["beta"]), margin)
+                    effects, influences, spreads, freedom = (np.array(both[column]) for column in _COMPARED)
+                    se, p = compare_effects(effects, influences, spreads, freedom, np.sign(lead["beta"]), margin)
                     row |= {"difference": effects[0] - effects[1], "se": se, "p_interaction": p}
                 yield row
 
 
-def _margin(lead: pd.Series, significant: pd.DataFrame, study: Study) -> float:
+def _margin(lead: pd.Series, threshold: float, significant: pd.DataFrame, study: Study) -> float:
     rivals = significant[significant["variant_id"] != lead["variant_id"]].nsmallest(_MOST_RIVALS, "p_adjusted")
 
     def with_lead(column: str) -> np.ndarray:
@@ -65,5 +68,5 @@ def _margin(lead: pd.Series, significant: pd.DataFrame, study: Study) -> float:
         -np.sign(with_lead("beta")) * special.ndtri(with_lead("p_nominal") / 2),
         dosages @ dosages[0],
         penalties * (study.settings.gene_test == "distance"),
-        -special.ndtri(lead["p_nominal_threshold"] / 2),
+        -special.ndtri(threshold / 2),
     )

@@ -24,7 +24,6 @@ from cellqtl.workflow.session import Session
 
 FITTED = {"status": "string", "log2_afc": "float64", "se": "float64", "df": "float64"}
 LEADS_IN_PART = 200
-_LEAST_DEGREES_OF_FREEDOM = 2
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class LeadEffects:
     leads: pd.DataFrame
     """Rows of the run's genes."""
     fits: dict[str, pd.DataFrame]
-    """By cell type, a row for each lead: `FITTED` and, if it is estimated, each family's `influence`."""
+    """By cell type, a row for each lead: `FITTED` and, if it is estimated, each family's `influence` and its `spread`."""
 
 
 def rows_named(study: Study, variant_ids: Iterable[str]) -> np.ndarray:
@@ -73,7 +72,7 @@ def lead_effects(session: Session, reopened: Reopened, scale: str | None) -> Ite
         paths[cell_type.name] = run_parts(session, task, chunks, prepare, threads=study.settings.threads)
     for number, chunk in enumerate(chunks):
         yield LeadEffects(
-            chunk, {name: read_parts([own[number]], [*FITTED, "influence"]) for name, own in paths.items()}
+            chunk, {name: read_parts([own[number]], [*FITTED, "influence", "spread"]) for name, own in paths.items()}
         )
 
 
@@ -90,10 +89,16 @@ def _fitter(
         if not dosages.any():
             return {"status": "no_genotypes"}
         found = fold_changes(values, abundances.depths, covariates, dosages, ones, clusters)
-        if found is None or not (df := found.degrees_of_freedom[0]) >= _LEAST_DEGREES_OF_FREEDOM:
+        if found is None:
             return {"status": "unbounded"}
-        influence = np.bincount(clusters.families, found.influence[:, 0], len(study.donors))
-        return {"status": "estimated", "log2_afc": found.values[0], "se": found.se[0], "df": df, "influence": influence}
+        return {
+            "status": "estimated",
+            "log2_afc": found.values[0],
+            "se": found.se[0],
+            "df": found.degrees_of_freedom[0],
+            "influence": np.bincount(clusters.families, found.influence[:, 0], len(study.donors)),
+            "spread": np.bincount(clusters.families, found.pooled[:, 0, 0] ** 0.5, len(study.donors)),
+        }
 
     def work(leads: pd.DataFrame) -> pd.DataFrame:
         named = cell_type.genes["gene_id"].drop_duplicates()
