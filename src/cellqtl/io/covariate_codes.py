@@ -13,9 +13,9 @@ logger = logging.getLogger(__name__)
 
 R_MISSING_INTEGER = -(2**31)
 """What R's integer NA becomes in a binary file, or through rpy2."""
-_NEGATIVE_CODES = (-9, -99, -999, -9999, R_MISSING_INTEGER)
+NEGATIVE_CODES = (-9, -99, -999, -9999, R_MISSING_INTEGER)
 _POSITIVE_CODES = (999, 9999)
-_MISSING_LEVELS = (*MISSING, ".", *map(str, _NEGATIVE_CODES))
+MISSING_LEVELS = (*MISSING, ".", *map(str, NEGATIVE_CODES))
 _CODED_ONE_OR_TWO = re.compile(r"(.* )?(sex|gender)|pheno|phenotype|affection|case control")
 _BATCH = re.compile(
     r"(.*batch|(.* )?(run|lane|pool|plate|well|chip|flow ?cell|library|site|center|centre|cohort|experiment))"
@@ -31,7 +31,7 @@ def decoded(column: pd.Series, name: str, source: object) -> pd.Series:
     if is_numeric:
         codes = _missing_numbers(distinct.to_numpy(np.float64), name)
     else:
-        codes = [level for level in distinct if str(level).strip().lower() in _MISSING_LEVELS]
+        codes = [level for level in distinct if str(level).strip().lower() in MISSING_LEVELS]
     if codes:
         logger.warning(
             "In the covariate %r of %s, %s is read as missing. If it is a real value, add --as-given.",
@@ -55,10 +55,10 @@ def _words(name: str) -> str:
 
 def _missing_numbers(distinct: np.ndarray, name: str) -> list[int]:
     """The codes that stand apart from a column's measurements. Among -12, -8 and 3, a -9 is one of them."""
-    others = distinct[~np.isin(distinct, _NEGATIVE_CODES + _POSITIVE_CODES)]
+    others = distinct[~np.isin(distinct, NEGATIVE_CODES + _POSITIVE_CODES)]
     # Where values have many decimals, none is exactly -9 by chance.
     is_rounded = np.allclose(others, others.round(3), rtol=1e-7, atol=0)
-    codes = [code for code in _NEGATIVE_CODES if not (is_rounded and (others <= code / 2).any())]
+    codes = [code for code in NEGATIVE_CODES if not (is_rounded and (others <= code / 2).any())]
     if not names_batches(name):
         codes += [code for code in _POSITIVE_CODES if len(others) and (np.abs(others) < code / 5).all()]
     if _CODED_ONE_OR_TWO.fullmatch(_words(name)) and {1, 2} <= set(others) <= {0, 1, 2, 9}:

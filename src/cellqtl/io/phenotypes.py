@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,13 @@ class Phenotypes:
     covariates: pd.DataFrame | None = None
     var: pd.DataFrame | None = None
 
+    def of_samples(self, kept: np.ndarray) -> "Phenotypes":
+        obs, covariates = (
+            None if table is None else table[kept].reset_index(drop=True) for table in (self.obs, self.covariates)
+        )
+        samples = np.array(self.samples)[kept].tolist()
+        return replace(self, samples=samples, values=self.values[:, kept], obs=obs, covariates=covariates)
+
 
 @dataclass(frozen=True)
 class _Labels:
@@ -75,6 +82,7 @@ def read_phenotypes(source: Any, *, counts: bool = False) -> Phenotypes:
 
 def _read_anndata(source: Any, counts: bool) -> Phenotypes:
     import anndata
+    import hdf5plugin  # noqa: F401 (gives h5py the zstd, blosc and lz4 filters)
 
     name = name_of(source)
     if isinstance(source, str | Path):
@@ -94,7 +102,7 @@ def _read_anndata(source: Any, counts: bool) -> Phenotypes:
     samples, gene_ids = (list(map(str, names)) for names in (source.obs_names, source.var_names))
     require_unique(samples, "sample", Path(name))
     var = source.var.reset_index(drop=True).assign(gene_id=gene_ids)
-    obs, covariates = _obs(source.obs, name), _covariates(source.obsm.get(COVARIATES), name)
+    obs, covariates = _obs(source.obs, name), _covariates(source.obsm.get(COVARIATES))
     return Phenotypes(gene_ids, samples, values, None, obs=obs, covariates=covariates, var=var)
 
 
@@ -110,13 +118,12 @@ def _obs(given: pd.DataFrame, name: str) -> pd.DataFrame:
     return obs
 
 
-def _covariates(given: Any, name: str) -> pd.DataFrame | None:
+def _covariates(given: Any) -> pd.DataFrame | None:
     if given is None:
         return None
     table = pd.DataFrame(given).rename(columns=str).reset_index(drop=True)
-    if len(gaps := table.columns[table.replace([np.inf, -np.inf], np.nan).isna().any()]):
-        raise InputError(f"The covariates {examples(gaps)} of {name} lack values. Remove them or those samples.")
-    return table.astype({key: float if kind.kind in "biuf" else str for key, kind in table.dtypes.items()})
+    typed = table.astype({key: float if kind.kind in "biuf" else str for key, kind in table.dtypes.items()})
+    return typed.mask(table.isna() | typed.isin([np.inf, -np.inf]))
 
 
 def _read_text(path: Path) -> Phenotypes:

@@ -254,7 +254,7 @@ def write_matrix(values: np.ndarray, names: np.ndarray, header: Sequence[str], p
 
 
 def _header_line(header: Iterable) -> bytes:
-    names = _safe_text(pa.array([str(name) for name in header], pa.string()))
+    names = safe_text(pa.array([str(name) for name in header], pa.string()))
     return "\t".join(names.to_pylist()).encode() + b"\n"
 
 
@@ -274,7 +274,7 @@ def _format(column: pd.Series) -> pa.Array:
         return pc.if_else(_to_arrow(column), "True", "False")
     # Text columns repeat a few values, so each distinct one is made safe once.
     codes, distinct = pd.factorize(column)
-    safe = _safe_text(pa.array([str(value) for value in distinct.tolist()], pa.string()))
+    safe = safe_text(pa.array([str(value) for value in distinct.tolist()], pa.string()))
     return safe.take(pa.array(codes, mask=codes < 0))
 
 
@@ -295,7 +295,7 @@ def _to_arrow(column: pd.Series) -> pa.Array:
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
-def _safe_text(text: pa.Array) -> pa.Array:
+def safe_text(text: pa.Array) -> pa.Array:
     """An apostrophe before what a spreadsheet would run as a formula, and quotes around what would break the row."""
     formula = pc.and_not(
         pc.match_substring_regex(text, rf"^[=@]|^[+-][\s\S]|{GUARDED}"),

@@ -22,6 +22,7 @@ from cellqtl.latent.learn import Factors, learn_factors
 from cellqtl.latent.recipes import apply_recipe, fano_factors, varies, zero_shares
 from cellqtl.workflow.covariates import encode, encoded_width, open_covariates
 from cellqtl.workflow.folder import RECORD, read_record
+from cellqtl.workflow.given_phenotypes import are_counts, cleaned, expression_of, normalised
 from cellqtl.workflow.join import warn_of_left_out
 from cellqtl.workflow.limits import MOST_COVARIATES, require_at_most
 from cellqtl.workflow.notebook import Displayed
@@ -116,16 +117,22 @@ def _read(settings: FactorsSettings) -> tuple[_Matrix, dict[str, list[str]]]:
             f"{source} seems to have samples in its rows: its first column is {table.first_cell!r} "
             f"({examples(table.gene_ids)}). Transpose it or, if those are genes, name that column gene_id."
         )
-    samples = pd.DataFrame({"sample": table.samples, "label": table.samples}).sort_values("sample")
+    table, empty = cleaned(table, source, as_given=settings.as_given)
+    samples = pd.DataFrame({"sample": table.samples, "label": table.samples})
     if settings.samples is None:
         samples["donor"] = samples["label"] = samples["sample"] if table.obs is None else table.obs["donor"]
     else:
         samples = samples.join(sample_table_for(settings.samples, table.samples), on="sample")
     if table.obs is not None:
         samples = samples.join(table.obs.drop(columns=list(samples), errors="ignore"))
+    expression = expression_of(table, samples)
+    # Before any sample is left out, as `map` does; missing values are refused below.
+    if not settings.as_given and are_counts(table.values) and not np.isnan(table.values).any():
+        expression = normalised(expression, table.values, source)
+    samples = expression.samples.sort_values("sample")
     covariates = pd.DataFrame(index=samples.index)
     if settings.covariates is not None:
-        covariates = open_covariates(settings.covariates, samples)(samples)
+        covariates = open_covariates(settings.covariates, samples, as_given=settings.as_given)(samples)
     if table.covariates is not None:
         covariates = covariates.join(table.covariates, rsuffix="_of_the_samples")
 
@@ -133,6 +140,7 @@ def _read(settings: FactorsSettings) -> tuple[_Matrix, dict[str, list[str]]]:
     lacking = {"not_in_sample_table": unlisted, "no_covariates": incomplete & ~unlisted}
     left_out = {reason: samples["sample"][lacks].tolist() for reason, lacks in lacking.items() if lacks.any()}
     warn_of_left_out(left_out)
+    left_out |= {"no_values": empty} if empty else {}
     samples, covariates = samples[~(unlisted | incomplete)], covariates[~(unlisted | incomplete)]
     if len(samples) < 3:
         raise InputError(f"Only {len(samples)} samples of {source} are in all inputs; factors need 3.")
@@ -140,7 +148,12 @@ def _read(settings: FactorsSettings) -> tuple[_Matrix, dict[str, list[str]]]:
     require_at_most(MOST_COVARIATES, width, "covariates", f"Remove some from {settings.covariates}.")
 
     order = np.argsort(table.gene_ids)
-    gene_ids, values = np.array(table.gene_ids)[order], table.values[np.ix_(order, samples.index)]
+    if isinstance(settings.recipe, int):  # the recipes filter and transform genes themselves
+        values = expression.abundances_of(order)
+    else:
+        order = order[expression.gene_status[order] == ""]
+        values = expression.values_of(order)
+    gene_ids, values = np.array(table.gene_ids)[order], values[:, samples.index]
     if (missing := np.isnan(values)).any():
         genes, names = gene_ids[missing.any(axis=1)], samples["sample"][missing.any(axis=0)]
         raise InputError(

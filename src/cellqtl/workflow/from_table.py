@@ -1,21 +1,19 @@
 """`map`: from a table of phenotypes to eGenes."""
 
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples, missing_name
-from cellqtl.expression.gene_filters import gene_status
 from cellqtl.io.annotation import annotation_from_var, read_annotation
 from cellqtl.io.phenotypes import name_of, read_phenotypes
-from cellqtl.workflow.covariates import log_covariates, refuse_numbers_as_text
-from cellqtl.workflow.join import Expression, Inputs, Study
-from cellqtl.workflow.phenotypes import summed_phenotype
+from cellqtl.workflow.covariates import log_covariates
+from cellqtl.workflow.given_phenotypes import are_counts, cleaned, expression_of, normalised, warn_of_gaps
+from cellqtl.workflow.join import Inputs, Study
 from cellqtl.workflow.result import Result
 from cellqtl.workflow.session import Progress
-from cellqtl.workflow.settings.mapping import MapSettings, PseudobulkSettings
+from cellqtl.workflow.settings.mapping import MapSettings
 from cellqtl.workflow.settings.merge import SpreadMapSettings
 from cellqtl.workflow.spread import map_anywhere
 
@@ -41,6 +39,9 @@ def with_own_label(settings: _Settings) -> _Settings:
 
 def open_inputs(settings: MapSettings) -> Inputs:
     table, name = read_phenotypes(settings.phenotypes, counts=settings.model == "nb"), name_of(settings.phenotypes)
+    as_given = settings.as_given or settings.first_format
+    table, empty = cleaned(table, name, as_given=as_given)
+    warn_of_gaps(table, name)
     annotation = table.annotation if settings.genes is None else read_annotation(settings.genes)
     if annotation is None and table.var is not None:
         annotation = annotation_from_var(table.var, name)
@@ -49,32 +50,26 @@ def open_inputs(settings: MapSettings) -> Inputs:
     samples = pd.DataFrame({"cell_type": settings.label, "sample": table.samples, "label": table.samples})
     if table.obs is not None and settings.samples is None:
         samples["label"] = table.obs["donor"]
-    covariates = pd.DataFrame(index=samples.index) if table.covariates is None else table.covariates
-    refuse_numbers_as_text(covariates, name)
-    log_covariates(covariates, f"from {name}")
-    study = Study(settings, samples=samples, gene_ids=table.gene_ids, annotation=annotation, cell_covariates=covariates)
+    if table.covariates is not None:
+        log_covariates(table.covariates, f"from {name}")
+    study = Study(
+        settings, samples=samples, gene_ids=table.gene_ids, annotation=annotation, cell_covariates=table.covariates
+    )
     samples = samples.join(study.sample_table.drop(columns="donor"), on="label")
     if table.obs is not None:
         samples = samples.join(table.obs.drop(columns=["donor", *samples], errors="ignore"))
-    if settings.sampling in ("cells", "reads") and f"n_{settings.sampling}" not in samples:
+    expression = expression_of(table, samples, cell_type=settings.label, n_empty=len(empty))
+    if settings.model == "nb":
+        _require_whole_counts(table.values, np.array(table.gene_ids), name)
+    if settings.model == "nb" or (not as_given and are_counts(table.values)):
+        expression = normalised(expression, table.values, name, check_breadth=not settings.first_format)
+    if settings.sampling in ("cells", "reads") and f"n_{settings.sampling}" not in expression.samples:
         place = f"the --samples table, as --sampling {settings.sampling} needs"
         raise missing_name(f"n_{settings.sampling}", "column", place, study.sample_table.columns)
-    expression = Expression(
-        cell_type=settings.label,
-        samples=samples,
-        gene_status=np.full(len(table.gene_ids), "", object),
-        values_of=table.values.__getitem__,
-        abundances_of=table.values.__getitem__,
-        covariates=covariates,
-        removed={},
-    )
-    if settings.model == "nb":
-        expression = _of_counts(expression, table.values, np.array(table.gene_ids), name)
     return Inputs(study, lambda session: [expression], {"phenotypes": settings.phenotypes} | study.files)
 
 
-def _of_counts(expression: Expression, values: np.ndarray, gene_ids: np.ndarray, source: str) -> Expression:
-    """What `run` makes of summed counts, with its default filter of genes."""
+def _require_whole_counts(values: np.ndarray, gene_ids: np.ndarray, source: str) -> None:
     wrong = ~((values >= 0) & (values < 2**53) & (values == np.rint(values)))
     if wrong.any():
         raise InputError(
@@ -82,19 +77,3 @@ def _of_counts(expression: Expression, values: np.ndarray, gene_ids: np.ndarray,
             f"{examples(gene_ids[wrong.any(axis=1)].tolist())}. Give whole numbers of 0 or more, as in the "
             "counts.tsv.gz of `cellqtl pseudobulk`, or use --model lmm."
         )
-    counts, samples = values.astype(np.int64), expression.samples
-    n_reads = counts.sum(axis=0)
-    if not n_reads.all():
-        raise InputError(
-            f"The samples {examples(samples['sample'][n_reads == 0])} of {source} have no reads. Remove them."
-        )
-    least = PseudobulkSettings.model_fields["min_detected"].default
-    depth = n_reads.sum() / (samples["n_cells"].sum() if "n_cells" in samples else len(samples))
-    return replace(
-        expression,
-        samples=samples.assign(n_reads=n_reads),
-        gene_status=gene_status(counts, min_detected=least, min_mean_count=0),
-        values_of=summed_phenotype(counts, n_reads, mapper=map),
-        abundances_of=lambda genes: counts[genes] / n_reads * depth,
-        counts=counts,
-    )
