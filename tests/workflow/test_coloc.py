@@ -78,16 +78,8 @@ def test_flags_what_either_side_lacks(study, tmp_path):
 
 def test_naming_an_input_does_not_make_another_run(study, tmp_path):
     first = coloc(study, tmp_path)
-    phenotypes = shutil.copy(study[1].record["settings"]["phenotypes"], tmp_path)
+    phenotypes = shutil.copy(next(study[0].folder.glob("*/phenotypes.tsv")), tmp_path)
     assert coloc(study, tmp_path, phenotypes=phenotypes, overwrite=False).record == first.record
-
-
-def test_the_report_says_when_the_sets_have_changed(study, tmp_path):
-    folder = shutil.copytree(study[1].folder, tmp_path / "run")
-    coloc((None, cellqtl.open(folder), study[2]), tmp_path, out=folder)
-    assert "Fine-mapping has changed" not in (folder / "report.html").read_text()
-    cellqtl.finemap(folder, max_effects=1, overwrite=True, threads=1)
-    assert "Fine-mapping has changed" in (folder / "report.html").read_text()
 
 
 def test_never_guesses_the_scale(study, tmp_path):
@@ -108,7 +100,7 @@ def test_refuses_a_declared_other_build(study, tmp_path):
 @pytest.mark.parametrize(("fdr", "said"), [(0.05, "credible sets colocalise"), (1e-200, "no eGenes")])
 def test_the_command_fine_maps_first_from_moved_inputs(study, tmp_path, capsys, fdr, said):
     run = study[0].map(window=100_000, threads=1, fdr=fdr, transform="none")
-    moved = shutil.move(run.record["settings"]["phenotypes"], tmp_path)
+    moved = shutil.move(next(run.folder.parent.glob("*/phenotypes.tsv")), tmp_path)
     study[2].to_csv(tmp_path / "gwas.csv", index=False)
     flags = ["--gwas", str(tmp_path / "gwas.csv"), "--gwas-sd", "10", "--phenotypes", moved, "--threads", "1"]
     assert not main(["coloc", str(run.folder), *flags])

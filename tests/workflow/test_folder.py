@@ -4,7 +4,7 @@ import pytest
 from small_study import tables_of
 
 import cellqtl
-from cellqtl.workflow import mapping, plan
+from cellqtl.workflow import mapping, plan, session
 from cellqtl.workflow.folder import open_output
 
 
@@ -41,10 +41,38 @@ def test_an_interrupted_run_resumes(options, units_mapped, tmp_path):
     assert len(units_mapped) == 2 * n_units
 
 
-def test_unfinished_work_is_not_reused_after_an_input_changes(options, tmp_path):
+def test_another_runs_unfinished_work_is_neither_reused_nor_discarded_unasked(options, units_mapped, tmp_path):
     interrupt(options)
+    parts = sorted(options["out"].rglob("*.parquet"))
     options["covariates"].write_text(options["covariates"].read_text().replace("\ta\n", "\tb\n"))
-    assert tables_of(cellqtl.map(**options)) == tables_of(cellqtl.map(**options | {"out": tmp_path / "fresh"}))
+    with pytest.raises(cellqtl.InputError, match=r"unfinished work .*\(other covariates\).*--overwrite"):
+        cellqtl.map(**options)
+    assert parts and sorted(options["out"].rglob("*.parquet")) == parts
+    afresh = tables_of(cellqtl.map(**options | {"out": tmp_path / "fresh"}))
+    assert tables_of(cellqtl.map(**options, overwrite=True)) == afresh
+
+
+def test_a_command_that_stopped_before_any_work_can_be_corrected_without_overwrite(options):
+    with pytest.raises(cellqtl.InputError, match="No cell type can be mapped"):
+        cellqtl.map(**options, genotype_pcs=59)
+    assert options["out"].exists()
+    cellqtl.map(**options)
+
+
+@pytest.mark.parametrize("begin", [interrupt, lambda options: cellqtl.map(**options, shard="1/2")])
+@pytest.mark.parametrize("resume", [{}, {"shard": "2/2"}])
+def test_work_of_other_code_under_the_same_version_is_not_resumed(options, monkeypatch, begin, resume):
+    begin(options)
+    monkeypatch.setattr(session, "code_digest", lambda: "upgraded")
+    with pytest.raises(cellqtl.InputError, match=r"unfinished work .*other version of cellqtl"):
+        cellqtl.map(**options, **resume)
+
+
+def test_shards_of_other_code_are_not_merged(options, monkeypatch):
+    cellqtl.map(**options, shard="1/1")
+    monkeypatch.setattr(session, "code_digest", lambda: "upgraded")
+    with pytest.raises(cellqtl.InputError, match="other version of cellqtl"):
+        cellqtl.merge(options["out"])
 
 
 def test_only_overwrite_replaces_a_different_result_and_only_its_files(options):

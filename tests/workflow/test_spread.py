@@ -36,7 +36,7 @@ def cohort(tmp_path_factory):
 
 def assert_same(result, local):
     assert tables_of(result) == tables_of(local)
-    ignored = {"seconds": 0, "settings": 0, "directory": 0}
+    ignored = {"seconds": 0, "settings": 0, "locations": 0}
     assert result.record | ignored == local.record | ignored
     assert not (result.folder / "cellqtl-unfinished").exists()
 

@@ -33,8 +33,9 @@ def page(view: View, follow_ups: dict[str, dict[str, Any]], flag_of: Callable[[s
         try:
             sections.append(_section(command, view.folder, record))
         except Exception as error:  # such as a table that was deleted; the rest of the page still stands
-            said.append(f"The results of `cellqtl {command}` cannot be shown: {error}")
-            logger.warning(said[-1])
+            # The error may name the user's directories, so the page does not have it.
+            said.append(f"The results of `cellqtl {command}` cannot be shown: its files are missing or damaged.")
+            logger.warning("The results of `cellqtl %s` cannot be shown: %s", command, error)
     added: dict[bool, list[str | Chart]] = {False: [], True: []}
     for section in sections:
         added[section.is_check] += [tag("h3", section.title), *section.content]

@@ -8,12 +8,14 @@ from typing import Any
 
 from cellqtl.errors import InputError, missing_name
 from cellqtl.workflow.compare_papers import COMMON, PAPERS, Named
-from cellqtl.workflow.settings.base import flag_of
+from cellqtl.workflow.settings.base import as_list, flag_of
 from cellqtl.workflow.settings.compare import CompareSettings
 from cellqtl.workflow.settings.mapping import RunSettings
+from cellqtl.workflow.settings.reopening import INPUTS
 from cellqtl.workflow.settings.simulate import SimulateSettings
 
 _SAME_FOR_ALL = {"out", "overwrite", "threads", "cache", "cells", "cell_table", "layer", "genotypes"}
+_FILES = {*INPUTS, "reference", "like", "thin"}
 
 
 @dataclass(frozen=True)
@@ -46,18 +48,29 @@ def build_grid(settings: CompareSettings) -> list[Entry]:
             if settings.paper:
                 _require_untouched(own, flags | varied)
             changing = {name: value for name, value in sizes.items() if len(settings.design[name]) > 1}
+            changing, shown = _as_shown(changing, settings.design), _as_shown(varied, settings.vary)
             labels = {
                 "comparison": comparison,
                 "design": _name(design, changing) or ("simulated" if settings.cells is None else "given"),
-                "workflow": _name(workflow, varied) or "as given",
+                "workflow": _name(workflow, shown) or "as given",
             }
-            labels |= {name: str(value) for name, value in (changing | varied).items()}
+            labels |= changing | shown
             entries.append(Entry(labels, cohort | sizes, flags | own | varied))
     return entries
 
 
 def _combinations(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def _as_shown(values: dict[str, Any], axes: dict[str, list[Any]]) -> dict[str, str]:
+    """The tables get shared, so a file goes by its name, with its place in the axis if others have that name too."""
+    shown = {name: str(value) for name, value in values.items()}
+    for name in shown.keys() & _FILES:
+        names = ["+".join(Path(path).name for path in as_list(value or [])) or "None" for value in axes[name]]
+        place = axes[name].index(values[name])
+        shown[name] = names[place] if names.count(names[place]) == 1 else f"{names[place]} ({place + 1})"
+    return shown
 
 
 def _name(stem: str, values: dict[str, Any]) -> str:

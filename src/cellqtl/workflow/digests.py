@@ -1,8 +1,10 @@
-"""Lets the processes of one run take over each other's SHA-256 of an input. Outside `remembering`, files are read."""
+"""The SHA-256 of cellqtl's own code and of its inputs. Within `remembering`, a run's processes share the latter."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 
 from cellqtl.io.digest import sha256_of
@@ -29,3 +31,12 @@ def input_digest(path: Path) -> str:
     if state not in known:
         known[state] = sha256_of(path)
     return known[state]
+
+
+@cache
+def code_digest() -> str:
+    """Tells apart two states of cellqtl, even under one version number."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]

@@ -11,6 +11,7 @@ from typing import Any
 
 from cellqtl.errors import InputError
 from cellqtl.io.results import REPORT_START
+from cellqtl.workflow.lineage import RUN, new_result_id, outdated, result_id, sources_of
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +59,23 @@ def is_own_report(path: Path) -> bool:
 
 
 def follow_ups(folder: Path) -> dict[str, dict[str, Any]]:
-    """The records of the analyses that were added to a run's folder, by command."""
+    """The records of the analyses that were added to a run's folder, by command, unless they are of other results."""
+    records = _analyses(folder)
+    sources = _sources(records)
+    needed = {name for own in sources.values() for name in own}
+    results = records | {RUN: read_record(folder / RECORD)}
+    present = {name: result_id(folder, record) for name, record in results.items() if record and name in needed}
+    foreign = outdated(sources, present)
+    return {step: record for step, record in records.items() if step not in foreign}
+
+
+def _analyses(folder: Path) -> dict[str, dict[str, Any]]:
     records = {path.stem: read_record(path) for path in sorted(folder.glob("*.json")) if path.name != RECORD}
     return {step: record for step, record in records.items() if record and record["command"] == step}
+
+
+def _sources(records: dict[str, dict[str, Any]]) -> dict[str, dict[str, str]]:
+    return {step: sources_of(record.get("identity", {})) for step, record in records.items()}
 
 
 class OutputFolder:
@@ -68,10 +83,13 @@ class OutputFolder:
 
     def __init__(self, path: Path, step: str | None = None) -> None:
         self.path = path
+        self.step = step
         self.record = f"{step}.json" if step else RECORD
         self.unfinished = path / (f"{UNFINISHED}-{step}" if step else UNFINISHED)
         self.parts = self.unfinished / "parts"
         """Finished units of work, kept so that an interrupted run can resume."""
+        self.prepared = self.unfinished / "prepared"
+        """What the processes of a run on several machines share."""
         self.staged = self.unfinished / "result"
         """The result's files, under their final names."""
         self.finished = False
@@ -81,7 +99,9 @@ class OutputFolder:
         files = [file for file in self.staged.rglob("*") if file.is_file() and not file.name.startswith(".")]
         names = sorted(file.relative_to(self.staged).as_posix() for file in files)
         self._refuse_to_replace(names)
-        write_json(record | {"files": names}, self.staged / self.record, indent=2)
+        record = record | {"files": names}
+        record["result_id"] = new_result_id(self.staged, record)
+        write_json(record, self.staged / self.record, indent=2)
         self._move_into_place()
 
     def _refuse_to_replace(self, names: Sequence[str]) -> None:
@@ -106,11 +126,8 @@ class OutputFolder:
         superseded = self.unfinished / "superseded.json"
         if (self.path / self.record).exists():
             (self.path / self.record).replace(superseded)
+        self._remove_what_it_outdates(record)
         if previous := read_record(superseded):
-            if self.record == RECORD:
-                for step, follow_up in follow_ups(self.path).items():
-                    logger.info("Removing the results of `cellqtl %s`, which belong to the replaced run.", step)
-                    self._remove([*follow_up["files"], f"{step}.json"])
             self._remove(previous["files"])
             superseded.unlink()
         # Folders before the tables that summarise them.
@@ -119,6 +136,20 @@ class OutputFolder:
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.staged / name).replace(self.path / name)
         self.discard_unfinished()
+
+    def _remove_what_it_outdates(self, record: dict[str, Any]) -> None:
+        """The analyses, finished or not, of the result that this one replaces. They stay if the two are the same."""
+        present = {self.step or RUN: result_id(self.staged, record)}
+        analyses = {step: own for step, own in _analyses(self.path).items() if step != self.step}
+        sources = _sources(analyses)
+        # Those with the most sources first, so that after a kill none is left without the source that outdated it.
+        for step in sorted(outdated(sources, present), key=lambda step: (-len(sources[step]), step)):
+            logger.info("Removing the results of `cellqtl %s`, which were made from those being replaced.", step)
+            self._remove([*analyses[step]["files"], f"{step}.json"])
+        for path in self.path.glob(f"{UNFINISHED}-*"):
+            other = OutputFolder(self.path, path.name.removeprefix(f"{UNFINISHED}-"))
+            if other.step != self.step and outdated({path.name: sources_of(other.begun() or {})}, present):
+                other.discard_unfinished()
 
     def _remove(self, names: Sequence[str]) -> None:
         for file in (self.path / name for name in names):
@@ -137,12 +168,34 @@ class OutputFolder:
         """The identity of the unfinished run."""
         return read_json(self.unfinished / _IDENTITY)
 
+    def _has_work(self) -> bool:
+        """Whether there is anything to resume from. A command that stopped at a bad input has left nothing."""
+        kept = (file for folder in (self.parts, self.prepared) for file in folder.rglob("[!.]*"))
+        return any(file.is_file() for file in kept)
+
+    def _require_own_run(self, identity: dict[str, Any]) -> None:
+        """An analysis goes beside its own run, or where there is none."""
+        if run := read_record(self.path / RECORD):
+            foreign = result_id(self.path, run) != sources_of(identity).get(RUN)
+        else:
+            foreign = OutputFolder(self.path).begun() is not None
+        if foreign:
+            raise InputError(
+                f"{self.path} holds another run than the one to be analysed. Leave --out out, or name a new folder."
+            )
+
     def _begin(self, identity: dict[str, Any], *, overwrite: bool, keep_unfinished: bool = False) -> None:
         self._move_into_place()
         previous = read_record(self.path / self.record)
+        if self.step:
+            self._require_own_run(identity)
+        elif not previous and not overwrite and (steps := _analyses(self.path)):
+            raise InputError(
+                f"{self.path} holds analyses of another run ({', '.join(steps)}). "
+                "Choose another --out, or remove them with --overwrite."
+            )
         if previous and not overwrite:
             changed = _differences(identity, previous["identity"])
-            changed = changed[:1] if "other command" in changed else changed
             if not all((self.path / name).exists() for name in previous["files"]):
                 changed.append("files missing from the result")
             if changed:
@@ -159,7 +212,7 @@ class OutputFolder:
         if begun := read_json(marker):
             changed = _differences(identity, begun)
             if not changed:
-                if self.parts.exists() and any(self.parts.iterdir()):
+                if self._has_work():
                     logger.info("Resuming the unfinished run in %s.", self.path)
                 return
             if keep_unfinished:
@@ -167,15 +220,25 @@ class OutputFolder:
                     f"{self.path} has unfinished work of a different run ({', '.join(changed)}). Use its settings and "
                     f"inputs, choose another --out, or remove {self.unfinished} to start afresh."
                 )
-            logger.warning(
-                "The unfinished run in %s is a different one (%s): starting afresh.", self.path, ", ".join(changed)
-            )
+            if self._has_work():
+                if not overwrite:
+                    raise InputError(
+                        f"{self.path} has unfinished work of a different run ({', '.join(changed)}). Resume it with "
+                        "its own settings and inputs, choose another --out, or discard it with --overwrite."
+                    )
+                logger.info("Discarding the unfinished work of a different run (%s).", ", ".join(changed))
         self.discard_unfinished()
         write_json(identity, marker)
 
 
 def _differences(new: dict[str, Any], old: dict[str, Any]) -> list[str]:
-    return [f"other {name}" for name in new | old if new.get(name) != old.get(name)]
+    changed = [name for name in new | old if new.get(name) != old.get(name)]
+    # Another command or version has other settings too, which would only confuse.
+    if "command" in changed:
+        return ["other command"]
+    if "code" in changed:
+        return ["other version of cellqtl"]
+    return [f"other {name}" for name in changed]
 
 
 def require_usable(path: Path, outputs: Sequence[str], step: str | None = None) -> dict[str, Any] | None:

@@ -6,9 +6,12 @@ from typing import Any, Self
 
 import pandas as pd
 
+from cellqtl.io.digest import sha256_of
 from cellqtl.io.results import GENES_FILE
 from cellqtl.io.tables import write_table
-from cellqtl.workflow.folder import RECORD, read_record
+from cellqtl.workflow.folder import read_record
+from cellqtl.workflow.lineage import RUN, result_id, sources_of
+from cellqtl.workflow.result import Result
 from cellqtl.workflow.session import Launch, Session
 
 VARIANT = ["variant_id", "chrom", "pos", "effect_allele", "other_allele"]
@@ -28,8 +31,14 @@ class FollowUp:
 
 
 def run_files(folder: Path) -> list[Path]:
-    """What tells an analysis that it is of this run."""
-    return [folder / GENES_FILE, folder / RECORD]
+    """What an analysis reads of its run. The record is left out, since its timings differ when a run is repeated."""
+    return [folder / GENES_FILE]
+
+
+def is_of_run(record: dict[str, Any], run: Result) -> bool:
+    """Whether an analysis was made from this run, with its genes as they are now."""
+    same_genes = record["identity"]["run"][0] == sha256_of(run.folder / GENES_FILE)
+    return same_genes and sources_of(record["identity"])[RUN] == result_id(run.folder, run.record)
 
 
 def stage_table(session: Session, table: pd.DataFrame, name: str) -> None:

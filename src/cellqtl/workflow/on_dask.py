@@ -17,7 +17,7 @@ from cellqtl._version import __version__
 from cellqtl.association.covariance import Basis, build_bases
 from cellqtl.errors import InputError
 from cellqtl.workflow.cell_type import CellType
-from cellqtl.workflow.digests import remembering
+from cellqtl.workflow.digests import code_digest, remembering
 from cellqtl.workflow.folder import TURN, OutputFolder, in_turn, locked
 from cellqtl.workflow.join import Inputs
 from cellqtl.workflow.mapping import OUTPUTS, files_read, map_inputs, plan_jobs
@@ -157,8 +157,11 @@ def _claimed(run: _Run) -> Iterator[Inputs]:
 def _inputs(run: _Run) -> Inputs:
     from distributed import get_worker
 
-    if (version := run.identity["version"]) != __version__:
-        raise InputError(f"A worker has cellqtl {__version__}, and this is {version}. Install the same on all.")
+    if run.identity["code"] != code_digest():
+        raise InputError(
+            f"A worker's cellqtl ({__version__}) is not the code of this one ({run.identity['version']}). "
+            "Install the same on all."
+        )
     threadpool_limits(1)  # as in `Launch`, but for good: tasks overlap
     inputs = run.open_inputs(run.settings.model_copy(update={"threads": get_worker().state.nthreads}))
     with remembering(run.digests):

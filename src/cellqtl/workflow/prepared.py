@@ -32,7 +32,7 @@ _CLASSES: dict[str, Any] = {
 
 class Prepared:
     def __init__(self, folder: OutputFolder) -> None:
-        self.path = folder.unfinished / "prepared"
+        self.path = folder.prepared
 
     def index(self) -> dict[str, Any] | None:
         """The `record` and `warnings` of the preparation, and the `costs` of each cell type's units, once whole."""

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from cellqtl.errors import InputError
+from cellqtl.errors import InputError, examples
 from cellqtl.workflow import from_cells, from_table
 from cellqtl.workflow.cell_type import CellType, prepare_cell_type
 from cellqtl.workflow.follow_up import run_files
 from cellqtl.workflow.join import Expression, Inputs, Study
+from cellqtl.workflow.locations import locate
 from cellqtl.workflow.model import with_model
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Session
-from cellqtl.workflow.settings.base import flag_of
+from cellqtl.workflow.settings.base import as_list, flag_of
 from cellqtl.workflow.settings.mapping import MapSettings, RunSettings
 from cellqtl.workflow.settings.reopening import INPUTS, ReopeningSettings
 
@@ -83,7 +84,7 @@ def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:
                 raise InputError(f"{run.folder} was made without {flag_of(name)}. These flags only name moved files.")
             options[name] = given
         elif name in run.record["inputs"]:
-            options[name] = _where_it_was(name, run)
+            options[name] = _where_it_is(name, run)
     options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache, "fdr_method": "bh"}
     options |= {"reference": [], "reference_columns": [], "reference_cell_types": []}
     kind, open_inputs = _FROM_CELLS if "cells" in options else _FROM_TABLE
@@ -91,14 +92,14 @@ def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:
     return Reopened(run, open_inputs(as_mapped.in_first_format() if run.first_format else as_mapped))
 
 
-def _where_it_was(name: str, run: Result) -> Path | list[Path]:
-    files, written = run.record["inputs"][name], run.record["settings"][name]
-    for file in files:
-        if file["path"] is None:
-            raise InputError(f"{run.folder} was made from data in memory. Give it again, as {flag_of(name)}.")
-        if not Path(file["path"]).exists():
-            raise InputError(
-                f"{file['path']}, which {run.folder} was made from, has moved. Name it with {flag_of(name)}."
-            )
-    directory = Path(run.record["directory"])
-    return [directory / path for path in written] if isinstance(written, list) else directory / written
+def _where_it_is(name: str, run: Result) -> Path | list[Path]:
+    files = run.record["inputs"][name]
+    if not all(file["path"] for file in files):
+        raise InputError(f"{run.folder} was made from data in memory. Give it again, as {flag_of(name)}.")
+    typed = run.record["settings"][name]
+    if not files:
+        return []
+    if (paths := locate(name, run.folder, run.record)) is None:
+        names = examples(Path(path).name for path in as_list(typed))
+        raise InputError(f"An input of {run.folder} has moved ({names}). Name it with {flag_of(name)}.")
+    return paths if isinstance(typed, list) else paths[0]

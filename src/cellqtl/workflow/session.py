@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,12 +15,24 @@ from threadpoolctl import threadpool_limits
 
 from cellqtl._version import __version__
 from cellqtl.errors import InputError
-from cellqtl.workflow.digests import input_digest
-from cellqtl.workflow.folder import FORMAT_VERSION, OutputFolder, open_output, share_output
+from cellqtl.workflow.digests import code_digest, input_digest
+from cellqtl.workflow.folder import (
+    FORMAT_VERSION,
+    RECORD,
+    OutputFolder,
+    follow_ups,
+    open_output,
+    read_record,
+    share_output,
+)
+from cellqtl.workflow.lineage import RUN, result_id, what_was_asked
+from cellqtl.workflow.locations import note_locations
 from cellqtl.workflow.report_file import refresh_report
 from cellqtl.workflow.settings.base import FollowUpSettings, WorkSettings
+from cellqtl.workflow.shared_record import without_directories
 
-_NOT_AFFECTING_RESULTS = ("out", "folder", "overwrite", "threads", "cache")
+_REOPENED = ("run", "map")
+"""The commands whose inputs later analyses need again."""
 
 Progress = Callable[[str, float], None]
 """Called with a task's name and the share of it that is done."""
@@ -79,17 +91,20 @@ class Launch:
 
     def _identify(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[Path, tuple[int, int]]]:
         """What makes this run the same as another, its inputs' fingerprints, and the present state of their files."""
-        settings = self.recorded
         fingerprints = {name: fingerprints_of(files) for name, files in inputs.items()}
-        identity: dict[str, Any] = {"command": self.command, "version": __version__}
-        identity |= {name: value for name, value in settings.items() if name not in _NOT_AFFECTING_RESULTS}
-        identity |= {name: [file["sha256"] for file in files] for name, files in fingerprints.items()}
+        identity: dict[str, Any] = {"command": self.command, "version": __version__, "code": code_digest()}
+        identity |= what_was_asked(without_directories(self._given(fingerprints))["settings"], fingerprints)
         paths = [file["path"] for files in fingerprints.values() for file in files]
         if None in paths:
             # Data in memory or from a pipe may have changed in any way, so it never counts as the same.
             identity["data in memory, which cannot be compared"] = uuid.uuid4().hex
         read = {Path(path).resolve(): _stamp(Path(path)) for path in paths if path}
+        if isinstance(self.settings, FollowUpSettings):
+            identity["sources"] = _sources(self.settings, read)
         return identity, fingerprints, read
+
+    def _given(self, fingerprints: dict[str, Any]) -> dict[str, Any]:
+        return {"settings": self.recorded, "directory": str(Path.cwd()), "inputs": fingerprints}
 
     def contribute(self, work: Callable[[Session], None], *, inputs: dict[str, Any], outputs: Sequence[str]) -> None:
         """As `write`, but beside other processes of the same run, and publishing nothing."""
@@ -112,9 +127,9 @@ class Launch:
         """Have `work` stage the `outputs`, then publish them, unless the folder already holds this very result.
 
         `inputs` gives, by setting, the files that are read; anything else there is data in memory.
-        With `keep_unfinished`, another run's unfinished work is an error, and is not discarded.
+        With `keep_unfinished`, another run's unfinished work is an error even with `overwrite`.
         """
-        settings, (identity, fingerprints, read) = self.recorded, self._identify(inputs)
+        identity, fingerprints, read = self._identify(inputs)
         out, overwrite = self.settings.out, self.settings.overwrite
         step = self.command if isinstance(self.settings, FollowUpSettings) else None
         with open_output(
@@ -127,16 +142,27 @@ class Launch:
             session.seconds["checking"] = time.perf_counter() - self.start
             work(session)
             _require_unchanged(read, folder)
+            if self.command in _REOPENED:
+                session.record["locations"] = note_locations(self.recorded, fingerprints, out)
             session.seconds["total"] = time.perf_counter() - self.start
-            about = {"program": "cellqtl", "format_version": FORMAT_VERSION, "version": __version__}
-            folder.publish(
-                about
-                | {"command": self.command, "settings": settings, "directory": str(Path.cwd()), "inputs": fingerprints}
-                | session.record
-                | {"warnings": self.warnings.messages, "identity": identity}
-                | {"seconds": {name: round(seconds, 3) for name, seconds in session.seconds.items()}}
-            )
+            record = {"program": "cellqtl", "format_version": FORMAT_VERSION, "version": __version__}
+            record |= {"command": self.command} | self._given(fingerprints) | session.record
+            record |= {"warnings": self.warnings.messages}
+            record["seconds"] = {name: round(seconds, 3) for name, seconds in session.seconds.items()}
+            # A record that was taken over from another run has that run's files, and this command has read others.
+            record = without_directories(record, also=self._given(fingerprints))
+            folder.publish(record | {"identity": identity})
             refresh_report(out)
+
+
+def _sources(settings: FollowUpSettings, read: Collection[Path]) -> dict[str, str | None]:
+    """The IDs of an analysis's run, and of the analyses beside it whose files it reads."""
+    run = read_record(settings.folder / RECORD)
+    sources = {RUN: result_id(settings.folder, run) if run else None}
+    for step, record in follow_ups(settings.out).items():
+        if any((settings.out / name).resolve() in read for name in record["files"]):
+            sources[step] = result_id(settings.out, record)
+    return sources
 
 
 def _require_unchanged(read: dict[Path, tuple[int, int]], folder: OutputFolder) -> None:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from cellqtl.io.digest import sha256_of
 from cellqtl.io.results import read_result_table
 from cellqtl.reporting.follow_ups import labelled
 from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
@@ -11,19 +10,12 @@ from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
 _TYPES = labelled(signal="string", flag="string", direction="string", pp_h3="float64", pp_h4="float64")
 _SHOWN = {"cell_type": "cell type", "gene": "gene", "signal": "signal", "pp_h3": "H3", "pp_h4": "H4"}
 _SHOWN |= {"variant_id": "likeliest shared variant", "direction": "trait with more expression", "flag": "flag"}
-_OUTDATED = (
-    "Fine-mapping has changed since, so these credible sets may not be those of credible_sets.tsv. "
-    "Run cellqtl coloc again with --overwrite."
-)
 
 
 def section(folder: Path, record: dict[str, Any]) -> Section:
     signals = read_result_table(folder / "coloc.tsv", _TYPES).dropna(subset="pp_h4")
     signals = signals.sort_values("pp_h4", ascending=False).assign(gene=gene_labels)
     parts = [tag("p", " ".join(record["summary"]))]
-    fine_mapped = folder / "finemap_variants.parquet"
-    if fine_mapped.exists() and sha256_of(fine_mapped) not in record["identity"]["finemap"]:
-        parts.append(tag("p", _OUTDATED))
     if len(signals):
         parts.append(searchable(signals, _SHOWN, "coloc.tsv"))
     method = (
