@@ -13,6 +13,7 @@ from cellqtl.io.annotation import locate_genes
 from cellqtl.io.chromosomes import chromosome_keys
 from cellqtl.io.digest import sha256_of
 from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes
+from cellqtl.workflow.locations import locate
 from cellqtl.workflow.result import Result
 
 logger = logging.getLogger(__name__)
@@ -38,9 +39,9 @@ class Joined(NamedTuple):
 
 def annotation_of(run: Result) -> Path:
     """The file that the run took its genes from."""
-    for file in run.record["inputs"].get("genes", []):
-        if file["path"] and Path(file["path"]).is_file() and sha256_of(Path(file["path"])) == file["sha256"]:
-            return Path(file["path"])
+    for path in locate("genes", run.folder, run.record) or []:
+        if path.is_file() and sha256_of(path) == run.record["inputs"]["genes"][0]["sha256"]:
+            return path
     raise InputError(
         f"The run in {run.folder} had no --genes file, or it has moved or changed. Give --genes the annotation, "
         "best as a GTF with exons."
