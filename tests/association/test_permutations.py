@@ -16,20 +16,27 @@ from cellqtl.significance.gene_test import evaluate_gene
 
 
 @pytest.mark.parametrize("blurred_share", [0, 0.5, 1], ids=["calls", "both", "dosages"])
-@pytest.mark.parametrize(("n_donors", "n_axes"), [(7, 0), (30, 2), (200, 0), (200, 1)])
-def test_the_kernel_equals_plain_correlations(n_donors, n_axes, blurred_share):
+@pytest.mark.parametrize(
+    ("n_donors", "n_axes", "n_males"), [(7, 0, 0), (30, 2, 0), (200, 0, 0), (200, 1, 0), (30, 0, 1), (200, 1, 40)]
+)
+def test_the_kernel_equals_plain_correlations(n_donors, n_axes, n_males, blurred_share):
     rng = np.random.default_rng(n_donors)
     dosages = common_calls(rng, n_donors, 2500)
     blurred = rng.random(len(dosages)) < blurred_share
     dosages[blurred] = 0.5 * dosages[blurred] + rng.random(dosages[blurred].shape)
     stretch = Stretch(dosages.copy())
     axes = np.linalg.qr(np.column_stack([np.ones(n_donors), rng.normal(size=(n_donors, n_axes))]))[0][:, 1:]
-    permutations = Permutations(stretch, GenotypeCovariance(axes, np.ones(n_axes)), n_permutations=300)
+    is_male = rng.permutation(n_donors) < n_males
+    covariance = GenotypeCovariance(axes, np.ones(n_axes))
+    permutations = Permutations(stretch, covariance, n_permutations=300, groups=is_male if n_males else None)
     variants = np.delete(np.arange(600, 1400), slice(None, None, 7))
     scores, penalties = rng.standard_t(3, n_donors), rng.uniform(0, 8, len(variants))
     found = permutations.draw(scores, variants, penalties, gene_generator(1, "gene"))
 
-    permuted = permuted_scores(arrange(whole_scores(scores), 300, gene_generator(1, "gene")))[:, :300]
+    permuted, generator = np.empty((n_donors, 300)), gene_generator(1, "gene")
+    for sex in np.unique(is_male):
+        own = whole_scores(scores)[is_male == sex]
+        permuted[is_male == sex] = permuted_scores(arrange(own, 300, generator))[:, :300]
     used = np.where(permutations.in_forest[:, None], np.rint(stretch.dosages[:]), dosages)[variants]
     r2 = (stats.zscore(used - used @ axes @ axes.T, axis=1) @ stats.zscore(permuted.astype(float)) / n_donors) ** 2
     assert np.exp(-found / (n_donors - 2.5)) == pytest.approx(

@@ -7,7 +7,6 @@ from cellqtl.association.covariance import build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.stretch import Stretch
 from cellqtl.followup import trans
-from cellqtl.followup.score_shape import tail_excess
 
 
 @pytest.mark.parametrize(
@@ -38,19 +37,6 @@ def test_hits_are_the_dense_models(kinship, fractional, widest, monkeypatch):
     for hit in hits[::20].itertuples():
         dense = generalised_least_squares(design, models[hit.gene].variance_shares, y[hit.gene], calls[hit.variant])
         np.testing.assert_allclose([hit.beta, hit.se, hit.p_nominal], dense, rtol=1e-5)
-
-
-def test_tail_excess_is_that_of_resampled_scores():
-    rng = np.random.default_rng(2)
-    scores = rng.exponential(size=80) ** 1.5
-    scores = (scores - scores.mean()) / scores.std()
-    calls = np.repeat([0.0, 1, 2], [68, 11, 1])
-    centred = (calls - calls.mean()) / (calls.std() * 80**0.5)
-    z = (80 * stats.beta.isf(1e-4, 0.5, 39)) ** 0.5
-    resampled = np.mean([np.abs(rng.choice(scores, (20_000, 80)) @ centred) > z for _ in range(10)])
-    excess = np.exp(tail_excess(calls[None], scores[None], np.array([1e-4]))[0])
-    assert excess > 5
-    assert excess * 2 * stats.norm.sf(z) == pytest.approx(resampled, rel=0.2)
 
 
 def test_q_values_of_the_kept_tests_bound_those_of_all():

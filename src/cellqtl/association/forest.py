@@ -46,6 +46,13 @@ class Forest(NamedTuple):
         first = self.node_of_variant[variants.start // BLOCK * BLOCK]
         return range(first, self.node_of_variant[variants.start : variants.stop].max() + 1)
 
+    def with_donors_at(self, rows: np.ndarray) -> "Forest":
+        """The forest for tables in which donor i has the row `rows[i]`."""
+        is_difference = np.repeat(np.arange(len(self.starts) - 1) % 2 == 0, np.diff(self.starts).astype(np.intp))
+        differences, source = np.flatnonzero(is_difference), self.source.copy()
+        source[differences] = rows[source[differences]]
+        return self._replace(source=source)
+
     def product(self, strips: np.ndarray, nodes: range) -> np.ndarray:
         """The nodes' genotypes times a `tiled` table with a row per donor. The nodes start a block."""
         rows = aligned_empty((len(nodes), strips.shape[0] * strips.shape[2]), strips.dtype.type)

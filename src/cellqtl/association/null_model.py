@@ -12,6 +12,7 @@ from numpy.polynomial import polynomial
 
 from cellqtl.association.covariance import LOG_RATIOS, Basis, Design, genes_by_basis, mixed_kinship, sampling_shares
 from cellqtl.association.modes import Modes
+from cellqtl.association.score_shape import is_normal
 
 _INDEPENDENT_SHARES = (0.0, 0.1, 0.5, 0.9)
 _GENES_FOR_SHARE = 500
@@ -37,6 +38,8 @@ class NullModel:
     """Of the whitened covariates. Without the last few, r gains their columns of B times their effects."""
     residual_sum_of_squares: float
     """y' P y."""
+    normal: bool = False
+    """Whether the phenotype is normal enough for the far tail of a t test."""
 
     @property
     def scores(self) -> np.ndarray:
@@ -84,10 +87,11 @@ def fit_null_models(
     ratios, heights = np.swapaxes(fits, 0, 1)
     # Rounding must not choose among fits that are equally good: the simplest wins.
     chosen = np.argmax(heights >= heights.max(axis=0) - 1e-7, axis=0)
-    return _null_models(
+    models = _null_models(
         (bases[basis], ratios[fit, gene], parts[basis][0][:, gene], parts[basis][1][:, gene])
         for gene, (fit, basis) in enumerate(zip(chosen, chosen % len(bases), strict=True))
     )
+    return [replace(model, normal=normal) for model, normal in zip(models, is_normal(phenotypes), strict=True)]
 
 
 def likeliest_model(bases: Sequence[Basis], phenotype: np.ndarray) -> NullModel:

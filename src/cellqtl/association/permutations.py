@@ -3,6 +3,7 @@
 A variant's statistic is z^2 = -(D - 2.5) log(1 - r^2), for the plain correlation r of its genotypes with the scores:
 this is Wallace's normal approximation to the t test. A gene's statistic is the largest z^2 less its penalty.
 Axes of ancestry are taken out of the genotypes first: the LD that they cause is not there in the observed tests.
+On X, a male's genotypes vary twice as much as a female's, so donors are permuted within sex.
 """
 
 from functools import lru_cache
@@ -18,6 +19,7 @@ from cellqtl.jit import kernel
 
 TILE = 128
 _ARRANGEMENTS = 16
+_SHIFTS = TILE // _ARRANGEMENTS
 _DENSE_PRODUCTS = 1 << 20
 _LEAST_SPREAD = 1e-3
 _LEAST_ROUNDED_R2 = 0.98
@@ -37,13 +39,22 @@ def wallace_factor(n_donors: Any) -> Any:
 class Permutations:
     """Draws null statistics for the genes of one stretch."""
 
-    def __init__(self, stretch: Stretch, genotypes: GenotypeCovariance, *, n_permutations: int) -> None:
+    def __init__(
+        self, stretch: Stretch, genotypes: GenotypeCovariance, *, n_permutations: int, groups: np.ndarray | None = None
+    ) -> None:
+        """With `groups`, a label for each donor, scores move only among donors with the same label."""
         self.genotypes = genotypes
         self.axes = genotypes.axes.astype(np.float32)
         self.n_permutations = n_permutations
-        dosages = stretch.dosages
+        dosages = self.dosages = stretch.dosages
         self.n_donors = dosages.n_donors
         forest = self.forest = stretch.forest
+        self.members = [np.arange(self.n_donors)]
+        self.row_of_donor: np.ndarray | slice = slice(None)
+        if groups is not None:
+            self.members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+            self.row_of_donor = _rows_in_tables(self.members)
+            self.forest = forest.with_donors_at(self.row_of_donor)
         spread = dosages.spread[forest.variant_of_node]
         self.node_ancestry = np.empty((len(spread), 0), np.float32)
         if self.axes.size:
@@ -63,7 +74,7 @@ class Permutations:
     ) -> np.ndarray:
         """The gene's statistic under each permutation, over these variants of the stretch (ascending)."""
         rounded = whole_scores(scores)
-        tables = arrange(rounded, self.n_permutations, generator)
+        tables = self.arrange(rounded, generator)
         score_spread = np.square(rounded, dtype=np.float64).sum()
         # The largest penalised z^2 is the smallest (1 - r^2) * handicap, which needs no logarithm.
         factor = wallace_factor(self.n_donors)
@@ -78,19 +89,43 @@ class Permutations:
             np.minimum.at(top, self.forest.node_of_variant[members] - nodes.start, handicaps[in_forest])
             curvature = (top / (self.node_spread[nodes.start : nodes.stop] * score_spread)).astype(np.float32)
             ancestry = (
-                self.axes.T @ permuted_scores(tables, np.float32(1))
+                self.axes.T @ permuted_scores(tables, np.float32(1))[self.row_of_donor]
                 if self.axes.size
                 else np.empty((0, len(lowest)), np.float32)
             )
             offsets = self.node_ancestry[nodes.start : nodes.stop], ancestry
             lowest = self.forest.lowest_parabola(tables, nodes, top, curvature, offsets)
         if not in_forest.all():
-            permuted = permuted_scores(tables, np.float32(score_spread**-0.5))
+            permuted = permuted_scores(tables, np.float32(score_spread**-0.5))[self.row_of_donor]
             rows, tops = self.row_of_dense[variants[~in_forest]], handicaps[~in_forest]
             n_parts = -(-len(rows) // max(4 * TILE, _DENSE_PRODUCTS // len(lowest)))
             for part, top in zip(np.array_split(rows, n_parts), np.array_split(tops, n_parts), strict=True):
                 _lower(lowest, top, self.dense[part] @ permuted)
         return -factor * np.log(np.maximum(lowest[: self.n_permutations], 1e-7), dtype=np.float64)
+
+    def arrange(self, scores: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """Each group's permutations, one group after the other."""
+        tables = [arrange(scores[members], self.n_permutations, generator) for members in self.members]
+        if len(tables) == 1:
+            return tables[0]
+        shape = len(tables[0]), sum(table.shape[1] for table in tables), _ARRANGEMENTS
+        return np.concatenate(tables, axis=1, out=aligned_empty(shape, np.int16))
+
+    def n_tests(self, variants: np.ndarray, penalties: np.ndarray) -> float:
+        """Bonferroni's number for these variants: the summed weights of those whose genotypes differ."""
+        weights, in_forest = np.exp(-penalties / 2), self.in_forest[variants]
+        by_node = np.zeros(len(self.node_spread))
+        np.maximum.at(by_node, self.forest.node_of_variant[variants[in_forest]], weights[in_forest])
+        return float(by_node.sum() + weights[~in_forest].sum())
+
+
+def _rows_in_tables(members: list[np.ndarray]) -> np.ndarray:
+    """Where each donor's permuted scores start. A group's table ends with its first few rows again."""
+    rows, first = np.empty(sum(map(len, members)), np.intp), 0
+    for donors in members:
+        rows[donors] = first + np.arange(len(donors))
+        first += len(donors) + _SHIFTS - 1
+    return rows
 
 
 @kernel
@@ -137,4 +172,4 @@ def _layout(n_donors: int, n_tiles: int) -> np.ndarray:
     """Tiles x (donors, and the first few again) x arrangements."""
     ordered = np.broadcast_to(np.arange(n_donors)[:, None], (n_tiles, n_donors, _ARRANGEMENTS))
     shuffled = np.random.default_rng(0).permuted(ordered, axis=1)
-    return np.ascontiguousarray(shuffled[:, np.arange(n_donors + TILE // _ARRANGEMENTS - 1) % n_donors])
+    return np.ascontiguousarray(shuffled[:, np.arange(n_donors + _SHIFTS - 1) % n_donors])

@@ -30,6 +30,11 @@ class Scan:
     explained: np.ndarray
     """The sum of squares that the variant explains, (g' r)^2 / g' Pd g."""
 
+    @property
+    def scores(self) -> np.ndarray:
+        """g' r."""
+        return np.divide(self.explained, self.beta, out=np.zeros(len(self.beta)), where=self.beta != 0)
+
 
 def scan_genes(
     stretch: Stretch, models: Sequence[NullModel], windows: Sequence[range], *, likelihood_ratio: bool
@@ -44,7 +49,7 @@ def scan_genes(
         beta = score / information
         explained = beta * score
         degrees_of_freedom = _degrees_of_freedom(model, likelihood_ratio=likelihood_ratio)
-        se = np.sqrt(_unexplained(model, explained) / (degrees_of_freedom * information))
+        se = np.sqrt(unexplained(model, explained) / (degrees_of_freedom * information))
         p_nominal = nominal_p(model, explained, likelihood_ratio=likelihood_ratio)
 
         row = stretch.row_of_variant[window.start : window.stop] - own_rows.start
@@ -82,7 +87,7 @@ def _products(
 def nominal_p(model: NullModel, explained: np.ndarray, *, likelihood_ratio: bool) -> np.ndarray:
     """The p-values of variants that explain these sums of squares."""
     degrees_of_freedom = _degrees_of_freedom(model, likelihood_ratio=likelihood_ratio)
-    z2 = degrees_of_freedom * np.log1p(explained / _unexplained(model, explained))
+    z2 = degrees_of_freedom * np.log1p(explained / unexplained(model, explained))
     # p is exp(-z^2 / 2) times a slowly varying factor. A table of that is good to 7 digits, and ten times as fast.
     factors = _tail_factors(None if likelihood_ratio else degrees_of_freedom)
     position = np.sqrt(np.fmin(z2, _LARGEST_Z**2)) / _Z_STEP
@@ -106,7 +111,7 @@ def _degrees_of_freedom(model: NullModel, *, likelihood_ratio: bool) -> int:
     return n_samples if likelihood_ratio else n_samples - n_covariates - 1
 
 
-def _unexplained(model: NullModel, explained: np.ndarray) -> np.ndarray:
+def unexplained(model: NullModel, explained: np.ndarray) -> np.ndarray:
     return np.maximum(model.residual_sum_of_squares - explained, 1e-12 * model.residual_sum_of_squares)
 
 

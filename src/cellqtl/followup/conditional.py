@@ -12,6 +12,7 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.scan import Scan, scan_genes
 from cellqtl.association.stretch import Stretch
+from cellqtl.association.supported import supported_scan
 from cellqtl.significance.gene_test import evaluate_gene
 
 _NOTHING_LEFT = 1e-8
@@ -43,6 +44,8 @@ class GeneWindow:
     likelihood_ratio: bool
     fit_without: Callable[[np.ndarray], NullModel] | None
     """Fits the gene less a value per donor. None if there are no variance components to choose."""
+    supported: bool = True
+    """Whether nominal tests go through `supported_scan`."""
 
     def scan(self, given: Iterable[int], span: range) -> tuple[NullModel, Scan] | None:
         """With these variants as covariates, if they leave anything to test."""
@@ -54,6 +57,8 @@ class GeneWindow:
             # The run's model takes the leads for a donor effect, which would hide weaker signals.
             model = reduce(conditioned, leads, self.fit_without(_explained_by(leads, self.model)))
         scan = next(scan_genes(self.stretch, [model], [span], likelihood_ratio=self.likelihood_ratio))
+        if self.supported:
+            scan = supported_scan(scan, model, self.stretch.dosages)
         return (model, scan) if len(scan.variants) else None
 
     def best(self, given: Iterable[int]) -> Signal | None:

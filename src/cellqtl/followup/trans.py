@@ -20,8 +20,8 @@ from cellqtl.association.covariance import Basis
 from cellqtl.association.lanes import tiled
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.scan import LEAST_INDEPENDENT
+from cellqtl.association.score_shape import permutation_z2
 from cellqtl.association.stretch import Stretch
-from cellqtl.followup.score_shape import tail_excess
 from cellqtl.jit import kernel
 from cellqtl.precision import SMALLEST_P
 
@@ -44,6 +44,7 @@ class _Fit(NamedTuple):
     """The root of y' P y."""
     scores: np.ndarray
     """r over that."""
+    normal: bool
 
 
 class _Group:
@@ -51,7 +52,7 @@ class _Group:
 
     def __init__(self, basis: Basis, fits: list[_Fit]) -> None:
         self.basis = basis
-        self.ratios, self.genes, self.lengths, scores = map(np.array, zip(*fits, strict=True))
+        self.ratios, self.genes, self.lengths, scores, self.normal = map(np.array, zip(*fits, strict=True))
         self.scores = scores - scores.mean(axis=1, keepdims=True)
         self.tiles = [tiled(self.scores[part].T, np.float64) for part in _slices(len(fits), _GENES_PER_TILE)]
         distinct, self.whitener_of_gene = np.unique(self.ratios, return_inverse=True)
@@ -92,7 +93,7 @@ class TransScan:
         fits: dict[Basis, list[_Fit]] = defaultdict(list)
         for gene, model in enumerate(models):
             length = np.sqrt(model.residual_sum_of_squares)
-            fits[model.basis].append(_Fit(model.ratio, gene, length, model.scores / length))
+            fits[model.basis].append(_Fit(model.ratio, gene, length, model.scores / length, model.normal))
         self.groups = {basis: list(_groups(basis, fits.pop(basis))) for basis in list(fits)}
         self.rotations = {
             basis: tiled(basis.rotation - basis.rotation.mean(axis=0), np.float64)
@@ -142,13 +143,18 @@ class TransScan:
     def _tests(self, stretch: Stretch, group: _Group, found: _Found) -> dict[str, np.ndarray]:
         unexplained = np.maximum(1 - found.score**2 / found.information, 1e-12)
         p = np.maximum(special.betainc(self.degrees_of_freedom / 2, 0.5, unexplained), SMALLEST_P)
-        excess = tail_excess(stretch.dosages[stretch.variant_of_row[found.rows]], group.scores[found.members], p)
+        z2, variants = special.ndtri(p / 2) ** 2, stretch.variant_of_row[found.rows]
+        permuted = np.zeros(len(p))
+        for member in np.unique(found.members[~group.normal[found.members]]):
+            pairs = found.members == member
+            own = permutation_z2(group.scores[member], stretch.dosages, variants[pairs], z2[pairs])
+            permuted[pairs] = special.chdtrc(1, own)
         length = group.lengths[found.members]
         return {
             "beta": length * found.score / found.information,
             "se": length * np.sqrt(unexplained / (self.degrees_of_freedom * found.information)),
             "p_nominal": p,
-            "p_robust": np.exp(np.minimum(np.log(p) + excess, 0)).clip(p),
+            "p_robust": np.maximum(p, permuted),
         }
 
 

@@ -39,7 +39,7 @@ class NullDistribution:
         n_in_tail = int(TAIL_SHARE * len(self.ascending))
         self.tail_start = self.ascending[-n_in_tail - 1]
         tail_share = (n_in_tail + 1) / (len(self.ascending) + 1)
-        tails = _chi_square_tail(self.ascending[-n_in_tail - 1 :]).clip(_UNDERFLOW, 1 - 1e-9)
+        tails = chi_square_tail(self.ascending[-n_in_tail - 1 :]).clip(_UNDERFLOW, 1 - 1e-9)
         # Each first shape is paired with a second that gives the tail about its share; the likelihood picks the pair.
         first = _FIRST_SHAPES
         second = np.maximum(_gamma_quantiles(tail_share) / -np.log1p(-tails[0]) + (1 - first) / 2, 1e-3)
@@ -52,7 +52,7 @@ class NullDistribution:
     def p_value(self, statistics: np.ndarray) -> np.ndarray:
         """The chance that a null gene's statistic is at least as large."""
         counted = 1 - np.searchsorted(self.ascending, statistics) / (len(self.ascending) + 1)
-        fitted = self.scale * special.betainc(*self.shapes, _chi_square_tail(statistics))
+        fitted = self.scale * special.betainc(*self.shapes, chi_square_tail(statistics))
         return np.where((statistics > self.tail_start) & self.fits, fitted, counted)
 
 
@@ -64,7 +64,7 @@ class BonferroniBound:
         self.tail_start = 2 * special.erfcinv(TAIL_SHARE / self.n_tests) ** 2
 
     def p_value(self, statistics: np.ndarray) -> np.ndarray:
-        return np.minimum(self.n_tests * _chi_square_tail(statistics), 1)
+        return np.minimum(self.n_tests * chi_square_tail(statistics), 1)
 
 
 @lru_cache(maxsize=4)
@@ -72,5 +72,5 @@ def _gamma_quantiles(probability: float) -> np.ndarray:
     return special.gammaincinv(_FIRST_SHAPES, probability)
 
 
-def _chi_square_tail(statistics: np.ndarray) -> np.ndarray:
+def chi_square_tail(statistics: np.ndarray) -> np.ndarray:
     return special.erfc(np.sqrt(np.maximum(statistics, 0) / 2))

@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from cellqtl.association.donor_level import supported
 from cellqtl.association.donor_scale import DonorScale, donor_scale, donor_scales
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.power import BORDERLINE_Z2
 from cellqtl.association.scan import Scan, nominal_p
+from cellqtl.association.score_shape import permutation_z2, plain_z2
+from cellqtl.association.supported import at_donor_level
 from cellqtl.precision import SMALLEST_P
-from cellqtl.significance.gene_level import BonferroniBound, NullDistribution, distance_penalties
+from cellqtl.significance.gene_level import BonferroniBound, NullDistribution, chi_square_tail, distance_penalties
 
 _TIED = 1e-5
 """Statistics this close differ by rounding alone, as those of variants in perfect LD do."""
+_FEWEST_COUNTED = 5
+"""A p-value that fewer permutations would reach is an extrapolation."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class GeneTest:
     p_gene: float
     effective_donors: float
     candidates: np.ndarray
-    """The lead and the variants in the tail of the null distribution."""
+    """The lead, the variants in the tail of the null distribution, and the least nominal p-value outside it."""
     p_adjusted: np.ndarray
     """Of each candidate: the gene-level p-value that it would give as the lead."""
     threshold_curve: np.ndarray
@@ -48,7 +51,7 @@ def evaluate_gene(
 ) -> GeneTest:
     """Compare the gene's best variant with the best under each permutation. `distances` are to the TSS.
 
-    `donor_level` says that the scan has been through `at_donor_level`. `scale` is the model's, if it is at hand.
+    `donor_level` says that the scan was held to the donors' scale. `scale` is the model's, if it is at hand.
     """
     penalties = distance_penalties(distances, frequencies) if weigh_by_distance else np.zeros(len(distances))
     scale = scale or donor_scale(model, permutations.genotypes)
@@ -60,26 +63,53 @@ def evaluate_gene(
         n_tests, nominal = null.n_tests, nominal_p(model, scale.explained, likelihood_ratio=likelihood_ratio)
         # The bound claims no more than the nominal tests do.
         scale = replace(scale, z2=np.minimum(scale.z2, special.ndtri(nominal / 2) ** 2))
-    statistics = scale(scan.explained) - penalties
-    best = np.flatnonzero(statistics >= statistics.max() * (1 - _TIED) - _TIED)
-    lead = int(best[np.argmin(np.abs(distances[best]))])
+    z2 = scale(scan.explained)
+    if not model.normal and not permutations.n_permutations:
+        z2 = np.minimum(z2, permutation_z2(model.scores, permutations.dosages, scan.variants, z2))
+    statistics = z2 - penalties
+    lead = _nearest_of_best(statistics, distances)
 
     def adjust(statistics: np.ndarray, p_nominal: np.ndarray) -> np.ndarray:
         # Looking at many variants cannot make one more significant, however far the tail is extrapolated.
         return np.maximum(null.p_value(statistics), np.minimum(n_tests * p_nominal, 1))
 
     in_tail = statistics > null.tail_start
-    in_tail[lead] = True
+    # The strongest of the other pairs tells under which nominal p-value all pairs are significant.
+    in_tail[[lead, np.argmin(np.where(in_tail, np.inf, scan.p_nominal))]] = True
     candidates = np.flatnonzero(in_tail)
     p_adjusted = adjust(statistics[candidates], scan.p_nominal[candidates])
+    if not model.normal and isinstance(null, NullDistribution) and p_adjusted.min() < _least_counted(null):
+        variants, own_penalties = scan.variants[candidates], penalties[candidates]
+        plain = plain_z2(model.scores, permutations.dosages, variants, scan.scores[candidates])
+        counted = np.maximum(null.p_value(plain - own_penalties), _least_counted(null))
+        n_tests_at_weight = permutations.n_tests(scan.variants, penalties) * np.exp(own_penalties / 2)
+        bound = n_tests_at_weight * _excess(model.scores, permutations, variants, z2[candidates])
+        beyond = p_adjusted < _least_counted(null)
+        p_adjusted[beyond] = np.maximum(p_adjusted, np.minimum(bound, counted))[beyond]
+        least = np.flatnonzero(p_adjusted <= p_adjusted.min() * (1 + _TIED))
+        lead = int(candidates[least[_nearest_of_best(statistics[candidates[least]], distances[candidates[least]])]])
 
     knots = np.searchsorted(scale.z2, null.tail_start + penalties[lead]).clip(1, len(scale.z2) - 1) - 1 + np.arange(24)
     knots = knots[knots < len(scale.z2)]
-    explained = supported(scale.explained[knots], model, scale) if donor_level else scale.explained[knots]
+    explained = at_donor_level(scale.explained[knots], model, scale) if donor_level else scale.explained[knots]
     needed = nominal_p(model, explained, likelihood_ratio=likelihood_ratio)
     curve = np.stack([adjust(scale.z2[knots] - penalties[lead], needed), needed])
     p_gene = p_adjusted[np.searchsorted(candidates, lead)]
     return GeneTest(lead, p_gene, scale.effective_donors, candidates, p_adjusted, curve)
+
+
+def _nearest_of_best(statistics: np.ndarray, distances: np.ndarray) -> int:
+    best = np.flatnonzero(statistics >= statistics.max() - _TIED * (1 + abs(statistics.max())))
+    return int(best[np.argmin(np.abs(distances[best]))])
+
+
+def _least_counted(null: NullDistribution) -> float:
+    return _FEWEST_COUNTED / len(null.ascending)
+
+
+def _excess(scores: np.ndarray, permutations: Permutations, variants: np.ndarray, z2: np.ndarray) -> np.ndarray:
+    """How much more likely each test is with these scores than with normal ones, which the fitted tail stands for."""
+    return chi_square_tail(permutation_z2(scores, permutations.dosages, variants, z2)) - chi_square_tail(z2)
 
 
 def nested_p_genes(
@@ -103,8 +133,14 @@ def nested_p_genes(
     # A straight line is close enough to each scale to find the best variant.
     slopes = np.array([BORDERLINE_Z2 / np.interp(BORDERLINE_Z2, scale.z2, scale.explained) for scale in scales])
     best = (explained * slopes - row_penalties[:, None]).argmax(axis=0)
-    z2 = [scale(explained[row, column]) for column, (scale, row) in enumerate(zip(scales, best, strict=True))]
-    return np.maximum(null.p_value(np.array(z2) - row_penalties[best]), SMALLEST_P)
+    z2 = np.array([scale(explained[row, column]) for column, (scale, row) in enumerate(zip(scales, best, strict=True))])
+    p_genes = null.p_value(z2 - row_penalties[best])
+    if not model.normal and p_genes.min() < _least_counted(null):
+        leads = variants[np.argmax(row_of_variant == best[:, None], axis=1)]
+        n_tests_at_weight = permutations.n_tests(variants, penalties) * np.exp(row_penalties[best] / 2)
+        bound = n_tests_at_weight * _excess(scores, permutations, leads, z2)
+        p_genes = np.maximum(p_genes, np.minimum(bound, _least_counted(null)))
+    return np.maximum(p_genes, SMALLEST_P)
 
 
 def nominal_threshold(threshold_curve: np.ndarray, p_gene_threshold: float) -> float:

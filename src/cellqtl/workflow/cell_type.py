@@ -17,6 +17,9 @@ from cellqtl.workflow.join import Expression, Study
 
 logger = logging.getLogger(__name__)
 
+FEWEST_EXPRESSING_DONORS = 3
+"""A gene that is seen in fewer can show no eQTL, and its effects would spell out those donors' genotypes."""
+
 
 @dataclass
 class CellType:
@@ -61,6 +64,9 @@ def prepare_cell_type(expression: Expression, study: Study) -> CellType:
         )
 
     cell_type.phenotypes = _transformed_phenotypes(cell_type, expression, settings.transform)
+    if not settings.first_format:
+        few = _n_donors_that_differ(cell_type.phenotypes, samples["donor"]) < FEWEST_EXPRESSING_DONORS
+        cell_type.mark(genes["row"].isin(np.flatnonzero(few)), "seen_in_few_donors")
     try:
         effects = cell_type.fixed_effects = fixed_effects(expression, samples, cell_type.phenotypes, study)
     except TooManyEffects as problem:
@@ -100,6 +106,13 @@ def _transformed_phenotypes(cell_type: CellType, expression: Expression, method:
     genes["row"] = -1
     genes.loc[expressed[usable], "row"] = np.arange(len(values))
     return transform(values, method)
+
+
+def _n_donors_that_differ(phenotypes: np.ndarray, donor_of_sample: pd.Series) -> np.ndarray:
+    """For each gene, the donors with a sample that differs from its median, which in a sparse gene is zero's value."""
+    first_samples = np.flatnonzero(~donor_of_sample.duplicated())
+    differs = phenotypes != np.median(phenotypes, axis=1, keepdims=True)
+    return np.logical_or.reduceat(differs, first_samples, axis=1).sum(axis=1)
 
 
 def require_one_mapped(records: dict[str, dict[str, Any]]) -> None:

@@ -17,7 +17,7 @@ from cellqtl.io.results import read_result_table
 from cellqtl.workflow.columns import PAIRS
 from cellqtl.workflow.follow_up import FollowUp, stage_table
 from cellqtl.workflow.follow_up_units import FittedUnit, analyse_egenes
-from cellqtl.workflow.gene_models import GeneModels
+from cellqtl.workflow.gene_models import GeneModels, holds_nominal_tests
 from cellqtl.workflow.parts import read_parts
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import Result, open_result
@@ -93,6 +93,7 @@ def unit_signals(unit: FittedUnit, *, egenes: pd.DataFrame, thresholds: dict[str
             fit_without=partial(fit_without, unit.kind, unit.bases, genotypes.genes["row"].iat[gene])
             if mixed
             else None,
+            supported=holds_nominal_tests(settings),
         )
         lead = leads[gene_id]
         first = Signal(

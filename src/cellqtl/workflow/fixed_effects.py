@@ -1,4 +1,4 @@
-"""A cell type's fixed effects: the intercept, known covariates, genotype PCs, and then the factors in order."""
+"""A cell type's fixed effects: the intercept, known covariates, genotype PCs, sex, and then the factors in order."""
 
 import logging
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from cellqtl.workflow.sharing import shared_call
 logger = logging.getLogger(__name__)
 
 LEAST_DONOR_DEGREES_OF_FREEDOM = 5
+SEX_COVARIATE = "sex_from_genotypes"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ def fixed_effects(expression: Expression, samples: pd.DataFrame, phenotypes: np.
         by_donor = study.relatedness.principal_components(list(donors), settings.genotype_pcs)
         columns = np.column_stack([columns, by_donor[donor_of_sample]])
         names += [f"genotype_pc_{number + 1}" for number in range(by_donor.shape[1])]
+    if (sex := _missing_sex(columns, samples, study)) is not None:
+        columns = np.column_stack([columns, sex])
+        names.append(SEX_COVARIATE)
     basis, used = orthonormal_basis(columns)
     spare = _donor_degrees_of_freedom(Design(donor_of_sample, basis)) - LEAST_DONOR_DEGREES_OF_FREEDOM
     asked = settings.n_factors if isinstance(settings.n_factors, int) else 0
@@ -72,6 +76,19 @@ def fixed_effects(expression: Expression, samples: pd.DataFrame, phenotypes: np.
         n_learnt_from,
         factors[:, used[len(names) :]],
     )
+
+
+def _missing_sex(columns: np.ndarray, samples: pd.DataFrame, study: Study) -> np.ndarray | None:
+    """Each sample's sex, if the genotypes include X and the covariates do not say it already.
+
+    Males' genotypes on X vary twice as much as females', so a gene that differs by sex would seem to have eQTLs there.
+    """
+    is_male = None if study.settings.first_format else study.relatedness.is_male(samples["donor"].tolist())
+    if is_male is None:
+        return None
+    sex = is_male.astype(np.float64)
+    adds_something = orthonormal_basis(np.column_stack([columns, sex]))[1][-1]
+    return sex if adds_something else None
 
 
 def _too_many(n_effects: int, n_donors: int) -> TooManyEffects:

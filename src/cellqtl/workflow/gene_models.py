@@ -26,7 +26,7 @@ class GeneModels:
     scatter: np.ndarray | None = None
     """In a model of cells, each gene's sum of squares within samples."""
     donor_level: bool = False
-    """Whether nominal tests go through `at_donor_level`."""
+    """Whether nominal tests are held to the donors' scale."""
 
     def fit(self, bases: Sequence[Basis], rows: np.ndarray) -> list[NullModel]:
         scatter = None if self.scatter is None else self.scatter[rows]
@@ -68,6 +68,11 @@ class ZinbModels(GeneModels):
         columns = np.full((3, len(scan.variants)), np.nan)
         columns[:, wanted] = fits.beta * stretch.sign[variants], fits.se, fits.p
         return replace(scan, beta=columns[0], se=columns[1], p_nominal=columns[2])
+
+
+def holds_nominal_tests(settings: MappingSettings) -> bool:
+    """Whether they go through `supported_scan`. The likelihood ratio and the linear models keep other tools' values."""
+    return settings.mixed and settings.test == "t"
 
 
 def gene_models(

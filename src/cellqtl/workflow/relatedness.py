@@ -1,4 +1,4 @@
-"""Kinship from the study's own genotypes."""
+"""Kinship and sex from the study's own genotypes."""
 
 import logging
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from cellqtl.genetics.descent import descent_matrix
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.genetics.inheritance import is_autosome
 from cellqtl.genetics.kinship import genotype_pcs, prune_by_ld, relationship_matrix
+from cellqtl.genetics.sex import looks_male
 from cellqtl.io.genotypes import Genotypes
 from cellqtl.workflow.settings.mapping import MappingSettings
 from cellqtl.workflow.sharing import shared
@@ -72,6 +73,18 @@ class Relatedness:
         if self.source == "none":
             return None
         return self._among(self._by_descent if self.settings.kinship == "ibd" else self._standardised, donors)
+
+    def is_male(self, donors: list[str]) -> np.ndarray | None:
+        """None if the genotypes have too little of X to tell."""
+        return None if self._is_male is None else self._is_male[np.searchsorted(self.donors, donors)]
+
+    @cached_property
+    def _is_male(self) -> np.ndarray | None:
+        if (rows := self.genotypes.chromosomes.get("X")) is None:
+            return None
+        dosages = self.genotypes.read(_every(max(1.0, len(rows) / _SAMPLE), rows), self.columns)
+        common = filter_variants(dosages.copy(), maf=_MIN_MAF, hwe=0, call_rate=0.5).kept
+        return looks_male(dosages[common])
 
     def principal_components(self, donors: list[str], n_components: int) -> np.ndarray:
         return genotype_pcs(self._among(self._standardised, donors), min(n_components, len(donors) - 1))

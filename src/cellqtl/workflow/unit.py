@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from cellqtl.association.covariance import Basis
-from cellqtl.association.donor_level import at_donor_level
 from cellqtl.association.donor_scale import scales_of_genes
 from cellqtl.association.scan import scan_genes
+from cellqtl.association.supported import supported_scan
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.significance.gene_test import evaluate_gene
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.columns import TESTS
 from cellqtl.workflow.folder import read_json, write_json
+from cellqtl.workflow.gene_models import holds_nominal_tests
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.pair_writing import TestedGene, write_unit
 from cellqtl.workflow.plan import Unit
@@ -76,8 +77,8 @@ def _test_genes(
     for gene, (gene_id, model, scan, scale) in enumerate(zip(genes["gene_id"], models, scans, scales, strict=True)):
         if len(scan.variants) == 0:
             continue
-        if kind.donor_level:
-            scan = at_donor_level(scan, model, scale)
+        if holds_nominal_tests(settings):
+            scan = supported_scan(scan, model, stretch.dosages, scale if kind.donor_level else None)
         distances = genotypes.distances(gene, scan.variants)
         test = evaluate_gene(
             scan,

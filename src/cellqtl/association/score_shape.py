@@ -1,0 +1,80 @@
+"""How much evidence a gene's own donor scores can carry, if its phenotype is not normal.
+
+In a sparse gene, or one with an outlying donor, a few donors have large scores. Now and then they are the carriers of
+an uncommon allele, far more often than the t test allows. Permuting the genotypes shows how often.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from cellqtl.association.packed import PackedDosages
+from cellqtl.association.permutations import wallace_factor
+from cellqtl.association.saddlepoint import log_tails
+
+_NORMAL_MISFIT = 2.5
+"""N (1 - W') is about 1 in a normal sample of any size N, and exceeds this in about one of twenty."""
+_LEAST_Z2 = special.ndtri(0.01 / 2) ** 2
+"""Above a p-value of 0.01, the shape of the scores hardly matters."""
+_N_LEVELS = 40
+"""Scores are gathered into so many levels, so that a tail costs the same for any number of donors."""
+
+
+def is_normal(phenotypes: np.ndarray) -> np.ndarray:
+    """For each row, by Shapiro and Francia's W': the squared correlation of its sorted values with normal quantiles."""
+    n_samples = phenotypes.shape[1]
+    ascending = np.sort(phenotypes, axis=1)
+    ascending -= ascending.mean(axis=1, keepdims=True)
+    fitted, total = np.square(ascending @ _normal_quantiles(n_samples)), np.square(ascending).sum(axis=1)
+    return n_samples * (total - fitted) <= _NORMAL_MISFIT * total
+
+
+@lru_cache(maxsize=4)
+def _normal_quantiles(n_samples: int) -> np.ndarray:
+    """Of length 1."""
+    quantiles = special.ndtri((np.arange(n_samples) + 0.625) / (n_samples + 0.25))
+    return quantiles / np.linalg.norm(quantiles)
+
+
+def permutation_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray, z2: np.ndarray) -> np.ndarray:
+    """The z^2 that says how rare each variant's test is among permutations of its genotypes.
+
+    `z2` is what normal theory makes of the tests. It stands for the plain correlation with `scores` that would be as
+    rare if they were normal. Weak tests get infinity, which lowers nothing.
+    """
+    permuted = np.full(len(z2), np.inf)
+    strong = np.flatnonzero(z2 > _LEAST_Z2)
+    if len(strong) == 0:
+        return permuted
+    # Variants in perfect LD have one test.
+    _, distinct, copies = np.unique(z2[strong], return_index=True, return_inverse=True)
+    correlations = np.sqrt(-np.expm1(-z2[strong[distinct]] / wallace_factor(len(scores))))
+    log_p = log_tails(*_levels(scores), _genotype_counts(dosages, variants[strong[distinct]]), correlations)
+    permuted[strong] = np.square(special.ndtri_exp(log_p - np.log(2)))[copies]
+    return permuted
+
+
+def plain_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """Of the variants' plain correlations with the scores, given g' r. Permutations are judged by the same."""
+    r2 = np.square(products) / (dosages.dosage_spread[variants] * (scores @ scores))
+    return -wallace_factor(len(scores)) * np.log1p(-np.minimum(r2, 1 - 1e-7))
+
+
+def _levels(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean score and the number of donors in even steps of the scores' range, centred and of length 1."""
+    centred = scores - scores.mean()
+    level = ((centred - centred.min()) * ((_N_LEVELS - 0.5) / np.ptp(centred))).astype(np.intp)
+    n_donors = np.bincount(level).astype(np.float64)
+    means = np.bincount(level, centred)[n_donors > 0] / n_donors[n_donors > 0]
+    n_donors = n_donors[n_donors > 0]
+    return means / np.sqrt(n_donors @ means**2), n_donors
+
+
+def _genotype_counts(dosages: PackedDosages, variants: np.ndarray) -> np.ndarray:
+    """Variants x (heterozygotes, homozygotes), by their calls. Each has a carrier and a donor who is none."""
+    n_carriers, n_homozygotes = np.bitwise_count(dosages.bits[variants]).sum(axis=2, dtype=np.float64).T
+    # Poorly imputed dosages may round to calls that lack either. A single carrier is the most cautious stand-in.
+    everyone = n_carriers == dosages.n_donors
+    n_carriers[everyone], n_homozygotes[everyone] = n_homozygotes[everyone], 0
+    return np.column_stack([np.maximum(n_carriers, 1) - n_homozygotes, n_homozygotes])
