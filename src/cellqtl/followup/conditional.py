@@ -44,7 +44,7 @@ class GeneWindow:
     likelihood_ratio: bool
     fit_without: Callable[[np.ndarray], NullModel] | None
     """Fits the gene less a value per donor. None if there are no variance components to choose."""
-    supported: bool = True
+    supported: bool = False
     """Whether nominal tests go through `supported_scan`."""
 
     def scan(self, given: Iterable[int], span: range) -> tuple[NullModel, Scan] | None:

@@ -78,7 +78,11 @@ class Study:
         elif settings.factor_method.startswith("mofa"):
             require_mofa()
         self.genotypes = open_genotypes(
-            settings.genotypes, field=settings.genotype_field, threads=settings.threads, cache=settings.cache
+            settings.genotypes,
+            field=settings.genotype_field,
+            threads=settings.threads,
+            cache=settings.cache,
+            annotation=annotation,
         )
         self.genotype_column = {donor: column for column, donor in enumerate(self.genotypes.donors)}
         named = self._with_donors(samples)
@@ -93,7 +97,8 @@ class Study:
         self.covariates_of: Callable[[pd.DataFrame], pd.DataFrame] = lambda some: pd.DataFrame(index=some.index)
         """The covariate table's row for each joined sample."""
         if settings.covariates is not None:
-            self.covariates_of = open_covariates(settings.covariates, named)
+            as_given = settings.as_given or settings.first_format
+            self.covariates_of = open_covariates(settings.covariates, named, as_given=as_given)
 
         kept, self.left_out = self.join(samples)
         self.n_donors_given = named["donor"].fillna(named["label"]).nunique()
@@ -117,7 +122,7 @@ class Study:
         )
 
         self.annotation = annotation
-        self.genes = place_genes(gene_ids, alternative_ids, annotation, settings)
+        self.genes = place_genes(gene_ids, alternative_ids, annotation, settings, self.genotypes)
         self.gene_order = self.genes.sort_values(["chromosome", "tss", "gene_id"]).index.to_numpy()
         if (declared := self.genotypes.declared_chromosomes) is not None:
             require_chromosomes(self.genes, declared)

@@ -18,6 +18,7 @@ from cellqtl.workflow.columns import TESTS
 from cellqtl.workflow.folder import read_json, write_json
 from cellqtl.workflow.gene_models import holds_nominal_tests
 from cellqtl.workflow.join import Study
+from cellqtl.workflow.only_genes import NOT_SELECTED
 from cellqtl.workflow.pair_writing import TestedGene, write_unit
 from cellqtl.workflow.plan import Unit
 from cellqtl.workflow.report_loci import strongest_loci
@@ -75,7 +76,7 @@ def _test_genes(
     scans = scan_genes(stretch, models, genotypes.windows, likelihood_ratio=likelihood_ratio)
     scales = scales_of_genes(models, permutations.genotypes)
     for gene, (gene_id, model, scan, scale) in enumerate(zip(genes["gene_id"], models, scans, scales, strict=True)):
-        if len(scan.variants) == 0:
+        if len(scan.variants) == 0 or genes["status"].iat[gene] == NOT_SELECTED:
             continue
         if holds_nominal_tests(settings):
             scan = supported_scan(scan, model, stretch.dosages, scale if kind.donor_level else None)
