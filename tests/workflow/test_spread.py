@@ -293,7 +293,7 @@ def test_no_other_run_gets_the_files_of_an_interrupted_commands_tasks(study, clu
         with pytest.raises(InputError, match="Another cellqtl run"):
             cellqtl.map(**options, maf=0.2)
     wait_for(is_free)
-    assert tables_of(cellqtl.map(**options, maf=0.2)) == tables_of(study.map(maf=0.2))
+    assert tables_of(cellqtl.map(**options, maf=0.2, overwrite=True)) == tables_of(study.map(maf=0.2))
 
 
 def test_a_worker_with_other_inputs_is_refused(study, cluster, tmp_path):

@@ -1,5 +1,6 @@
 """A finished run's models, made again from its inputs, since its folder holds no individual's data."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from cellqtl.workflow.follow_up import run_files
 from cellqtl.workflow.join import Expression, Inputs, Study
 from cellqtl.workflow.locations import locate
 from cellqtl.workflow.model import with_model
+from cellqtl.workflow.only_genes import NOT_SELECTED, unselected_genes
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Session
 from cellqtl.workflow.settings.base import as_list, flag_of
@@ -64,6 +66,7 @@ class Reopened:
                 prepared.record |= {name: record[name] for name in record.keys() & {"independent_share"}}
                 cell_type = with_model(prepared, self.study, record["n_factors"])
                 if np.allclose(cell_type.record["checksums"], record["checksums"], rtol=1e-6):
+                    cell_type.mark(unselected_genes(self.study), NOT_SELECTED)
                     yield cell_type, expression
                     continue
             raise InputError(
@@ -87,6 +90,9 @@ def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:
             options[name] = _where_it_is(name, run)
     options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache, "fdr_method": "bh"}
     options |= {"reference": [], "reference_columns": [], "reference_cell_types": []}
+    counts = run.record.get("cells", {}).get("counts", "")
+    if run.first_format and re.fullmatch(r"X|raw/X|layers/[^,]+", counts):
+        options["layer"] = counts  # today's search for the counts may settle on another matrix
     kind, open_inputs = _FROM_CELLS if "cells" in options else _FROM_TABLE
     as_mapped = kind.resolve(**options)
     return Reopened(run, open_inputs(as_mapped.in_first_format() if run.first_format else as_mapped))

@@ -73,7 +73,8 @@ class Result(Displayed):
         cell_types = dict.fromkeys(known if cell_type is None else as_list(cell_type))
         for name in cell_types.keys() - known.keys():
             raise missing_name(str(name), "cell type", str(self.folder), known)
-        files, place = self.pair_files, None if region is None else Region.parse(region)
+        files = self.pair_files
+        place = None if region is None else Region.parse(region, plink_codes=files.plink_codes)
         if place and place.chromosome not in files.chromosomes:
             raise missing_name(place.chromosome, "chromosome", "the tested pairs", files.chromosomes.values())
         genes = None
