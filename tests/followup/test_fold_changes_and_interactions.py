@@ -17,7 +17,7 @@ def test_clustered_errors_are_those_of_the_dense_formulas():
     design, response, own = rng.normal(size=(60, 4)), rng.normal(size=60), donor[:, None] == np.unique(donor)
     contrast, left = np.linalg.pinv(design)[-1], np.eye(60) - design @ np.linalg.pinv(design)
     parts = left @ (own * (linalg.inv(linalg.sqrtm(left * (donor[:, None] == donor))) @ contrast)[:, None])
-    fit, gram = clustered_fit(design, response, Clusters(donor), design[:, :2]), parts.T @ parts
+    fit, gram = clustered_fit(design, response, Clusters(donor), 2, np.ones((60, 1))), parts.T @ parts
     assert fit.values[1] == pytest.approx(contrast @ response)
     assert fit.influence[:, 1] == pytest.approx(response @ parts)
     assert fit.degrees_of_freedom[1] == pytest.approx(np.trace(gram) ** 2 / np.square(gram).sum() + 4)

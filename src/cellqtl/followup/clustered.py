@@ -79,7 +79,9 @@ class Estimates:
         ratios, directions = linalg.eigh(influence.T @ influence, pooled)
         mean_square = np.mean(np.square(self.values[tested] @ directions) / np.maximum(ratios, 1))
         freedom = 1 / np.mean(1 / self.degrees_of_freedom[tested])
-        return max(special.fdtrc(len(ratios), freedom, mean_square), SMALLEST_P)
+        # However far out a lone carrier lies, one family in so many is the furthest out. So for a few carriers.
+        by_chance = len(influence) ** -max(freedom - _POOLED_FREEDOM, 1.0)
+        return max(special.fdtrc(len(ratios), freedom, mean_square), by_chance, SMALLEST_P)
 
 
 def identified(design: np.ndarray, n_last: int) -> bool:
@@ -90,26 +92,32 @@ def identified(design: np.ndarray, n_last: int) -> bool:
     return bool((own > ALIASED * np.linalg.norm(design, axis=0))[-n_last:].all())
 
 
-def clustered_fit(design: np.ndarray, response: np.ndarray, clusters: Clusters, modifiers: np.ndarray) -> Estimates:
-    """For whitened data, the coefficients of the design's last columns: the genotype times each of the `modifiers`."""
-    n_last = modifiers.shape[1]
+def clustered_fit(
+    design: np.ndarray, response: np.ndarray, clusters: Clusters, n_last: int, noise_columns: np.ndarray
+) -> Estimates:
+    """The coefficients of the design's last columns, for whitened data.
+
+    The pooled variance may rise with the `noise_columns`, which span the intercept.
+    """
     basis, triangle = np.linalg.qr(design)
     contrasts = np.linalg.solve(triangle[-n_last:, -n_last:], basis[:, -n_last:].T).T
     unshrinking = clusters.unshrinking(basis)
     adjusted = unshrinking @ contrasts
     residuals = response - basis @ (basis.T @ response)
-    spreads = pooled_spreads(residuals, basis, modifiers)
+    spreads = _pooled_spreads(residuals, basis, noise_columns)
     pooled = _pooled_covariances(contrasts * spreads[:, None], unshrinking @ residuals / spreads, clusters)
-    freedom = [_own_freedom(*columns, basis, clusters) for columns in zip(contrasts.T, adjusted.T, strict=True)]
-    freedom = np.minimum(np.add(freedom, _POOLED_FREEDOM), min(len(clusters.families) - 1, len(design) - len(triangle)))
+    own_freedom = np.array([_own_freedom(contrasts[:, k], adjusted[:, k], basis, clusters) for k in range(n_last)])
+    most_freedom = min(len(clusters.families) - 1, len(design) - design.shape[1])
+    freedom = np.minimum(own_freedom + _POOLED_FREEDOM, most_freedom)
     return Estimates(response @ contrasts, clusters.sums @ (adjusted * residuals[:, None]), pooled, freedom)
 
 
-def pooled_spreads(residuals: np.ndarray, basis: np.ndarray, modifiers: np.ndarray) -> np.ndarray:
-    """Each sample's standard deviation: that of all samples, or that of its level of the trait if this is larger."""
-    left = 1 - np.square(basis).sum(axis=1)
-    trend = np.linalg.solve((modifiers.T * left) @ modifiers, modifiers.T @ residuals**2)
-    return np.sqrt(np.maximum(modifiers @ trend, residuals @ residuals / left.sum()))
+def _pooled_spreads(residuals: np.ndarray, basis: np.ndarray, noise_columns: np.ndarray) -> np.ndarray:
+    """Each sample's standard deviation: that of all samples, or that of the samples like it if this is larger."""
+    unfitted_shares = 1 - np.square(basis).sum(axis=1)
+    axes = np.linalg.qr(noise_columns)[0]
+    trend = np.linalg.lstsq((axes.T * unfitted_shares) @ axes, axes.T @ residuals**2, rcond=ALIASED)[0]
+    return np.sqrt(np.maximum(axes @ trend, residuals @ residuals / unfitted_shares.sum()))
 
 
 def _pooled_covariances(contrasts: np.ndarray, residuals: np.ndarray, clusters: Clusters) -> np.ndarray:

@@ -75,8 +75,31 @@ def fold_changes(
     if not identified(np.column_stack([covariates, dosages[:, None] * modifiers]), n_folds):
         return None
     fit = fit_mean(abundances, depths, covariates, dosages, modifiers)
-    weights = fit.noise**-0.5
+    step = _next_step(fit, modifiers, clusters)
+    return None if step is None else replace(step, values=fit.log2_folds)
+
+
+def changes_from_constant(
+    abundances: np.ndarray,
+    depths: np.ndarray,
+    covariates: np.ndarray,
+    dosages: np.ndarray,
+    modifiers: np.ndarray,
+    clusters: Clusters,
+) -> Estimates | None:
+    """As `fold_changes`, but only the first step away from a constant fold change. Its test is the score test.
+
+    The first of the `modifiers` is the constant.
+    """
+    fit = fit_mean(abundances, depths, covariates, dosages, modifiers[:, :1])
+    slopes = np.column_stack([fit.slopes[:, :-1], fit.slopes[:, -1:] * modifiers])
+    return _next_step(replace(fit, slopes=slopes), modifiers, clusters)
+
+
+def _next_step(fit: MeanFit, modifiers: np.ndarray, clusters: Clusters) -> Estimates | None:
+    """The change that the residuals ask of the fold changes, and its errors."""
+    weights, n_folds = fit.noise**-0.5, modifiers.shape[1]
     design = fit.slopes * weights[:, None]
     if not fit.settled or not identified(design, n_folds):
         return None
-    return replace(clustered_fit(design, fit.residuals * weights, clusters, modifiers), values=fit.log2_folds)
+    return clustered_fit(design, fit.residuals * weights, clusters, n_folds, modifiers)

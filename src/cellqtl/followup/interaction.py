@@ -11,12 +11,15 @@ from scipy import sparse, special
 from cellqtl.association.covariance import Basis, Design, sampling_shares
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.followup.clustered import ALIASED, Clusters, Estimates, clustered_fit, identified
-from cellqtl.followup.fold_change import fit_mean, fold_changes
+from cellqtl.followup.fold_change import changes_from_constant, fit_mean, fold_changes
 from cellqtl.jit import kernel
 from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import NullDistribution
 
 _VARIANTS_AT_ONCE = 256
+_CHANGES = slice(1, None)
+_SCORE_TEST_SLACK = 10
+"""Wald's p-value may be this many times smaller than the score test's."""
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,28 @@ class TraitModel:
 
     def fit_pair(self, dosages: np.ndarray) -> Estimates | None:
         """The effect where the traits are 0, then its change with each. `dosages` are by donor."""
-        dosages = dosages[self.clusters.donor_of_sample].astype(np.float64)
-        modifiers = np.column_stack([np.ones(len(dosages)), self.traits])
+        dosages, modifiers = self._by_sample(dosages)
         if self.multiplicative:
             return fold_changes(self.values, self.depths, self.covariates, dosages, modifiers, self.clusters)
         design = np.column_stack([self.covariates, dosages[:, None] * modifiers])
         if not identified(design, modifiers.shape[1]):
             return None
         whitener = self._whitener(self.values, design, 1 / self.depths)
-        return clustered_fit(whitener @ design, whitener @ self.values, self.clusters, modifiers)
+        noise_columns = np.column_stack([modifiers, dosages])
+        return clustered_fit(
+            whitener @ design, whitener @ self.values, self.clusters, modifiers.shape[1], noise_columns
+        )
+
+    def p_of_pair(self, dosages: np.ndarray, fit: Estimates) -> float:
+        """That the effect which `fit_pair` found does not change with the traits."""
+        wald = fit.p_value(_CHANGES)
+        if not self.multiplicative:
+            return wald
+        # A few outlying donors can pull a fold change far out, where its error is small. The score test is not misled.
+        step = changes_from_constant(
+            self.values, self.depths, self.covariates, *self._by_sample(dosages), self.clusters
+        )
+        return wald if step is None else max(wald, step.p_value(_CHANGES) / _SCORE_TEST_SLACK)
 
     def scan(self, dosages: np.ndarray, penalties: np.ndarray, signs: np.ndarray) -> tuple[int, float] | None:
         """The best of these variants (rows) and the gene's p-value, from flipping the signs of families' scores.
@@ -73,6 +89,11 @@ class TraitModel:
         if freedom > 1:  # the law of the tail is one for a single degree of freedom
             statistics = special.ndtri(special.chdtrc(freedom, statistics).clip(SMALLEST_P) / 2) ** 2
         return lead, max(float(NullDistribution(statistics[:-1]).p_value(statistics[-1])), least)
+
+    def _by_sample(self, dosages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The dosages, and the columns with which their effect changes: a constant, then the traits."""
+        dosages = dosages[self.clusters.donor_of_sample].astype(np.float64)
+        return dosages, np.column_stack([np.ones(len(dosages)), self.traits])
 
     def _whitener(self, response: np.ndarray, columns: np.ndarray, noise: np.ndarray) -> sparse.csr_array:
         """The inverse root of the covariance that REML finds for a donor effect and this sampling noise."""

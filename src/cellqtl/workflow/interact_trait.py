@@ -15,7 +15,7 @@ from cellqtl.significance.gene_level import distance_penalties
 from cellqtl.workflow.abundances import Abundances, GeneCovariates
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.columns import GENES
-from cellqtl.workflow.covariates import encode, open_covariates
+from cellqtl.workflow.covariates import encode, read_trait
 from cellqtl.workflow.families import sample_families, study_families
 from cellqtl.workflow.follow_up import LEAD, VARIANT
 from cellqtl.workflow.follow_up_units import units_of
@@ -79,11 +79,10 @@ def trait_tests(session: Session, reopened: Reopened, settings: InteractSettings
 def _values(cell_type: CellType, expression: Expression, study: Study, settings: InteractSettings) -> pd.Series:
     samples = cell_type.samples
     if settings.traits is not None:
-        table, place = open_covariates(settings.traits, samples)(samples), str(settings.traits)
-    else:
-        table = pd.concat([expression.covariates.loc[samples.index], study.covariates_of(samples)], axis=1)
-        place = "the run's covariates (any other trait goes in a --traits table)"
+        return read_trait(settings.traits, samples, settings.with_)
+    table = pd.concat([expression.covariates.loc[samples.index], study.covariates_of(samples)], axis=1)
     if settings.with_ not in table:
+        place = "the run's covariates (any other trait goes in a --traits table)"
         raise missing_name(settings.with_, "column", place, table.columns)
     return table[[settings.with_]].iloc[:, 0]
 
@@ -175,4 +174,4 @@ class _Tester:
             return {}
         term = 1 + int(np.abs(fit.values / fit.se)[1:].argmax())
         numbers = {"beta": fit.values[0], "beta_se": fit.se[0], "difference": fit.values[term], "se": fit.se[term]}
-        return numbers | {"term": self.trait.terms[term - 1], "p_nominal": fit.p_value(slice(1, None))}
+        return numbers | {"term": self.trait.terms[term - 1], "p_nominal": model.p_of_pair(dosages, fit)}

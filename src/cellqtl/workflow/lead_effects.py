@@ -31,7 +31,7 @@ class LeadEffects:
     leads: pd.DataFrame
     """Rows of the run's genes."""
     fits: dict[str, pd.DataFrame]
-    """By cell type, a row for each lead: `FITTED` and, if it is estimated, each family's `influence` and its `spread`."""
+    """By cell type, a row for each lead: `FITTED` and, if it is estimated, each family's `influence` and `spread`."""
 
 
 def rows_named(study: Study, variant_ids: Iterable[str]) -> np.ndarray:
