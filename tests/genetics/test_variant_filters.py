@@ -93,7 +93,8 @@ def test_a_subset_tests_only_variants_that_it_almost_surely_has(n_tested, n_dono
     enough, one_fewer = stats.hypergeom.pmf(0, 2 * n_donors, [copies, copies - 1], 2 * n_tested)
     assert enough < 1e-3 < one_fewer
     rows = np.array([np.arange(n_donors) < copies, np.arange(n_donors) < copies - 1], np.float32)
-    assert filter_variants(rows, maf=0, hwe=0, call_rate=0, tested=np.arange(n_tested)).kept.tolist() == [0]
+    tested = np.linspace(0, n_donors - 1, n_tested).astype(int)
+    assert filter_variants(rows, maf=0, hwe=0, call_rate=0, tested=tested).kept.tolist() == [0]
 
 
 def test_edges():

@@ -59,7 +59,7 @@ def test_loci_and_boxes_agree_with_the_pairs_even_if_those_are_not_kept(study):
         medians = [box["quartiles"][1] for box in gene["boxes"] if box]
         assert (np.diff(medians) * genes.loc[gene["gene_id"], "beta"] > 0).all()
         counts = np.bincount(study.calls[int(gene["variant_id"][1:])].astype(int), minlength=3)
-        assert [box and box["n_donors"] for box in gene["boxes"]] == [n if n >= 5 else None for n in counts]
+        assert [box is not None for box in gene["boxes"]] == list(counts >= 5)
 
 
 def test_the_strongest_genes_are_found_among_several_units(study, monkeypatch):
@@ -85,10 +85,17 @@ def test_thinning_keeps_the_first_of_each_cells_highest_points():
 def test_boxes_hide_small_groups_and_extremes():
     dosages = np.array([0] * 9 + [1] * 5 + [2] * 4 + [np.nan])
     values = np.random.default_rng(0).normal(size=len(dosages))
-    none, one, two = boxes(values, dosages)
-    assert (none["n_donors"], one["n_donors"], two) == (9, 5, None)
+    none, one, two = boxes(values, dosages, dosages)
+    assert (list(none), two) == (["quartiles"], None)
     scaled = np.sort((values - values.mean())[9:14] / values.std())
-    assert one == {"n_donors": 5, "quartiles": scaled[1:4].round(1).tolist()}
+    assert one == {"quartiles": scaled[1:4].round(1).tolist()}
+
+
+def test_which_boxes_are_shown_does_not_depend_on_who_is_missing():
+    in_study = np.array([0] * 40 + [1] * 6 + [2] * 5)
+    for missing in range(len(in_study)):
+        dosages = np.delete(in_study, missing)
+        assert [box is not None for box in boxes(np.cos(np.arange(50)), dosages, in_study)] == [True, True, False]
 
 
 @pytest.mark.parametrize("broken", ["report_file.page", "report_data.boxes"])
@@ -143,7 +150,7 @@ def test_the_sections_of_ase_joint_and_a_command_without_a_module(study):
 
 def test_the_methods_say_what_was_done_and_not_what_was_asked(study):
     """Too few genes for Storey's method."""
-    text, works = methods(study.map(window=50_000, maf=0.1, n_factors=2, kinship="none").record)
+    text, works = methods(study.map(window=50_000, maf=0.1, n_factors=2, kinship="none", fdr_method="storey").record)
     for words in ("60 donors (80 samples)", "50 kb", "at least 0.1,", "age, batch and 2 principal", "for the donor"):
         assert words in text
     assert "Storey" not in text

@@ -90,6 +90,14 @@ def test_imbalance_of_the_other_sign_does_not_replicate(reads):
     assert (table["q"] < 0.1).all() and not table["same_sign"].any() and not table["replicates"].any()
 
 
+def test_donors_are_not_counted_in_a_cell_type_that_lacks_one(reads):
+    reads.counts = pd.concat([reads.counts.assign(cell_type="all"), reads.counts.assign(cell_type="other")])
+    assert reads.ase()["n_donors"].notna().all()
+    reads.counts = reads.counts.query("cell_type == 'other' or donor != 'D7'")
+    table = reads.ase()
+    assert table["n_donors"].isna().all() and table["replicates"].all()
+
+
 def test_the_command_writes_beside_the_run(reads, capsys):
     main(["ase", str(reads.result.folder), "--allele-counts", str(reads.table()), "--genotypes", str(reads.vcf())])
     assert f"{len(reads.leads)} (100%)" in capsys.readouterr().out

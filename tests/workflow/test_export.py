@@ -1,11 +1,15 @@
+import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from cyvcf2 import VCF
+from genotype_files import write_calls_as_vcf
+from scipy import sparse
 from small_study import pairs_of
 
 import cellqtl
@@ -20,7 +24,9 @@ PAIR = ["gene_id", "variant_id"]
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     cohort = simulate_cohort(n_donors=50, n_genes=60, n_chromosomes=2, variants_per_mb=100, cells_per_sample=60)
-    files = write_cohort(cohort, tmp_path_factory.mktemp("cohort"))
+    counts = cohort.counts.toarray()
+    counts[cohort.cells["cell_type"] == "B_cell", 5] = 0  # so that the cell types test different genes
+    files = write_cohort(replace(cohort, counts=sparse.csr_matrix(counts)), tmp_path_factory.mktemp("cohort"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "MOST_GENES", 4)
         options = {"donor": "donor", "cell_type": "cell_type", "permutations": 100, "threads": 1, "fdr": 0.3}
@@ -122,3 +128,60 @@ def test_the_catalogues_columns_and_a_vcfs_alleles(public_data, tmp_path):
     table = read(cellqtl.export(result.folder, format="eqtl-catalogue") / "all.all.tsv.gz")
     assert list(table)[:-2] == list(read(public_data / "sumstats" / "FUSION_muscle_HMGCR_gene.tsv.gz", nrows=1))
     assert len(table.merge(records.drop_duplicates())) == len(table) > 0
+
+
+def catalogue_of(result, **options):
+    return read(cellqtl.export(result.folder, format="eqtl-catalogue", **options) / "all.all.tsv.gz")
+
+
+def with_record(result, **changes):
+    (result.folder / "run.json").write_text(json.dumps(result.record | changes))
+    return result
+
+
+def test_no_table_of_an_export_starts_a_cell_with_a_formula(study):
+    names = {"G0": "=1+1", "G3": "@SUM(1)", "G6": "-a"}
+    study.phenotypes, study.genes = study.phenotypes.rename(index=names), study.genes.replace(names)
+    result = study.map(permutations=0)
+    for name in ("tensorqtl", "eqtl-catalogue", "mashr"):
+        for path in cellqtl.export(result.folder, format=name).glob("*.gz"):
+            cells = read(path, dtype=str).stack()
+            assert not cells.str.match("[=@]|-a").any()
+            assert cells.str.startswith("'=1+1").any()
+
+
+@pytest.mark.parametrize(
+    ("chrom", "build", "n_alleles"),
+    [("X", None, {100}), ("X", "GRCh38", {100, 120}), ("XY", None, {120}), ("Y", None, {20}), ("MT", None, {60})],
+)
+def test_allele_counts_follow_ploidy(study, chrom, build, n_alleles):
+    study.chroms = np.where(study.chroms == "2", chrom, "1")
+    study.genes["chrom"] = study.chroms[study.causal]
+    result = with_record(study.map(permutations=0), sex={"n_males": 20, "n_females": 40}, builds={"genes": build})
+    table = catalogue_of(result, effect_is_alt=True)
+    own = table[table["chromosome"].astype(str) != "1"]
+    assert set(own["an"]) == n_alleles
+    assert set(table.drop(own.index)["an"]) == {120}
+    if build:
+        assert ((own["an"] == 120) == (own["position"] <= 2_781_479)).all()
+    assert (np.abs(np.minimum(own["ac"], own["an"] - own["ac"]) - own["maf"] * own["an"]) <= 0.501).all()
+    pairs = pd.read_parquet(cellqtl.export(result.folder, format="tensorqtl") / f"all.cis_qtl_pairs.{chrom}.parquet")
+    assert abs(pairs["ma_count"].sum() / (own["maf"] * own["an"]).sum() - 1) < 0.02
+
+
+def test_without_the_sexes_there_are_no_allele_counts_on_x(study):
+    study.chroms[:], study.genes["chrom"] = "X", "X"
+    study.positions = np.arange(1, len(study.chroms) + 1) * 2500
+    result = with_record(study.map(permutations=0), sex=None)
+    assert catalogue_of(result, effect_is_alt=True)[["ac", "an"]].isna().all(axis=None)
+    folder = cellqtl.export(result.folder, format="tensorqtl")
+    assert pd.read_parquet(folder / "all.cis_qtl_pairs.X.parquet")["ma_count"].isna().all()
+
+
+@pytest.mark.parametrize("info", [".", "PR"])
+def test_a_provisional_ref_is_not_exported_as_ref(study, tmp_path, info):
+    vcf = write_calls_as_vcf(tmp_path / "g.vcf", study.calls[:100])
+    declared = '##INFO=<ID=PR,Number=0,Type=Flag,Description="Provisional">\n#CHROM'
+    vcf.write_text(vcf.read_text().replace("#CHROM", declared).replace("\t.\tGT\t", f"\t{info}\tGT\t"))
+    named = catalogue_of(study.map(genotypes=vcf, permutations=0))[["ref", "alt", "variant", "ac"]].notna()
+    assert (named == (info != "PR")).all(axis=None)

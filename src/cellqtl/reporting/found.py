@@ -35,7 +35,7 @@ def found(view: View) -> Iterator[str | Chart]:
     yield tag("h3", "The strongest eGenes")
     yield note(
         "Boxes span the middle half of the donors, after covariates and factors, with the median. "
-        f"No donor is drawn, nor any genotype that fewer than {model_charts.LEAST_DONORS} have."
+        f"No donor is drawn, nor any genotype that fewer than {model_charts.LEAST_DONORS} may have."
     )
     yield by_cell_type(view, lambda name: _top_genes(view, name))
 
@@ -45,6 +45,8 @@ def _hits(genes: pd.DataFrame) -> Html:
     names = {"cell_type": "cell type", "gene": "gene", "gene_id": "ID", "variant_id": "lead variant"}
     names |= {"effect_allele": "allele", "effect_allele_freq": "frequency", "tss_distance": "from TSS"}
     names |= {"beta": "beta", "se": "se", "p_gene": "p gene", "q": "q"}
+    if "effect_allele_freq" not in genes:
+        del names["effect_allele_freq"]
     if (genes["gene"] == genes["gene_id"]).all():
         del names["gene_id"]
     return searchable(genes, names, GENES_FILE, _MOST_HITS)

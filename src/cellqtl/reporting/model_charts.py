@@ -58,9 +58,9 @@ def expression_by_genotype(view: View, cell_type: str, gene: str) -> Chart:
             low, median, high = box["quartiles"]
             marks.append(Rectangles([copies - 0.3], copies + 0.3, low, high, "#a9c8e8"))
             marks.append(Line([copies - 0.3, copies + 0.3], [median, median]))
-    names = [f"{n} ({box['n_donors'] if box else f'<{LEAST_DONORS}'})" for n, box in enumerate(own["boxes"])]
+    names = [str(copies) if box else f"{copies} (few)" for copies, box in enumerate(own["boxes"])]
     limits = span([value for box in own["boxes"] if box for value in box["quartiles"]], 0.15)
-    labels = f"copies of {own['effect_allele'][:8]} (donors)", "adjusted expression, SD"
+    labels = f"copies of {own['effect_allele'][:8]}", "adjusted expression, SD"
     return Chart(own["variant_id"][:26], *labels, marks, (-0.5, 2.5), limits, names, size=(215, 230))
 
 

@@ -162,4 +162,8 @@ def _test(leads: pd.DataFrame, joined: Joined, pairs: pd.DataFrame, settings: As
     # Where the donors and the pooled reads point in different directions, the p-value is not for this sign.
     is_clear = (fit.score * leads["beta"] > 0) | (settings.test == "lrt")
     table["replicates"] = agrees & is_clear & (table["q"] < settings.fdr)
+    # Beside `n_heterozygous`, this count would show the genotype of a donor whom the cell type lacks.
+    n_counted = joined.sites.groupby("cell_type")["donor_number"].nunique()
+    lacks_donors = leads["counted_as"].map(n_counted) < joined.sites["donor_number"].nunique()
+    table["n_donors"] = table["n_donors"].astype("Int64").mask(lacks_donors)
     return table

@@ -12,6 +12,7 @@ from cellqtl.workflow.export_mashr import write_mashr
 from cellqtl.workflow.export_tensorqtl import write_tensorqtl
 from cellqtl.workflow.file_names import plain_names
 from cellqtl.workflow.follow_up import run_files
+from cellqtl.workflow.older_runs import SafePairs
 from cellqtl.workflow.result import open_result
 from cellqtl.workflow.session import Launch, Progress, Session
 from cellqtl.workflow.settings.export import ExportSettings
@@ -32,7 +33,7 @@ def export(folder: Path | str | None = None, *, progress: Progress | None = None
             session.record["file_names"] = stems = plain_names(mapped)
             with session.stage("writing"):
                 _WRITERS[settings.format](
-                    run, stems, target, settings, partial(_each, settings.threads, session.progress)
+                    run, SafePairs(run), stems, target, settings, partial(_each, settings.threads, session.progress)
                 )
 
         if not mapped:

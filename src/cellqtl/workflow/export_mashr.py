@@ -9,6 +9,7 @@ import pyarrow as pa
 from pandas.util import hash_array, hash_pandas_object
 
 from cellqtl.io.tables import write_table
+from cellqtl.workflow.older_runs import SafePairs
 from cellqtl.workflow.pair_files import SCHEMA
 from cellqtl.workflow.result import Result
 from cellqtl.workflow.settings.export import ExportSettings
@@ -18,7 +19,9 @@ _ABOUT = [*_PAIR, "chrom", "pos", "effect_allele", "other_allele"]
 _KEPT = pa.schema([*map(SCHEMA.field, ["cell_type", *_ABOUT, "beta", "se"]), ("hash", "uint64")])
 
 
-def write_mashr(run: Result, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable) -> None:
+def write_mashr(
+    run: Result, safe: SafePairs, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable
+) -> None:
     """The random pairs are those with the least hashes, so that every cell type finds the same ones by itself."""
     salt = np.random.default_rng(settings.seed).integers(2**64, dtype=np.uint64)
 
@@ -32,7 +35,7 @@ def write_mashr(run: Result, stems: dict[str, str], folder: Path, settings: Expo
         strong, random = [], _KEPT.empty_table()
         limit = np.iinfo(np.uint64).max
         for file in files.of(cell_type):
-            pairs = file.read()
+            pairs = safe.of_table(file.read())
             own = hashes(pairs.select(_PAIR).to_pandas())
             pairs = pairs.append_column("hash", [own]).select(_KEPT.names)
             strong.append(pairs.filter(pd.Index(own).isin(sought)).cast(_KEPT))

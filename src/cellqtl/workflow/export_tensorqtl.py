@@ -1,6 +1,7 @@
 """tensorQTL's files: those of its modes `cis` and `cis_nominal`."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellqtl.io.tables import write_table
+from cellqtl.workflow.export_alleles import allele_numbers
 from cellqtl.workflow.file_names import plain_names
+from cellqtl.workflow.older_runs import SafePairs
 from cellqtl.workflow.pair_files import PairFile
 from cellqtl.workflow.result import Result
 from cellqtl.workflow.settings.export import ExportSettings
+from cellqtl.workflow.thresholds import checked_against_pairs
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _PAIRS = pa.schema(
@@ -34,12 +38,17 @@ _NAMES |= {"se": "slope_se", "n_variants": "num_var", "p_gene": "pval_beta", "q"
 _NAMES |= {"p_nominal_threshold": "pval_nominal_threshold"}
 
 
-def write_tensorqtl(run: Result, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable) -> None:
-    tested = run.genes[run.genes["status"] == "tested"]
+def write_tensorqtl(
+    run: Result, safe: SafePairs, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable
+) -> None:
+    tested, significant = safe.of_frame(run.genes[run.genes["status"] == "tested"]), run.significant_pairs
     jobs = []
     for cell_type, stem in stems.items():
         genes = tested[tested["cell_type"] == cell_type].set_index("gene_id", drop=False)
-        derived = _derived(genes["pos"] - genes["tss"], genes["effect_allele_freq"], genes)
+        own_pairs = significant[significant["cell_type"] == cell_type]
+        genes["p_nominal_threshold"] = checked_against_pairs(run, cell_type, genes, own_pairs)
+        count_alleles = partial(allele_numbers, run, cell_type)
+        derived = _derived(genes, genes["tss"], count_alleles(genes))
         table = genes.rename(columns=_NAMES).assign(**derived).reindex(columns=_GENES)
         write_table(table, folder / f"{stem}.cis_qtl.txt.gz")
         if run.record["settings"]["pairs"]:
@@ -47,20 +56,23 @@ def write_tensorqtl(run: Result, stems: dict[str, str], folder: Path, settings: 
             spelling = plain_names(list(files.chromosomes.values()))
             for chromosome, own in groupby(files.of(cell_type), key=lambda file: file.chromosome):
                 path = folder / f"{stem}.cis_qtl_pairs.{spelling[files.chromosomes[chromosome]]}.parquet"
-                jobs.append((list(own), genes, path))
+                jobs.append((list(own), safe, genes, count_alleles, path))
     each(lambda job: _write_pairs(*job), jobs)
 
 
-def _write_pairs(files: list[PairFile], genes: pd.DataFrame, path: Path) -> None:
+def _write_pairs(
+    files: list[PairFile], safe: SafePairs, genes: pd.DataFrame, count_alleles: Callable, path: Path
+) -> None:
     text = [column.name for column in _PAIRS if column.type == _TEXT]
     # Without Arrow's own schema, readers get plain text columns.
     with pq.ParquetWriter(path, _PAIRS, use_dictionary=[*text, "ma_count"], store_schema=False) as writer:
         for file in files:
-            pairs = file.read()
+            pairs = safe.of_table(file.read())
             gene = pairs["gene_id"].chunk(0)
             tss = genes["tss"][gene.dictionary.to_pylist()].to_numpy(np.int64)[gene.indices.to_numpy()]
             columns = {_NAMES.get(name, name): pairs[name] for name in pairs.column_names}
-            columns |= _derived(pairs["pos"].to_numpy() - tss, pairs["effect_allele_freq"].to_numpy(), genes)
+            sites = pairs.select(["chrom", "pos", "effect_allele_freq"]).to_pandas()
+            columns |= _derived(sites, tss, count_alleles(sites))
             columns["ma_samples"] = pa.nulls(len(pairs))
             writer.write_table(pa.table({name: _nan_as_null(columns[name]) for name in _PAIRS.names}).cast(_PAIRS))
 
@@ -70,7 +82,8 @@ def _nan_as_null(column: Any) -> Any:
     return pa.array(column.to_numpy(), from_pandas=True) if is_float else column
 
 
-def _derived(distances: Any, frequencies: Any, genes: pd.DataFrame) -> dict[str, Any]:
+def _derived(sites: pd.DataFrame, tss: Any, n_alleles: np.ndarray) -> dict[str, Any]:
     """tensorQTL's distances ignore the strand."""
-    copies = np.rint(2 * genes["n_donors"].iloc[0] * np.minimum(frequencies, 1 - frequencies)).astype("int64")
+    distances, frequencies = sites["pos"] - tss, sites["effect_allele_freq"]
+    copies = (n_alleles * np.minimum(frequencies, 1 - frequencies)).round().astype("Int64")
     return {"start_distance": distances, "end_distance": distances, "ma_count": copies}

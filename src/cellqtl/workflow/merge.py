@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from cellqtl.io.chromosomes import chromosome_order
 from cellqtl.precision import SMALLEST_P
+from cellqtl.reporting.model_charts import LEAST_DONORS
 from cellqtl.significance.local_fdr import local_fdr
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.columns import GENES, SIGNIFICANT_PAIRS, TESTS
@@ -22,6 +23,7 @@ from cellqtl.workflow.folder import replacing
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.settings.mapping import MappingSettings
 from cellqtl.workflow.unit import Part
+from cellqtl.workflow.variant_losses import warn_of_lost_variants
 
 logger = logging.getLogger(__name__)
 
@@ -62,16 +64,28 @@ def merge_parts(
     variants: Counter[str] = Counter()
     for summary in summaries:
         variants.update(summary["variants"])
+    warn_of_lost_variants(cell_type.name, variants, study)
+    _warn_of_telling_errors(cell_type, study)
     cell_type.record |= {
         "genes": genes["status"].value_counts().to_dict(),
         "variants_in_windows": dict(variants),
-        "n_frequency_donors": len(study.donors),
         "imputed_calls": sum(summary["imputed_calls"] for summary in summaries),
         "n_pairs": int(tests["n_variants"].sum()),
         "n_egenes": int(tests["is_egene"].sum()),
         "n_significant_pairs": len(significant),
     }
     return genes, significant[list(SIGNIFICANT_PAIRS)]
+
+
+def _warn_of_telling_errors(cell_type: CellType, study: Study) -> None:
+    """Without weights or factors, a standard error gives the exact variance of the variant among the donors."""
+    is_plain = not study.settings.mixed and cell_type.record.get("n_factors") == 0
+    if is_plain and 0 < (n_lacking := len(study.donors) - len(cell_type.donors)) < LEAST_DONORS:
+        logger.warning(
+            "%s: it lacks only %d of the study's donors, so under --model %s without factors its standard errors "
+            "reveal much of their genotypes. Before sharing the folder, map with factors or without those donors.",
+            *(cell_type.name, n_lacking, study.settings.model),
+        )
 
 
 def _correct_over_genes(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from cellqtl.latent.diagnostics import correlations
 from cellqtl.reporting.markup import gene_labels
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _FACTORS_COMPARED = 10
 _GENES_FOR_RELEVANCE = 2000
+_SMALL_CHANCE = 0.01
 
 Jobs = Sequence[tuple[Unit, Part]]
 
@@ -50,7 +52,7 @@ def _top_gene(gene: Any, cell_type: CellType, basis: np.ndarray, study: Study, j
     variants = study.genotypes.variants
     there = unit.variants[variants["pos"].to_numpy()[unit.variants] == gene.pos]
     lead = next(row for row in there if variants["variant_id"][row].as_py() == gene.variant_id)
-    dosages = study.genotypes.read(np.array([lead]), study.columns_of(cell_type.donors))[0]
+    in_study = pd.Series(study.genotypes.read(np.array([lead]), study.columns_of(study.donors))[0], study.donors)
     values = cell_type.phenotypes[unit.genes["row"].to_numpy()[unit.genes["gene_id"].to_numpy() == gene.gene_id][0]]
     assert cell_type.design is not None
     donor = cell_type.design.donor_of_sample
@@ -59,19 +61,31 @@ def _top_gene(gene: Any, cell_type: CellType, basis: np.ndarray, study: Study, j
         "tss": int(gene.tss),
         "lead": [int(gene.pos), round(float(np.nan_to_num(-np.log10(gene.p_nominal))), 2)],
         "locus": json.loads(part.summary.read_text())["loci"][gene.gene_id],
-        "boxes": boxes(by_donor, dosages),
+        "boxes": boxes(by_donor, in_study[cell_type.donors].to_numpy(), in_study.to_numpy()),
     }
 
 
-def boxes(values: np.ndarray, dosages: np.ndarray) -> list[dict[str, Any] | None]:
-    """For 0, 1 and 2 copies. A quartile can be one donor's value, so it is given only to a tenth of an SD."""
+def boxes(values: np.ndarray, dosages: np.ndarray, in_study: np.ndarray) -> list[dict[str, Any] | None]:
+    """For 0, 1 and 2 copies. A quartile can be one donor's value, so it is given only to a tenth of an SD.
+
+    A group's size, or its being just too small, would tell the genotype of a donor whom another cell type lacks. So
+    the dosages `in_study` decide which groups are shown: those that so many donors almost surely fill.
+    """
     scaled = (values - values.mean()) / (values.std() or 1)
-    return [
-        {"n_donors": len(own), "quartiles": (np.quantile(own, [0.25, 0.5, 0.75]).round(1) + 0.0).tolist()}
-        if len(own := scaled[np.rint(dosages) == copies]) >= LEAST_DONORS
-        else None
-        for copies in range(3)
-    ]
+    found: list[dict[str, Any] | None] = []
+    for copies in range(3):
+        own, n_in_study = scaled[np.rint(dosages) == copies], np.count_nonzero(np.rint(in_study) == copies)
+        sizes = np.arange(LEAST_DONORS)
+        ways = _log_choose(n_in_study, sizes) + _log_choose(len(in_study) - n_in_study, len(dosages) - sizes)
+        chance_of_too_few = np.exp(ways - _log_choose(len(in_study), len(dosages))).sum()
+        shown = chance_of_too_few < _SMALL_CHANCE and len(own) >= LEAST_DONORS
+        found.append({"quartiles": (np.quantile(own, [0.25, 0.5, 0.75]).round(1) + 0.0).tolist()} if shown else None)
+    return found
+
+
+def _log_choose(n: int, k: np.ndarray | int) -> np.ndarray:
+    """Minus infinity where k exceeds n. This spares a run the import of scipy.stats."""
+    return special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
 
 
 def _factors(cell_type: CellType, factors: np.ndarray, *, adjusted: bool) -> dict[str, Any]:

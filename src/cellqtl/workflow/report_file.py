@@ -4,19 +4,21 @@ import logging
 from pathlib import Path
 
 from cellqtl.errors import InputError
-from cellqtl.io.results import DATA_FILE, GENES_FILE
+from cellqtl.io.results import GENES_FILE
 from cellqtl.reporting.page import page
 from cellqtl.reporting.view import View
-from cellqtl.workflow.folder import RECORD, REPORT, follow_ups, is_own_report, read_json, read_record, replacing
+from cellqtl.workflow.folder import RECORD, REPORT, follow_ups, is_own_report, read_record, replacing
+from cellqtl.workflow.older_runs import gives_away_genotypes, safe_summaries
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.settings.base import flag_of
+from cellqtl.workflow.shared_record import without_directories
 
 logger = logging.getLogger(__name__)
 
 
 def view_of(result: Result) -> View:
-    summaries = (read_json(result.folder / DATA_FILE) or {}).get("cell_types", {})
-    return View(result.folder, result.record, result.genes, summaries)
+    genes = result.genes.drop(columns="effect_allele_freq") if gives_away_genotypes(result) else result.genes
+    return View(result.folder, without_directories(result.record), genes, safe_summaries(result))
 
 
 def refresh_report(folder: Path) -> None:
@@ -34,7 +36,9 @@ def refresh_report(folder: Path) -> None:
 def write_report(folder: Path, path: Path) -> Path:
     if path.exists() and not is_own_report(path):
         raise InputError(f"{path} is not a cellqtl report and is in the way. Move it, or name another file with --out.")
-    text = page(view_of(open_result(folder)), follow_ups(folder), flag_of)
+    # Records of the first format still have the user's directories.
+    analyses = {step: without_directories(record) for step, record in follow_ups(folder).items()}
+    text = page(view_of(open_result(folder)), analyses, flag_of)
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="replace")
     return path

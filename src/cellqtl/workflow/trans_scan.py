@@ -98,7 +98,7 @@ def _test_part(
     *,
     maf: float,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    filtered = read_filtered(study, chromosome, rows, cell_type.donors, maf=max(maf, study.settings.maf))
+    filtered = read_filtered(study, chromosome, rows, cell_type, max(maf, study.settings.maf))
     rows = rows[filtered.kept]
     first, stop = (np.searchsorted(rows, genes[bound]) for bound in ("first", "stop"))
     summary = {"n_variants": len(rows), "n_tests": int((len(rows) - (stop - first)).sum())}

@@ -1,6 +1,6 @@
 """A unit's variants that pass the filters, and each gene's window among them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -56,7 +56,7 @@ def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool 
     settings = study.settings
     packed, facts = [], []
     for rows in np.array_split(unit.variants, 1 + len(unit.variants) * len(study.donors) // _GENOTYPES_AT_A_TIME):
-        block = read_filtered(study, unit.chromosome, rows, cell_type.donors, maf=settings.maf)
+        block = read_filtered(study, unit.chromosome, rows, cell_type, settings.maf)
         packed.append(
             pack(_ranks(block.dosages, cell_type) if as_mapped and settings.model == "spearman" else block.dosages)
         )
@@ -68,17 +68,19 @@ def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool 
     return UnitGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed)
 
 
-def read_filtered(
-    study: Study, chromosome: str, rows: np.ndarray, donors: list[str], *, maf: float
-) -> FilteredVariants:
-    """These donors' dosages, with the filters and frequencies of the whole study."""
-    return filter_variants(
-        study.genotypes.read(rows, study.columns_of(study.donors)),
-        maf=maf,
-        hwe=study.settings.hwe if hwe_applies(chromosome) else 0,
-        call_rate=study.settings.call_rate,
-        tested=pd.Index(study.donors).get_indexer(pd.Index(donors)),
-    )
+def read_filtered(study: Study, chromosome: str, rows: np.ndarray, cell_type: CellType, maf: float) -> FilteredVariants:
+    """The cell type's dosages, with the filters and frequencies of the whole study."""
+    settings = study.settings
+    thresholds = {"maf": maf, "hwe": settings.hwe if hwe_applies(chromosome) else 0, "call_rate": settings.call_rate}
+    if not settings.first_format:
+        tested = pd.Index(study.donors).get_indexer(pd.Index(cell_type.donors))
+        return filter_variants(study.genotypes.read(rows, study.columns_of(study.donors)), **thresholds, tested=tested)
+
+    # An older run's leads passed its own filters. Its largest cell type gives the frequencies, as in its exports.
+    own = filter_variants(study.genotypes.read(rows, study.columns_of(cell_type.donors)), **thresholds)
+    counted = study.columns_of(cell_type.record.get("frequency_donors", cell_type.donors))
+    dosages = pd.DataFrame(study.genotypes.read(rows[own.kept], counted), dtype=np.float64)
+    return replace(own, frequency=dosages.mean(axis=1).fillna(0).to_numpy() / 2)
 
 
 def _ranks(dosages: np.ndarray, cell_type: CellType) -> np.ndarray:

@@ -1,0 +1,108 @@
+"""What an output folder tells about a donor whom one of two cell types lacks. The figures of docs/privacy.md.
+
+python benchmarks/privacy.py
+"""
+
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+import cellqtl
+from cellqtl.simulation.cohort import Cohort, simulate_cohort
+from cellqtl.simulation.files import write_cohort
+
+COPIES = np.arange(3)
+DESIGNS: dict[str, dict[str, Any]] = {
+    "the defaults": {},
+    "--n-factors 10": {"n_factors": 10},
+    "--n-factors 0": {"n_factors": 0},
+    "--model lm --n-factors 0": {"model": "lm", "n_factors": 0},
+}
+
+
+def without_donor(cohort: Cohort, donor: str, cell_type: str) -> Cohort:
+    kept = ~((cohort.cells["donor"] == donor) & (cohort.cells["cell_type"] == cell_type)).to_numpy()
+    return replace(cohort, counts=cohort.counts[kept], cells=cohort.cells[kept])
+
+
+def hardy_weinberg(frequency: np.ndarray) -> np.ndarray:
+    return np.column_stack([(1 - frequency) ** 2, 2 * frequency * (1 - frequency), frequency**2])
+
+
+def information_lost(run: cellqtl.Result, whole: str, short: str) -> pd.DataFrame:
+    """By variant: its `frequency`, and the log of how much better `whole` measures its effects, as `loss`."""
+    pairs = pd.read_parquet(run.folder / "pairs")
+    record = run.record["cell_types"]
+    freedom = pairs["cell_type"].map({name: own["n_samples"] - own["n_factors"] - 2 for name, own in record.items()})
+    pairs["information"] = -np.log(freedom * pairs["se"] ** 2 + pairs["beta"] ** 2)
+    by_type = pairs.pivot(index=["gene_id", "variant_id"], columns="cell_type", values="information").dropna()
+    loss = by_type[whole] - by_type[short]
+    loss = (loss - loss.groupby("gene_id").transform("mean")).groupby("variant_id").mean()
+    frequency = pairs.groupby("variant_id")["effect_allele_freq"].first()
+    return pd.DataFrame({"loss": loss, "frequency": frequency[loss.index]})
+
+
+def share_of_variance(copies: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+    """What a donor with so many copies adds to a variant's information, in units of the average donor."""
+    return (copies - 2 * frequency[:, None]) ** 2 / (2 * frequency * (1 - frequency))[:, None]
+
+
+def guess_from_errors(variants: pd.DataFrame, n_donors: int) -> np.ndarray:
+    """The most probable genotypes. The noise is fitted, so the guess needs nothing but the folder."""
+    frequency, loss = variants["frequency"].to_numpy(), variants["loss"].to_numpy()
+    shares = share_of_variance(COPIES, frequency) / n_donors
+
+    def log_joint(parameters: np.ndarray) -> np.ndarray:
+        offset, scale, log_noise, log_relative_noise = parameters
+        variance = np.exp(2 * log_noise) + np.exp(2 * log_relative_noise) * shares**2
+        misfit = (loss[:, None] - offset - scale * shares) ** 2 / variance
+        return np.log(hardy_weinberg(frequency)) - (misfit + np.log(variance)) / 2
+
+    fit = optimize.minimize(
+        lambda parameters: -special.logsumexp(log_joint(parameters), axis=1).mean(),
+        [-1 / n_donors, 1, np.log(loss.std() / 2), -2],
+        method="Nelder-Mead",
+    )
+    return log_joint(fit.x).argmax(axis=1)
+
+
+def measure(n_donors: int, options: dict[str, Any], seed: int, folder: Path) -> dict[str, float]:
+    design = {"n_genes": 200, "cells_per_sample": 200, "repeated_share": 0, "variants_per_mb": 200}
+    cohort = simulate_cohort(n_donors=n_donors, seed=seed, **design)
+    whole, short = sorted(set(cohort.cells["cell_type"]))[:2]
+    in_both = (cohort.cells.groupby("donor", observed=True)["cell_type"].transform("nunique") == 2).to_numpy()
+    cohort = replace(cohort, counts=cohort.counts[in_both], cells=cohort.cells[in_both])
+    donor, n_donors = cohort.cells["donor"].iloc[0], cohort.cells["donor"].nunique()
+    files = write_cohort(without_donor(cohort, donor, short), folder)
+    columns = {"donor": "donor", "run": "run", "cell_type": "cell_type"}
+    inputs = {"genotypes": files.genotypes, "genes": files.genes, "min_cells": 1}
+    run = cellqtl.run(files.cells, **inputs, **columns, **options, permutations=0, threads=1, out=folder / "run")
+    assert run.summary["n_donors"].tolist() == [n_donors, n_donors - 1]
+
+    variants = information_lost(run, whole, short)
+    frequency = variants["frequency"].to_numpy()
+    calls = pd.DataFrame(cohort.calls, cohort.variants["variant_id"], cohort.donors).loc[variants.index]
+    fit_of_donors = pd.DataFrame(share_of_variance(calls.to_numpy(), frequency), calls.index, calls.columns)
+    return {
+        "factors": run.record["cell_types"][whole]["n_factors"],
+        "from the frequency": np.mean(hardy_weinberg(frequency).argmax(axis=1) == calls[donor]),
+        "with beta and se": np.mean(guess_from_errors(variants, n_donors) == calls[donor]),
+        "donor recognised": fit_of_donors.corrwith(variants["loss"]).idxmax() == donor,
+    }
+
+
+if __name__ == "__main__":
+    logging.getLogger("cellqtl").setLevel(logging.ERROR)
+    for n_donors in (60, 200):
+        for name, options in DESIGNS.items():
+            rows = []
+            for seed in range(1, 6):
+                with tempfile.TemporaryDirectory() as folder:
+                    rows.append(measure(n_donors, options, seed, Path(folder)))
+            print(n_donors, name, pd.DataFrame(rows).mean().round(3).to_dict(), flush=True)
