@@ -55,13 +55,13 @@ def write_cohort(
 
 
 def sweep_cohort(
-    rng: np.random.Generator, n_donors: int, n_factors: int, n_genes: int, repeats: float = 1.33
+    rng: np.random.Generator, n_donors: int, n_factors: int, n_genes: int, repeats: float = 1.33, **options
 ) -> pd.DataFrame:
     """The sweep's table, with the true eGenes at each number."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         files, truth = write_cohort(rng, folder, n_donors, n_factors, n_genes, repeats)
-        table = cellqtl.sweep(**files, kinship="none", out=folder / "out")
+        table = cellqtl.sweep(**files, kinship="none", out=folder / "out", **options)
         genes = pd.read_parquet(folder / "out" / "sweep_genes.parquet")
     q = genes.groupby("n_factors")["p_gene"].transform(lambda p: q_values(p.to_numpy(), method="storey").q)
     return table.assign(true=((q <= 0.05) & genes["gene_id"].isin(truth)).groupby(genes["n_factors"]).sum())
@@ -71,6 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cohorts", type=int, default=4, help="per design; default: %(default)s")
     parser.add_argument("--genes", type=int, default=2000, help="default: %(default)s")
+    parser.add_argument("--max-factors", type=int, default=50, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     arguments = parser.parse_args()
     logging.getLogger("cellqtl").addHandler(logging.NullHandler())
@@ -81,7 +82,8 @@ def main() -> None:
         for n_factors in TRUE_FACTORS:
             rng = np.random.default_rng([arguments.seed, n_donors, n_factors])
             table = pd.concat(
-                sweep_cohort(rng, n_donors, n_factors, arguments.genes, repeats) for _ in range(arguments.cohorts)
+                sweep_cohort(rng, n_donors, n_factors, arguments.genes, repeats, max_factors=arguments.max_factors)
+                for _ in range(arguments.cohorts)
             )
             auto, fixed = table[table["is_auto"]], table.groupby("n_factors")["true"].mean()
             found = auto["true"].mean()

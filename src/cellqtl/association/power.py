@@ -4,10 +4,13 @@ No genotype takes part, so choosing the number of factors by it cannot favour fa
 
 A factor takes a share of the donor scores' variance, which raises every test statistic. It also takes a share of an
 eQTL's signal: its own degree of freedom and, as it was learnt from these very genes, a little more. For a principal
-component that explains l times a random covariate's share, with g donors per gene, the loss is
-l - sqrt((l - 1 - g)^2 - 4 g) random covariates' worth (the divergence of a truncated SVD under the Marchenko-Pastur
-law). Within the noise the root vanishes, and the factor takes as much of the signal as of the variance. Even a
-factor that varies only within donors takes the gene's own share in it, one over the number of genes.
+component that explains l times its share of the donors' information, the loss is l - sqrt((l - 1 - g)^2 - 4 g) such
+shares (the divergence of a truncated SVD under the Marchenko-Pastur law). Here g is a gene's share in the component,
+one over the genes less the earlier components, divided by that share of the information. Within the noise the root
+vanishes, and the factor takes as much of the signal as of the variance.
+
+So g is the donors per gene for a factor that varies between donors. It is far larger for one that varies within them,
+which costs little information but still removes each gene's own part in it. That matters where genes are few.
 """
 
 from dataclasses import replace
@@ -45,9 +48,10 @@ def relative_power(design: Design, phenotypes: np.ndarray, *, n_known: int, n_le
     information = basis.traces(weights)[0] - np.cumsum(gram.diagonal())[counts - 1]
 
     gain, own_share = -np.diff(log_variance), np.maximum(-np.diff(np.log(information)), 1e-12)
-    strength, aspect = gain / own_share, design.n_donors / n_learnt_from
+    gene_share = 1 / (n_learnt_from - np.arange(len(gain)))
+    strength, aspect = gain / own_share, gene_share / own_share
     above_noise = np.where(strength > (1 + np.sqrt(aspect)) ** 2, (strength - 1 - aspect) ** 2 - 4 * aspect, 0)
-    loss = np.maximum(own_share * (strength - np.sqrt(above_noise)), own_share + 1 / n_learnt_from)
+    loss = np.maximum(own_share * (strength - np.sqrt(above_noise)), own_share + gene_share)
     degrees_of_freedom = np.maximum((design.n_donors - n_known) * information / information[0] - 1, 1)
     needed = np.log(degrees_of_freedom * np.expm1(BORDERLINE_Z2 / degrees_of_freedom))
     return np.exp(np.append(0, np.cumsum(gain - 2 * loss - np.diff(needed))))
