@@ -41,7 +41,7 @@ IDS = [f"ENSG{gene:011}" for gene in range(30)]
 
 
 def study(n_cells=120):
-    obs = pd.DataFrame({"donor": np.resize(["001", "01", "NA", "d"], n_cells)}, [f"c{i}-1" for i in range(n_cells)])
+    obs = pd.DataFrame({"donor": np.resize(["001", "01", "e", "d"], n_cells)}, [f"c{i}-1" for i in range(n_cells)])
     var = pd.DataFrame({"symbol": [f"S{gene}" for gene in range(30)]}, IDS)
     return anndata.AnnData(poisson_counts(n_cells, 30).astype(np.int32), obs, var)
 
@@ -171,13 +171,13 @@ def test_a_cell_table_gives_numbers_and_labels_and_cells_it_lacks_are_unlabelled
     rows = ["1;c0-1;001;30,5;01;1;1", "2;c1-1;01;41;1;2;2", "3;c2-1;NA;7;02;old;NA", "4;gone;x;1;1;1;1"]
     path.write_text("\n".join([";name;WHO;age;pool;typo;gap", *rows]))
     cells = open_cells(study(), cell_table=[path])
-    labels = label_cells(cells, donor="who", run=None, cell_type=None, covariates=["age", "pool"])
+    labels = label_cells(cells, donor="who", run=None, cell_type=None, covariates=["age", "pool"], as_given=True)
     assert (labels.donors, labels.n_unlabelled) == (["001", "01", "NA"], 117)
     assert labels.covariates.to_dict("list") == {"age": [30.5, 41, 7], "pool": ["01", "1", "02"]}
-    assert label_cells(cells, donor="donor", run=None, cell_type=None).n_unlabelled == 117
+    assert label_cells(cells, donor="who", run=None, cell_type=None).n_unlabelled == 118
     for name, message in (("typo", "mostly numbers, but has 'old'"), ("gap", "is missing")):
         with pytest.raises(InputError, match=message):
-            label_cells(cells, donor="who", run=None, cell_type=None, covariates=[name])
+            label_cells(cells, donor="who", run=None, cell_type=None, covariates=[name], as_given=True)
 
 
 @pytest.mark.parametrize("form", ["h5ad", "h5ad_csc"])
@@ -216,7 +216,7 @@ def drop_last_line(path):
         ("mtx_v3", "matrix.mtx.gz", lambda path: path.write_bytes(gzip.compress(b"<html>")), "starts with '<html>'"),
         ("mtx_v2", "matrix.mtx", drop_last_line, "header promises"),
         ("mtx_v2", "matrix.mtx", lambda path: path.write_text(path.read_text() + "31 1 1\n"), "outside its shape"),
-        ("mtx_v2", "matrix.mtx", lambda path: path.write_text(path.read_text() + "3 1 0.5\n"), "holds 0.5"),
+        ("mtx_v2", "matrix.mtx", lambda path: path.write_text(path.read_text() + "3 1 -1\n"), "holds -1"),
         ("mtx_v2", "genes.tsv", drop_last_line, "29 genes"),
         ("zarr2", "X/data/0", cut, "damaged"),
         ("zarr2", "X/indices/0", lambda path: path.unlink(), "chunk X/indices/0 is missing"),

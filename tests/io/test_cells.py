@@ -10,6 +10,7 @@ from cellqtl.errors import InputError
 from cellqtl.io.cells import open_cells
 
 COUNTS = poisson_counts(90, 40)
+CORRECTED = COUNTS * np.random.default_rng(0).uniform(0.8, 1, COUNTS.shape)
 FORMS = {
     "csr": lambda: sparse.csr_matrix(COUNTS.astype(np.float32)),
     "csc": lambda: sparse.csc_matrix(COUNTS.astype(np.uint16)),
@@ -71,10 +72,14 @@ def test_counts_in_raw_come_with_raws_genes(on_disk, tmp_path):
     [
         (COUNTS, {"other": COUNTS}, None, "X"),
         (COUNTS, {"counts": COUNTS}, None, "layers/counts"),
-        (COUNTS, {"counts": COUNTS / 3}, None, "X"),
+        (COUNTS, {"counts": np.log1p(COUNTS)}, None, "X"),
         (COUNTS, {"counts": COUNTS}, "X", "X"),
         (COUNTS, {"umi": COUNTS}, "umi", "layers/umi"),
         (COUNTS * 0, {"umi": COUNTS, "scaled": -COUNTS}, None, "layers/umi"),
+        (CORRECTED, {"unspliced": COUNTS}, None, "X"),
+        (CORRECTED, {"raw_counts": COUNTS}, None, "layers/raw_counts"),
+        (COUNTS, {"counts": CORRECTED}, None, "layers/counts"),
+        (np.log1p(COUNTS), {"decontXcounts": CORRECTED, "spliced": COUNTS}, None, "layers/decontXcounts"),
     ],
 )
 def test_which_matrix_is_used(x, layers, layer, expected, tmp_path):
@@ -84,12 +89,17 @@ def test_which_matrix_is_used(x, layers, layer, expected, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("layer", "message"),
-    [(None, "Several layers .*'spliced', 'unspliced'"), ("splced", "Did you mean 'spliced'"), ("X", "X holds 0.5")],
+    ("present", "layer", "message"),
+    [
+        (["umi", "raw_counts"], None, "Several layers .*'umi', 'raw_counts'"),
+        (["unspliced_counts"], None, "layers 'unspliced_counts' holds them, name it with --layer"),
+        (["spliced"], "splced", "Did you mean 'spliced'"),
+        (["spliced"], "X", "X holds 0.5"),
+    ],
 )
-def test_an_unclear_or_wrong_layer_is_refused(layer, message):
+def test_an_unclear_or_wrong_layer_is_refused(present, layer, message):
     adata = make_adata(np.full(COUNTS.shape, 0.5))
-    adata.layers = {"spliced": COUNTS, "unspliced": COUNTS}
+    adata.layers = dict.fromkeys(present, COUNTS)
     with pytest.raises(InputError, match=message):
         open_cells(adata, layer=layer)
 

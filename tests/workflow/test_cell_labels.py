@@ -20,7 +20,9 @@ def labels_of(*, covariates=(), **obs):
         ([10.0, 2.0, np.nan, 2.5], ["10", "2", "2.5"], 1),
         (pd.array([7, None, 7], "Int64"), ["7"], 1),
         (pd.Categorical([1.0, None, 3.0], categories=[3.0, 2.0, 1.0]), ["1", "3"], 1),
-        (["001", "NA", "", " ", None, "001 ", "1.0"], ["001", "1.0", "NA"], 3),
+        (["001", "NA", "", " ", None, "001 ", "1.0"], ["001", "1.0"], 4),
+        (["a", "nan", "<NA>", "-9", "Nan1"], ["Nan1", "a"], 3),
+        (np.array([9, -9, -(2**31)], np.int32), ["9"], 2),
     ],
 )
 def test_labels_become_text_and_blanks_are_counted(donor, expected, n_unlabelled):
@@ -45,6 +47,11 @@ def test_covariates_are_numbers_or_text():
     assert labels.covariates.to_dict("list") == {"age": [41, 30], "pool": ["1", "2"], "ill": [0, 1], "sex": ["M", "F"]}
 
 
+def test_numbered_batches_are_categories():
+    labels = labels_of(donor=list("abc"), covariates=["batch", "age"], batch=[3, 1, 2], age=[3, 1, 2])
+    assert labels.covariates.to_dict("list") == {"batch": ["3", "1", "2"], "age": [3, 1, 2]}
+
+
 @pytest.mark.parametrize(
     ("x", "covariate", "message"),
     [
@@ -52,6 +59,9 @@ def test_covariates_are_numbers_or_text():
         (["F", "M", "M"], "x", "'x' .* varies within"),
         ([1, 1, np.nan], "x", "'x' .* is missing .* 'b'"),
         (["F", "", "M"], "x", "'x' .* is missing .* 'a'"),
+        ([40, 40, -9], "x", "'x' .* is missing .* 'b'"),
+        ([40, 40, -(2**31)], "x", "'x' .* is missing .* 'b'"),
+        (["F", "F", "nan"], "x", "'x' .* is missing .* 'b'"),
         ([1, 1, 2], "X", "no column 'X' .* Did you mean 'x'"),
         ([1, 1, 2], "donor", "cannot be a covariate"),
     ],

@@ -22,9 +22,10 @@ class Block(NamedTuple):
     def lines(self) -> slice:
         return slice(self.start, self.start + len(self.indptr) - 1)
 
-    def tidy(self, width: int) -> "scipy.sparse.csr_array":
-        """A copy with a row per line, 64-bit counts, sorted indices, and neither repeats nor zeros."""
-        arrays = (self.data.astype(np.int64), self.indices.copy(), self.indptr.astype(self.indices.dtype))
+    def tidy(self, width: int, dtype: type = np.int64) -> "scipy.sparse.csr_array":
+        """A copy with a row per line, values of `dtype`, sorted indices, and neither repeats nor zeros."""
+        data: np.ndarray = self.data.astype(dtype)
+        arrays = (data, self.indices.copy(), self.indptr.astype(self.indices.dtype))
         matrix = scipy.sparse.csr_array(arrays, shape=(len(self.indptr) - 1, width))
         matrix.sum_duplicates()
         matrix.eliminate_zeros()

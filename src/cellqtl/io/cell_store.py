@@ -58,7 +58,7 @@ class CellStore:
 
 
 @kernel
-def _scramble(x: np.uint64) -> np.uint64:
+def scramble(x: np.uint64) -> np.uint64:
     x = (x ^ (x >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
     return (x ^ (x >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
 
@@ -76,10 +76,10 @@ def _summarise(
     for cell in range(len(indptr) - 1):
         total, of_counts, of_genes = 0, np.uint64(0), np.uint64(0)
         for i in range(indptr[cell], indptr[cell + 1]):
-            scrambled = _scramble(np.uint64(counts[i]))
+            scrambled = scramble(np.uint64(counts[i]))
             total += counts[i]
             of_counts += scrambled
-            of_genes += _scramble(scrambled ^ gene_keys[genes[i]])
+            of_genes += scramble(scrambled ^ gene_keys[genes[i]])
         library_sizes[cell], fingerprints[cell, 0], fingerprints[cell, 1] = total, of_counts, of_genes
 
 

@@ -148,8 +148,7 @@ def as_matrix(stored: Any) -> Matrix:
         stored = stored if stored.format == "csc" else stored.tocsr()
         return Compressed(stored.shape, stored.format == "csc", stored.indptr, stored.indices, stored.data)
     if isinstance(stored, h5py.Group) or (_is_zarr(stored) and not hasattr(stored, "shape")):
-        layout = stored.attrs.get("encoding-type", stored.attrs.get("h5sparse_format"))
-        layout = layout.decode() if isinstance(layout, bytes) else str(layout)
+        layout = text_attribute(stored, "encoding-type") or text_attribute(stored, "h5sparse_format") or "a group"
         if not layout.startswith(("csr", "csc")):
             raise DamagedMatrix(f"{stored.name} is stored as {layout!r}, not as CSR, CSC or an array")
         n_cells, n_genes = map(int, stored.attrs.get("shape", stored.attrs.get("h5sparse_shape")))
@@ -158,17 +157,25 @@ def as_matrix(stored: Any) -> Matrix:
     return Dense(stored.shape, stored)
 
 
-def non_count(values: np.ndarray) -> str | None:
-    """The first value that is not a non-negative whole number, as text."""
+def text_attribute(stored: Any, name: str) -> str | None:
+    """Writers differ: it may be text or bytes, alone or as an array of one."""
+    if name not in stored.attrs:
+        return None
+    value = np.ravel(stored.attrs[name])[0]
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def non_count(values: np.ndarray, *, whole: bool = True) -> str | None:
+    """The first value that is negative, not finite or, if they must be `whole`, fractional; as text."""
     if values.dtype.kind not in "iuf":
         return f"values of type {values.dtype}"
     values = _native(values)
-    if _count_non_counts(values) == 0:
+    if _count_non_counts(values, whole) == 0:
         return None
     low, high = 0, len(values)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if _count_non_counts(values[low:middle]) else (middle, high)
+        low, high = (low, middle) if _count_non_counts(values[low:middle], whole) else (middle, high)
     return str(values[low])
 
 
@@ -198,11 +205,11 @@ def _read_slice(array: Any, start: int, stop: int) -> np.ndarray:
 
 
 @kernel
-def _count_non_counts(values: np.ndarray) -> int:
+def _count_non_counts(values: np.ndarray, whole: bool) -> int:
     wrong = 0
     for i in range(len(values)):
         value = values[i]
-        wrong += not ((value >= 0) & (value <= MAX_COUNT) & (value == np.floor(value)))
+        wrong += not ((value >= 0) & (value <= MAX_COUNT) & ((value == np.floor(value)) | (not whole)))
     return wrong
 
 

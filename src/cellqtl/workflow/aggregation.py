@@ -69,6 +69,7 @@ def open_labelled(settings: PseudobulkSettings) -> tuple[Cells, CellLabels]:
         cell_type=settings.cell_type,
         covariates=settings.cell_covariates,
         by_run=settings.by_run,
+        as_given=settings.as_given or settings.first_format,
     )
     if labels.n_unlabelled:
         logger.warning("Left out %d cells that lack a donor, run or cell type.", labels.n_unlabelled)
@@ -102,6 +103,7 @@ def aggregate_cells(
 ) -> dict[str, Pseudobulk]:
     session.record["cells"] = {
         "counts": cells.matrix_name,
+        "fractional": cells.fractional,
         "n_cells": len(cells.obs),
         "unlabelled": labels.n_unlabelled,
         "genes_not_in_every_file": cells.unshared_genes,

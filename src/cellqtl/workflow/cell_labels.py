@@ -10,6 +10,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.io.cells import Cells
 from cellqtl.io.cells.cell_table import is_quantity
+from cellqtl.io.covariate_codes import MISSING_LEVELS, decoded
 from cellqtl.io.table_layout import MISSING, column_key
 
 logger = logging.getLogger(__name__)
@@ -51,8 +52,12 @@ def label_cells(
     cell_type: str | None,
     covariates: Sequence[str] = (),
     by_run: bool = True,
+    as_given: bool = False,
 ) -> CellLabels:
-    """Group the cells by cell type, donor and, if `by_run`, run. Reads no counts."""
+    """Group the cells by cell type, donor and, if `by_run`, run. Reads no counts.
+
+    Unless `as_given`, other tools' codes for a missing value are missing, and numbered batches are categories.
+    """
     roles = {"cell_type": cell_type, "donor": donor, "run": run}
     columns = {role: name and _column_name(cells, name) for role, name in roles.items()}
     covariates = [_column_name(cells, name) for name in covariates]
@@ -62,20 +67,19 @@ def label_cells(
                 raise missing_name(name, "column", f"the cell table (obs) of {source}", present)
     if columns["donor"] in covariates:
         raise InputError(f"The donor column {donor!r} cannot be a covariate: it would absorb every genetic effect.")
+    if doubt := cells.doubtful_columns.get(columns["donor"] or ""):
+        raise InputError(
+            f"The column {donor!r} may give cells to the wrong donor: {doubt}. Copy it again or, if it is whole, "
+            "remove the unused categories and write it again."
+        )
 
     one_type = pd.Index([ONLY_CELL_TYPE], dtype=object)
     labels = {"cell_type": pd.Categorical.from_codes(np.zeros(len(cells.obs), int), one_type)}
-    labels |= {role: _as_text(cells.obs[name]) for role, name in columns.items() if name is not None}
+    labels |= {role: _labels(cells, name, as_given=as_given) for role, name in columns.items() if name is not None}
     runs = labels.get("run", pd.Categorical.from_codes(np.full(len(cells.obs), -1), pd.Index([], dtype=object)))
     if not by_run:
         labels.pop("run", None)
     labelled = np.logical_and.reduce([cells.listed, *(label.codes >= 0 for label in labels.values())])
-    for role, label in labels.items():
-        if doubtful := [level for level in label.categories if level.lower() in (*MISSING, "none")]:
-            logger.warning(
-                "%s in the column %r is taken as a name. If it means unknown, leave those values empty.",
-                *(examples(doubtful), columns[role]),
-            )
     if not labelled.any():
         named = examples(name for role, name in columns.items() if name is not None and role in labels)
         raise InputError(f"No cell in {cells.name} has a value in each of the columns {named}. Choose other columns.")
@@ -91,11 +95,11 @@ def label_cells(
     samples = pd.DataFrame({role: label[one_cell].tolist() for role, label in labels.items()})
     samples.insert(1, "sample", _joined(samples["donor"], samples["run"]) if "run" in labels else samples["donor"])
     samples["n_cells"] = np.bincount(rows)
-    # Runs are categories, even when numbered.
-    values = {
-        name: _covariate(cells, name, sample_of_cell, one_cell, samples["sample"], as_text=name == columns["run"])
-        for name in covariates
-    }
+    values = {}
+    for name in covariates:
+        # Runs are categories, even when numbered.
+        column = pd.Series(runs) if name == columns["run"] else _covariate_column(cells, name, as_given=as_given)
+        values[name] = _by_sample(column, f"{name!r} in {cells.name}", sample_of_cell, one_cell, samples["sample"])
     unlabelled = labels["cell_type"][~labelled].value_counts()
     return CellLabels(
         samples=samples,
@@ -131,6 +135,18 @@ def _as_text(column: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(np.append(names.get_indexer(spellings), -1)[codes], names)
 
 
+def _labels(cells: Cells, name: str, *, as_given: bool) -> pd.Categorical:
+    labels = _as_text(cells.obs[name])
+    if not as_given and (codes := [level for level in labels.categories if level.lower() in MISSING_LEVELS]):
+        message = "In the column %r of %s, %s is read as missing. If it is a real name, add --as-given."
+        logger.warning(message, name, cells.name, examples(codes))
+        labels = labels.remove_categories(codes)
+    if doubtful := [level for level in labels.categories if level.lower() in ("none", "null")]:
+        message = "%s in the column %r is taken as a name. If it means unknown, leave those values empty."
+        logger.warning(message, examples(doubtful), name)
+    return labels
+
+
 def _joined(donors: pd.Series, runs: pd.Series) -> list[str]:
     """`donor:run`. Colons in the run are escaped, so the last colon always divides the two and no names collide."""
     return [f"{donor}:{run.replace('%', '%25').replace(':', '%3A')}" for donor, run in zip(donors, runs, strict=True)]
@@ -153,12 +169,18 @@ def _table_column(cells: Cells, name: str) -> pd.Series:
     return pd.Series(text)
 
 
-def _covariate(
-    cells: Cells, name: str, sample_of_cell: np.ndarray, one_cell: np.ndarray, samples: pd.Series, *, as_text: bool
+def _covariate_column(cells: Cells, name: str, *, as_given: bool) -> pd.Series:
+    column = _table_column(cells, name) if name in cells.from_table else cells.obs[name].infer_objects()
+    if not pd.api.types.is_numeric_dtype(column):
+        column = pd.Series(_as_text(column))
+    return column if as_given else decoded(column, name, cells.name)
+
+
+def _by_sample(
+    column: pd.Series, name: str, sample_of_cell: np.ndarray, one_cell: np.ndarray, samples: pd.Series
 ) -> np.ndarray:
     """The column's value in each sample: a float or, for text and categories (even numbered ones), a string."""
-    column = _table_column(cells, name) if name in cells.from_table and not as_text else cells.obs[name]
-    if not as_text and pd.api.types.is_numeric_dtype(column.infer_objects()):
+    if pd.api.types.is_numeric_dtype(column):
         values = comparable = column.to_numpy(float, na_value=np.nan)
         missing = ~np.isfinite(values)
     else:
@@ -173,7 +195,6 @@ def _covariate(
         names = sorted(set(samples.iloc[np.unique(sample_of_cell[affected & (sample_of_cell >= 0)])]))
         if names:
             raise InputError(
-                f"The covariate {name!r} in {cells.name} {fault} {len(names):,} sample(s): {examples(names)}. "
-                f"{fix}, or leave it out."
+                f"The covariate {name} {fault} {len(names):,} sample(s): {examples(names)}. {fix}, or leave it out."
             )
     return values[one_cell]

@@ -26,6 +26,8 @@ from cellqtl.workflow.sharing import shared
 
 Aggregate = Literal["sum", "mean", "median"]
 
+_PARTS_OF_A_COUNT = 2**20
+
 
 @dataclass(frozen=True, eq=False)
 class Pseudobulk:
@@ -37,7 +39,7 @@ class Pseudobulk:
     """Indexed by sample."""
     gene_ids: np.ndarray
     counts: np.ndarray
-    """Summed raw counts, genes x samples: 32-bit integers, unless some sum needs 64."""
+    """Summed raw counts, genes x samples: 32-bit integers, unless some sum needs 64 or the cells' are fractional."""
     gene_status: np.ndarray
     """Empty for a gene that passes the filters, or else the reason why not."""
     removed: dict[str, int]
@@ -165,6 +167,10 @@ def _sum_counts(
 ) -> np.ndarray:
     """Summed counts, samples x genes. The same pass fills `store`."""
     shape = (int(row_of_cell.max()) + 1, len(cells.genes))
+    if cells.fractional:
+        if store is not None:
+            cells.for_each_block(store.add, whole_cells=True, threads=threads)
+        return _sum_fractions(cells, row_of_cell, shape, threads, progress)
     sums = CountSums(row_of_cell, shape, dtype=np.int32, by_gene=cells.by_gene and store is None, threads=threads)
 
     def visit(block: Block) -> None:
@@ -176,6 +182,17 @@ def _sum_counts(
     if sums.overflowed:
         sums = CountSums(row_of_cell, shape, dtype=np.int64, by_gene=cells.by_gene, threads=threads)
         cells.for_each_block(sums.add, threads=threads)
+    return sums.totals
+
+
+def _sum_fractions(
+    cells: Cells, row_of_cell: np.ndarray, shape: tuple[int, int], threads: int, progress: ShareDone
+) -> np.ndarray:
+    """Only the sums are rounded, which adds less noise than rounding each cell."""
+    sums = CountSums(row_of_cell, shape, dtype=np.int64, by_gene=cells.by_gene, threads=threads)
+    cells.for_each_block(sums.add, parts=_PARTS_OF_A_COUNT, threads=threads, progress=progress)
+    sums.totals += _PARTS_OF_A_COUNT // 2
+    sums.totals //= _PARTS_OF_A_COUNT
     return sums.totals
 
 

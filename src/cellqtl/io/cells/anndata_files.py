@@ -1,15 +1,16 @@
-"""AnnData in an h5ad file, in a zarr folder or in memory. Only the tables and the chosen matrix are ever read."""
+"""AnnData in an h5ad file, in zarr or in memory. Only the tables and the chosen matrix are ever read."""
 
 from __future__ import annotations
 
 import logging
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import h5py
@@ -17,6 +18,7 @@ import pandas as pd
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells.counts import find_counts, named_counts
+from cellqtl.io.cells.frames import read_frame
 from cellqtl.io.cells.source import Source, reading
 from cellqtl.io.matrices import Compressed, DamagedMatrix, Matrix, as_matrix
 
@@ -49,14 +51,30 @@ def from_zarr(path: Path, name: str, layer: str | None) -> Source:
                 "Give the folder that write_zarr() made."
             )
     source = _source(name, [], partial(_open_zarr, path), _stored_matrices, _stored_tables, layer)
+    if path.is_dir():
+        parts = (source.matrix_name, "obs", "raw/var" if source.matrix_name == "raw/X" else "var")
+        files = [file for part in parts for file in sorted((path / part).rglob("*")) if file.is_file()]
+        present = {file.relative_to(path).as_posix() for file in files}
+    else:
+        files, present = [path], _names_in_zip(path)
     with source.open_matrix() as matrix:
         if isinstance(matrix, Compressed):
-            _require_chunks(matrix, path)
-    with _open_zarr(path) as root, reading(name):
-        _check_other_chunks(root, source, path)
-    parts = (source.matrix_name, "obs", "raw/var" if source.matrix_name == "raw/X" else "var")
-    files = [file for part in parts for file in sorted((path / part).rglob("*")) if file.is_file()]
-    return replace(source, files=files)
+            _require_chunks(matrix, present)
+    with _open_zarr(path) as root:
+        return replace(source, files=files, doubtful_columns=_check_other_chunks(root, source, present))
+
+
+def zarr_root_in(archive: Path) -> str | None:
+    """Where a zip file's zarr begins: at its top as zarr writes it, or in a folder if that was zipped."""
+    names = map(PurePosixPath, _names_in_zip(archive) if zipfile.is_zipfile(archive) else ())
+    roots = [name.parts[:-1] for name in names if name.name in ZARR_MARKERS]
+    top = min(roots, key=len, default=None)
+    return None if top is None else "/".join(top)
+
+
+def _names_in_zip(archive: Path) -> set[str]:
+    with zipfile.ZipFile(archive) as file:
+        return set(file.namelist())
 
 
 def _source(
@@ -89,28 +107,31 @@ def _open_zarr(path: Path) -> Iterator[Any]:
     import zarr
 
     # One chunk at a time for each thread that reads, so that zarr's own pool adds no cores to ours.
-    with zarr.config.set({"async.concurrency": 1}):
+    store = zarr.storage.LocalStore(path, read_only=True) if path.is_dir() else zarr.storage.ZipStore(path, mode="r")
+    with zarr.config.set({"async.concurrency": 1}), closing(store):
         with reading(str(path)):
-            root = zarr.open_group(path, mode="r", use_consolidated=False)
+            inside = None if path.is_dir() else zarr_root_in(path)
+            root = zarr.open_group(store, path=inside, mode="r", use_consolidated=False)
         yield root
 
 
-def _require_chunks(matrix: Compressed, path: Path) -> None:
+def _require_chunks(matrix: Compressed, present: set[str]) -> None:
     """Zarr reads an absent chunk as zeros. In a sparse matrix, only a few last indices can really be all zero."""
     for array, spare in ((matrix.data, 0), (matrix.indices, 4)):
-        if absent := _absent_chunks(array, path, spare):
+        if absent := _absent_chunks(array, present, spare):
             raise DamagedMatrix(f"its chunk {absent[0]} is missing")
 
 
-def _check_other_chunks(root: Any, source: Source, path: Path) -> None:
-    """Elsewhere a chunk of zeros is rightly absent. One of labels is not, if a label is then left without a cell."""
+def _check_other_chunks(root: Any, source: Source, present: set[str]) -> dict[str, str]:
+    """Elsewhere a chunk of zeros is rightly absent. Returns the columns in which a label is then without a cell."""
+    doubtful = {}
     arrays = [root[source.matrix_name], *(root["obs"][name] for name in source.obs if name in root["obs"])]
-    absent = [chunk for array in arrays if hasattr(array, "shape") for chunk in _absent_chunks(array, path)]
+    absent = [chunk for array in arrays if hasattr(array, "shape") for chunk in _absent_chunks(array, present)]
     for name, column in source.obs.select_dtypes("category").items():
         codes = root["obs"].get(f"{name}/codes")
-        if codes is not None and len(column.cat.categories) > 1 and (chunks := _absent_chunks(codes, path)):
+        if codes is not None and len(column.cat.categories) > 1 and (chunks := _absent_chunks(codes, present)):
             if column.nunique() < len(column.cat.categories):
-                raise DamagedMatrix(f"its chunk {chunks[0]} is missing")
+                doubtful[name] = f"{source.name} lacks the chunk {chunks[0]}, and some of its categories have no cell"
             absent += chunks
     if absent:
         logger.warning(
@@ -118,12 +139,13 @@ def _check_other_chunks(root: Any, source: Source, path: Path) -> None:
             source.name,
             examples(absent),
         )
+    return doubtful
 
 
-def _absent_chunks(array: Any, path: Path, spare: int = 0) -> list[str]:
+def _absent_chunks(array: Any, present: set[str], spare: int = 0) -> list[str]:
     grid = [-(-(size - spare) // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
     chunks = (f"{array.path}/{array.metadata.encode_chunk_key(place)}" for place in product(*map(range, grid)))
-    return [chunk for chunk in chunks if not (path / chunk).exists()]
+    return [chunk for chunk in chunks if chunk not in present]
 
 
 def _stored_matrices(root: Any) -> dict[str, Any]:
@@ -140,7 +162,7 @@ def _stored_tables(root: Any, raw: bool) -> Tables:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about old layouts, which it reads well
         if not isinstance(root["obs"], h5py.Dataset):
-            return anndata.io.read_elem(root["obs"]), anndata.io.read_elem(root["raw/var" if raw else "var"])
+            return read_frame(root["obs"]), read_frame(root["raw/var" if raw else "var"])
         # Before version 0.7 the categories were kept apart from the tables, and only anndata's reader joins them.
         backed = anndata.read_h5ad(root.filename, backed="r")
         backed.file.close()

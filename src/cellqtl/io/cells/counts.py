@@ -1,43 +1,88 @@
-"""Which of an AnnData's matrices holds the raw counts."""
+"""Which of an AnnData's matrices holds the counts."""
 
 import logging
+import re
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
 from cellqtl.errors import InputError, examples, missing_name
+from cellqtl.io.cells.fractional import transformation_of
+from cellqtl.io.cells.matrix_market import MatrixMarket
 from cellqtl.io.cells.source import AnyMatrix
 from cellqtl.io.matrices import as_matrix, non_count
+from cellqtl.io.table_layout import column_key
 
 logger = logging.getLogger(__name__)
 
-# A layer that is called "counts" is better evidence than whole numbers in X, which may be corrected counts.
-_USUAL_PLACES = ("layers/counts", "X", "raw/X")
+_COUNTS_LAYER = "layers/counts"
+_KIND = "(raw|rna|gex|umi|read|gene|total|original|soupx|decontx|cellbender)"
+_SAYS_COUNTS = re.compile(f"{_KIND}*counts?{_KIND}*|(raw)?umis?")
+"""`raw_counts` and `decontXcounts` do; `logcounts` and `unspliced_counts` name something else."""
+_SAMPLED_BLOCKS, _SAMPLED_BLOCK_SIZE = 16, 2**16
+
+
+def is_fractional(matrix: AnyMatrix) -> bool:
+    """Of a matrix to which there is no objection."""
+    return non_count(matrix.probe()) is not None
 
 
 def objection_to(matrix: AnyMatrix) -> str | None:
-    """Why this cannot be the raw counts, judging by a sample of its values."""
+    """Why this cannot be the counts, judging by a sample of its values."""
     if 0 in matrix.shape:
         return "is empty"
     values = matrix.probe()
-    if found := non_count(values):
+    if found := non_count(values, whole=False):
         return f"holds {found}"
-    return None if values.any() else "holds only zeros"
+    if (found := non_count(values)) and (sign := transformation_of(_some_cells(matrix))):
+        return f"holds {found} and the like, and {sign}"
+    # The corners of a dense matrix may well be empty.
+    return None if values.any() or _some_cells(matrix).nnz else "holds only zeros"
+
+
+def _some_cells(matrix: AnyMatrix) -> sparse.csr_array:
+    """Positive values from all over the matrix, a row a cell. A large matrix stored by gene gives part of each cell."""
+    if isinstance(matrix, MatrixMarket):
+        blocks = [matrix.parse(text) for text, _ in islice(matrix.pieces(_SAMPLED_BLOCKS * _SAMPLED_BLOCK_SIZE), 1)]
+    else:
+        edges = matrix.edges(_SAMPLED_BLOCK_SIZE)
+        chosen = np.unique(np.linspace(0, len(edges) - 2, _SAMPLED_BLOCKS).astype(int))
+        blocks = [matrix.read(edges[at], edges[at + 1]) for at in chosen]
+    width = matrix.shape[not matrix.by_gene]
+    lines = sparse.vstack([block.tidy(width, np.float64) for block in blocks] or [sparse.csr_array((1, width))])
+    return sparse.csr_array(lines.T if matrix.by_gene else lines)
 
 
 def find_counts(stored: dict[str, Any], name: str) -> str:
-    objections = {}
-    for place in sorted(stored, key=lambda place: (*_USUAL_PLACES, place).index(place)):
-        objections[place] = objection_to(as_matrix(stored[place]))
-        if objections[place] is None and place in _USUAL_PLACES:
-            if objections.get("layers/counts"):
-                logger.warning("layers/counts in %s %s: using %s", name, objections["layers/counts"], place)
+    """The layer "counts" goes first. Among the other places, whole numbers go before fractional ones."""
+    named = [place for place in stored if _SAYS_COUNTS.fullmatch(column_key(place.removeprefix("layers/")))]
+    objections: dict[str, str | None] = {}
+    for place in dict.fromkeys(place for place in (_COUNTS_LAYER, "X", "raw/X", *named) if place in stored):
+        matrix = as_matrix(stored[place])
+        objections[place] = objection_to(matrix)
+        if objections[place] is None and place == _COUNTS_LAYER:
             return place
+        if objections[place] is None and place not in named and not is_fractional(matrix):
+            break
     usable = [place for place, objection in objections.items() if objection is None]
-    if len(usable) > 1:
-        layers = examples(place.removeprefix("layers/") for place in usable)
-        raise InputError(f"Several layers of {name} could be the raw counts: {layers}. Name one as the layer.")
     if not usable:
-        raise not_counts(name, objections)
-    return usable[0]
+        others = [place.removeprefix("layers/") for place in stored if place not in objections]
+        raise not_counts(name, objections, others)
+    best = [place for place in usable if not is_fractional(as_matrix(stored[place]))] or usable
+    if len(best) > 1 and best[0] in named:
+        layers = examples(place.removeprefix("layers/") for place in best)
+        raise InputError(f"Several layers of {name} could be the raw counts: {layers}. Name one with --layer.")
+    if objections.get(_COUNTS_LAYER):
+        logger.warning("%s in %s %s: using %s", _COUNTS_LAYER, name, objections[_COUNTS_LAYER], best[0])
+    if passed_over := [place for place in usable if place != best[0]]:
+        logger.warning(
+            "Using %s of %s, although %s could be corrected counts. To use those, name them with --layer.",
+            *(best[0], name, examples(passed_over)),
+        )
+    return best[0]
 
 
 def named_counts(stored: dict[str, Any], layer: str, name: str) -> str:
@@ -49,9 +94,11 @@ def named_counts(stored: dict[str, Any], layer: str, name: str) -> str:
     return place
 
 
-def not_counts(name: str, objections: dict[str, str | None]) -> InputError:
-    found = "; ".join(f"{place} {objection}" for place, objection in objections.items()) or "it has no matrix at all"
+def not_counts(name: str, objections: dict[str, str | None], other_layers: Sequence[str] = ()) -> InputError:
+    found = "; ".join(f"{place} {objection}" for place, objection in objections.items())
+    found = found or ("it has no X" if other_layers else "it has no matrix at all")
+    hint = f" If one of the layers {examples(other_layers)} holds them, name it with --layer." * bool(other_layers)
     return InputError(
-        f"Found no raw counts (non-negative whole numbers) in {name}: {found}. "
-        "Give the counts as they were before normalisation, in X, raw or a layer."
+        f"Found no raw counts in {name}: {found}.{hint} Give the counts as they were before normalisation or, "
+        "if these are counts after all, round them to whole numbers."
     )

@@ -8,7 +8,7 @@ from cellqtl.errors import InputError, examples
 from cellqtl.io.cells import anndata_files, tenx
 from cellqtl.io.cells.source import Source, reading
 
-_ACCEPTED = "an h5ad file, an AnnData zarr folder, a 10x h5 file or a Matrix Market folder"
+_ACCEPTED = "an h5ad file, an AnnData zarr folder or zip, a 10x h5 file or a Matrix Market folder"
 _FROM_R = (
     "Write the counts from R with DropletUtils::write10xCounts() and the cells' labels as a table, or save as h5ad."
 )
@@ -22,6 +22,8 @@ _OTHER_FORMATS = {
 
 
 def open_source(given: Path, layer: str | None) -> Source:
+    import hdf5plugin  # noqa: F401 (it teaches h5py zstd, blosc and other compressions)
+
     name, path = str(given), Path(given).absolute()
     with reading(name):
         if path.is_dir():
@@ -32,6 +34,8 @@ def open_source(given: Path, layer: str | None) -> Source:
             raise InputError(f"There is no file {name}. Give the path of {_ACCEPTED}.")
         if path.name.endswith(tenx.MATRIX_ENDINGS):
             return tenx.from_matrix_market(path, name)
+        if path.suffix.lower() == ".zip" and anndata_files.zarr_root_in(path) is not None:
+            return anndata_files.from_zarr(path, name, layer)
         if advice := _OTHER_FORMATS.get(path.suffix.lower()):
             raise InputError(f"{name} {advice}")
         path.open("rb").close()  # so that a lack of permission is not taken for another format

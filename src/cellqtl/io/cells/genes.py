@@ -114,7 +114,7 @@ def _listed(source: Source) -> _Listed:
             logger.info(
                 "Left out %d features of %s: %s", (~is_gene).sum(), source.name, examples(kinds[~is_gene].unique())
             )
-    var = source.var[is_gene]
+    var = _with_names(source.var)[is_gene]
     ids = [str(name) for name in var.index]
     by_ensembl = _mostly_ensembl(ids)
     alternatives = None if by_ensembl else _ensembl_column(var, ids)
@@ -126,6 +126,13 @@ def _listed(source: Source) -> _Listed:
             logger.warning("Genes that share a name in %s go by their Ensembl IDs: %s.", source.name, examples(renamed))
         ids = [other if uses[name] > 1 else name for name, other in zip(ids, alternatives, strict=True)]
     return _Listed(var, is_gene, ids, by_ensembl, alternatives)
+
+
+def _with_names(var: pd.DataFrame) -> pd.DataFrame:
+    """Where anndata has read SeuratDisk's `raw`, the genes are numbered and their names are a column."""
+    column = next((name for name in ("_index", "features") if name in var), None)
+    numbered = column and var.index.astype(str).equals(pd.RangeIndex(len(var)).astype(str))
+    return var.set_index(column) if numbered else var
 
 
 def _mostly_ensembl(names: Sequence[str]) -> bool:

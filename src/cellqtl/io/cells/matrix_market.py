@@ -43,8 +43,6 @@ class MatrixMarket:
         n_read = 0
         with self._open() as (file, _):
             while text := file.read(block_size * _BYTES_PER_ENTRY) + file.readline():
-                if not text.endswith(b"\n"):
-                    raise DamagedMatrix("its last line has no end")
                 if text := text.strip():
                     n_read += text.count(b"\n") + 1
                     yield text, min(n_read / max(self.n_stored, 1), 1)
@@ -78,7 +76,7 @@ class MatrixMarket:
             sizes = next((line.split() for line in file if line.strip() and not line.startswith(b"%")), [])
             if len(sizes) != 3:
                 raise DamagedMatrix("it lacks the line that gives its size")
-            yield file, (int(sizes[0]), int(sizes[1]), int(sizes[2]))
+            yield file, (int(float(sizes[0])), int(float(sizes[1])), int(float(sizes[2])))
 
 
 def _numbers(text: bytes) -> list[np.ndarray]:
@@ -90,5 +88,8 @@ def _numbers(text: bytes) -> list[np.ndarray]:
             csv.ConvertOptions(column_types=_COLUMNS, null_values=[]),
         )
         return [column.to_numpy() for column in table.columns]
-    except pa.ArrowInvalid:  # the format allows any blanks between numbers, which only the slower reader takes
-        return list(np.loadtxt(io.BytesIO(text), "i8,i8,f8", comments="%", ndmin=1, unpack=True))
+    except pa.ArrowInvalid:  # only the slower reader takes any blanks between numbers, and R's 1e+05 as a row
+        rows, columns, values = np.loadtxt(io.BytesIO(text), comments="%", ndmin=2, unpack=True)
+        if (rows % 1).any() or (columns % 1).any():
+            raise DamagedMatrix("it has rows or columns that are not whole numbers") from None
+        return [rows.astype(np.int64), columns.astype(np.int64), values]

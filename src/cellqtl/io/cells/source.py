@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +12,9 @@ from cellqtl.io.cells.matrix_market import MatrixMarket
 from cellqtl.io.matrices import Matrix
 
 AnyMatrix = Matrix | MatrixMarket
+
+# From HDF5, anndata, zarr and numcodecs, which have no exception in common for it.
+_SIGNS_OF_UNKNOWN_ENCODING = ("plugin", "not registered", "No read method", "Unknown codec", "codec not available")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,8 @@ class Source:
     open_matrix: Callable[[], AbstractContextManager[AnyMatrix]]
     is_anndata: bool = False
     """Otherwise it has neither labels nor layers."""
+    doubtful_columns: dict[str, str] = field(default_factory=dict)
+    """Columns of `obs` that may have lost a part, each with the reason to think so."""
 
 
 @contextmanager
@@ -43,6 +48,11 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: a program has it open for writing. Close it there first.") from error
     except Exception as error:
         cause = f"a part is missing ({error})" if isinstance(error, KeyError) else " ".join(str(error).split())
+        if any(sign in cause for sign in _SIGNS_OF_UNKNOWN_ENCODING):
+            raise InputError(
+                f"Cannot read {name}, whose compression or encoding is not known here: {cause.rstrip('.')}. "
+                "Upgrade anndata, zarr and hdf5plugin, or write it again with gzip."
+            ) from error
         raise InputError(
             f"Cannot read {name}: {cause.rstrip('.')}. It seems cut short or damaged: copy or write it again."
         ) from error

@@ -9,9 +9,11 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from cellqtl.io.blocks import Block
 from cellqtl.io.cells.counts import not_counts
+from cellqtl.io.cells.fractional import rounded
 from cellqtl.io.cells.matrix_market import MatrixMarket
 from cellqtl.io.cells.source import Source, reading
 from cellqtl.io.matrices import DamagedMatrix, Transposed, non_count
@@ -28,16 +30,21 @@ class Part:
     first_cell: int
     gene_places: np.ndarray
     n_stored: int
+    fractional: bool
+    gene_ids: np.ndarray
+    """The study's."""
 
-    def stream(self, visit: Visit, *, block_size: int, whole_cells: bool, threads: int, report: ShareDone) -> None:
-        visit = self._renumbering(visit)
+    def stream(
+        self, visit: Visit, *, block_size: int, whole_cells: bool, parts: int, threads: int, report: ShareDone
+    ) -> None:
+        visit, checked = self._renumbering(visit), self._checking(parts)
         with self.source.open_matrix() as matrix:
             if isinstance(matrix, MatrixMarket):
-                read_all = partial(self._stream_text, matrix, block_size)
+                read_all = partial(self._stream_text, matrix, partial(checked, matrix.parse), block_size)
             else:
                 with reading(self.source.name):
                     edges = matrix.edges(block_size)
-                read_all = partial(_stream, partial(self._checked, matrix.read), edges)
+                read_all = partial(_stream, partial(checked, matrix.read), edges)
             if whole_cells and (matrix.by_gene or isinstance(matrix, MatrixMarket)):
                 turned = Transposed(matrix.shape, self.n_stored // block_size + 1)
                 read_all(turned.add, threads, lambda done: report(done / 2))
@@ -45,18 +52,33 @@ class Part:
             else:
                 read_all(visit, threads, report)
 
-    def _checked(self, read: Callable[..., Block], *what: object) -> Block:
-        with reading(self.source.name):
-            block = read(*what)
-        if found := non_count(block.data):
-            raise not_counts(self.source.name, {self.source.matrix_name: f"holds {found}"})
-        return block
+    def _checking(self, parts: int) -> Callable[..., Block]:
+        """A function that reads a block, and gives it in whole `parts` of a count."""
+        keys = None
+        if self.fractional or parts > 1:
+            names = self.source.obs.index.astype(str).to_numpy(object), self.gene_ids[self.gene_places]
+            keys = [pd.util.hash_array(own) for own in names]
+
+        def checked(read: Callable[..., Block], *what: object) -> Block:
+            with reading(self.source.name):
+                block = read(*what)
+            if found := non_count(block.data, whole=not self.fractional):
+                raise not_counts(self.source.name, {self.source.matrix_name: f"holds {found}"})
+            return block if keys is None else rounded(block, keys[0], keys[1], parts)
+
+        return checked
 
     def _stream_text(
-        self, matrix: MatrixMarket, block_size: int, visit: Visit, threads: int, report: ShareDone
+        self,
+        matrix: MatrixMarket,
+        parse: Callable[[bytes], Block],
+        block_size: int,
+        visit: Visit,
+        threads: int,
+        report: ShareDone,
     ) -> None:
         def work(text: bytes) -> int:
-            block = self._checked(matrix.parse, text)
+            block = parse(text)
             visit(block)
             return len(block.data)
 

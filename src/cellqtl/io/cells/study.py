@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ import pandas as pd
 from cellqtl.errors import InputError
 from cellqtl.io.cells.anndata_files import from_memory
 from cellqtl.io.cells.cell_table import describe_cells, stack_cells
-from cellqtl.io.cells.counts import not_counts, objection_to
+from cellqtl.io.cells.counts import is_fractional, not_counts, objection_to
 from cellqtl.io.cells.formats import open_source
 from cellqtl.io.cells.genes import align_genes, genome_of
 from cellqtl.io.cells.source import Source, reading
@@ -54,6 +55,8 @@ class Cells:
     genome: str | None
     """The genome build that the files name."""
     matrix_name: str
+    doubtful_columns: dict[str, str]
+    """Columns of `obs` that may have lost a part, each with the reason to think so."""
     by_gene: bool
     """Whether every matrix is stored gene by gene (CSC)."""
     _parts: list[Part] = field(repr=False)
@@ -70,13 +73,25 @@ class Cells:
         """Non-zero counts of sparse matrices, and all entries of dense ones."""
         return sum(part.n_stored for part in self._parts)
 
+    @property
+    def fractional(self) -> bool:
+        """Whether some counts are not whole, as after correction for ambient RNA."""
+        return any(part.fractional for part in self._parts)
+
     def for_each_block(
-        self, visit: Visit, *, whole_cells: bool = False, threads: int = 1, progress: ShareDone | None = None
+        self,
+        visit: Visit,
+        *,
+        whole_cells: bool = False,
+        parts: int = 1,
+        threads: int = 1,
+        progress: ShareDone | None = None,
     ) -> None:
         """Pass every block of checked counts to `visit`, from `threads` threads and in no fixed order.
 
         Blocks add up. They may be of genes or hold a part of a cell, unless `whole_cells` asks for each cell once.
         Two blocks of genes that are visited at the same time have no gene in common.
+        Values are whole numbers of `parts` of a count; fractions of one are rounded at random, alike in every pass.
         """
 
         def report(before: int, size: int, done: float) -> None:
@@ -86,17 +101,19 @@ class Cells:
         before, total = 0, self.n_stored_values
         for part in self._parts:
             share = partial(report, before, part.n_stored)
-            part.stream(visit, block_size=self.block_size, whole_cells=whole_cells, threads=threads, report=share)
+            part.stream(
+                visit, block_size=self.block_size, whole_cells=whole_cells, parts=parts, threads=threads, report=share
+            )
             before += part.n_stored
 
 
 def open_cells(
     sources: Sequence[Path] | Path | AnnData, *, layer: str | None = None, cell_table: Sequence[Path] = ()
 ) -> Cells:
-    """Read the cell and gene tables, and find the raw counts from a sample of each matrix's values.
+    """Read the cell and gene tables, and find the counts from a sample of each matrix's values.
 
-    `layer` is the name of a layer, "X" or "raw". Without it, the first of the layer "counts", X and raw that holds
-    counts is used, or else the only other layer that does. `cell_table` is one table for all files or one for each.
+    `layer` is the name of a layer, "X" or "raw". Without it, they are looked for in X, raw and layers whose names say
+    counts. `cell_table` is one table for all files or one for each.
     """
     given = [sources] if isinstance(sources, str | os.PathLike) or hasattr(sources, "obs") else list(sources)
     tables = [Path(cell_table)] if isinstance(cell_table, str | os.PathLike) else [Path(path) for path in cell_table]
@@ -105,7 +122,7 @@ def open_cells(
     opened = [from_memory(one, layer) if hasattr(one, "obs") else open_source(Path(one), layer) for one in given]
     if layer is not None and not any(source.is_anndata for source in opened):
         raise InputError(f"{opened[0].name} has one matrix and no layer {layer!r}. Leave --layer out.")
-    sizes, by_gene, probes = zip(*map(_inspect, opened), strict=True)
+    sizes, by_gene, fractional, probes = zip(*map(_inspect, opened), strict=True)
     _require_different(opened, sizes, probes)
 
     genes, described = align_genes(opened), describe_cells(opened, tables)
@@ -124,13 +141,16 @@ def open_cells(
         alternative_ids=genes.alternative_ids,
         genome=genome_of(opened),
         matrix_name=", ".join(dict.fromkeys(source.matrix_name for source in opened)),
+        doubtful_columns={name: why for source in opened for name, why in source.doubtful_columns.items()},
         by_gene=all(by_gene),
-        _parts=list(map(Part, opened, starts, genes.places, sizes)),
+        _parts=list(
+            map(Part, opened, starts, genes.places, sizes, fractional, repeat(genes.table["gene_id"].to_numpy(object)))
+        ),
     )
 
 
-def _inspect(source: Source) -> tuple[int, bool, np.ndarray]:
-    """The number of stored values, whether they are stored by gene, and a sample of them."""
+def _inspect(source: Source) -> tuple[int, bool, bool, np.ndarray]:
+    """The number of stored values, whether they are stored by gene and are fractional, and a sample of them."""
     n_cells, n_genes = len(source.obs), len(source.var)
     with reading(source.name), source.open_matrix() as matrix:
         if matrix.shape != (n_cells, n_genes):
@@ -141,7 +161,7 @@ def _inspect(source: Source) -> tuple[int, bool, np.ndarray]:
         if not source.is_anndata and (objection := objection_to(matrix)):
             raise not_counts(source.name, {source.matrix_name: objection})
         logger.info("Counts of %d cells and %d genes are in %s of %s", *matrix.shape, source.matrix_name, source.name)
-        return matrix.n_stored, matrix.by_gene, matrix.probe()
+        return matrix.n_stored, matrix.by_gene, is_fractional(matrix), matrix.probe()
 
 
 def _require_different(sources: Sequence[Source], sizes: Sequence[int], probes: Sequence[np.ndarray]) -> None:

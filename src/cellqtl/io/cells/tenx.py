@@ -73,9 +73,12 @@ def _text(dataset: h5py.Dataset) -> list[str]:
 
 def _beside(matrix: Path, stems: list[str]) -> Path:
     prefix = matrix.name.removesuffix(".gz").removesuffix(".mtx").removesuffix("matrix")
-    endings = (".tsv.gz", ".tsv") if matrix.suffix == ".gz" else (".tsv", ".tsv.gz")
+    zipped = (".gz", "") if matrix.suffix == ".gz" else ("", ".gz")
+    endings = [ending + compression for ending in (".tsv", ".txt") for compression in zipped]
     starts = [prefix] if matrix.name.startswith(f"{prefix}matrix") else [f"{prefix}_", f"{prefix}."]
-    if len(starts) > 1 and sum(file.name.endswith(MATRIX_ENDINGS) for file in matrix.parent.iterdir()) == 1:
+    matrices = {file.name.removesuffix(".gz") for file in matrix.parent.iterdir() if file.name.endswith(MATRIX_ENDINGS)}
+    # STARsolo's further matrices, such as UniqueAndMult-EM.mtx, share the lists of its matrix.mtx.
+    if len(starts) > 1 and (len(matrices) == 1 or "matrix.mtx" in matrices):
         starts.append("")
     paths = [matrix.with_name(start + stem + ending) for start in starts for stem in stems for ending in endings]
     for path in paths:
