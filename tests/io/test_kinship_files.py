@@ -38,7 +38,7 @@ def test_files_written_by_plink(name):
     [
         ("k.txt", SQUARE.replace("0.25", "0.5", 1), r"not symmetric: donors '01' and 'NA' have 0\.5"),
         ("k.txt", SQUARE.replace("0.9", "nan"), "no finite value for donors 'NA' and 'NA'"),
-        ("k.txt", SQUARE.replace("\t01", "\tX01"), "header: 'X01'.*column: '01'"),
+        ("k.txt", SQUARE.replace("\t01", "\tY01"), "header: 'Y01'.*column: '01'"),
         ("k.txt", SQUARE + "01\t1\t0.25\n", "same donor more than once"),
         ("k.rel", "1\n", "has 1 rows, but .* names 2"),
         ("k.rel", "1\t0.5\n0.5", "line 2: there are 1 values, not 2"),

@@ -4,6 +4,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,9 @@ def read_covariates(path: Path, *, names: Collection[str]) -> pd.DataFrame:
     """
     table = read_table(path, known_columns=_ID_KEYS)
     table.require_rows()
+    if _starts_with_plink_row(table, names):
+        numbered = [f"covariate_{number}" for number in range(1, table.width - 1)]
+        table = replace(table.without_header(), layout=replace(table.layout, header=["FID", "IID", *numbered]))
     table, id_column = _with_ids_in_rows(table, set(names))
     ids = table.labels(id_column, "ID")
     require_unique(ids, "ID", path)
@@ -70,6 +74,19 @@ def write_covariates(covariates: pd.DataFrame, path: Path) -> None:
 
 def _is_number_or_gap(text: str) -> bool:
     return is_value(text) or text.lower() in MISSING_NUMBER
+
+
+def _starts_with_plink_row(table: Table, names: Collection[str]) -> bool:
+    """PLINK 1.9 writes its PCs, and takes covariates, as FID, IID and numbers without a header."""
+    if (
+        table.width < 3
+        or not all(map(is_value, table.header[2:]))
+        or column_key(table.header[0]) in ("", *_ID_KEYS, "fid")
+    ):
+        return False
+    # A header of numbered samples also looks like a row, but holds more of their names than the second column.
+    in_column, in_header = (len(set(names).intersection(cells)) for cells in (table.text(1), table.header[2:]))
+    return in_column > max(in_header, min(len(names), len(table)) / 2)
 
 
 def _with_ids_in_rows(table: Table, names: set[str]) -> tuple[Table, int]:

@@ -16,7 +16,7 @@ from cellqtl.io.text import is_workbook, open_text
 
 logger = logging.getLogger(__name__)
 
-_ROW = re.compile(r"([^\t]+)\t[^\t]*\t([^\t]+)\t(\d+)\t(\d+)\t[^\t]*\t([-+.?])\t[^\t]*\t(.*)")
+_ROW = re.compile(r"([^\t]+)\t[^\t]*\t([^\t]+)\t(\d+)\t(\d+)\t[^\t]*\t([-+.?*])\t[^\t]*\t(.*)")
 _VALUE = r' +(?:"([^"]*)"|([^";\s]+))'
 _GENE_ID = re.compile(r"\bgene_id" + _VALUE)
 _GENE_NAME = re.compile(r"\bgene_name" + _VALUE)
@@ -111,7 +111,7 @@ def parse_features(line: str, path: Path, number: int) -> _Row:
             "Add it, or give the annotation as its makers publish it."
         )
     chrom = chromosome_name(unquote(chrom))
-    return _Row(gene_id, name, chrom, int(start), int(end), strand.replace("?", "."), is_gene)
+    return _Row(gene_id, name, chrom, int(start), int(end), strand if strand in "+-" else ".", is_gene)
 
 
 def _gff3_gene(feature: str, attributes: str) -> tuple[str, str, bool]:

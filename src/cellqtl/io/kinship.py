@@ -1,11 +1,13 @@
-"""Reads a kinship matrix: a labelled square table, or PLINK's .rel with its .rel.id."""
+"""Reads a kinship matrix: a labelled square table, PLINK's .rel or GCTA's .grm.bin, with the .id beside it."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples
+from cellqtl.io.table_layout import is_value
 from cellqtl.io.tables import read_blocks, require_unique
 from cellqtl.io.text import open_text
 
@@ -14,8 +16,11 @@ _ASYMMETRY = 1e-5  # of the largest entry: room for single precision and six pri
 
 def read_kinship(path: Path) -> pd.DataFrame:
     """A symmetric float64 matrix with the same donors, in the same order, on both sides."""
-    name = Path(path).name.removesuffix(".gz")
-    donors, matrix = _read_plink(path, Path(path).with_name(f"{name}.id")) if name.endswith(".rel") else _read(path)
+    id_path = id_file_of(Path(path))
+    if id_path is None:
+        donors, matrix = _read(path)
+    else:
+        donors, matrix = (_read_binary if Path(path).suffix == ".bin" else _read_plink)(Path(path), id_path)
     for row, column in np.argwhere(~np.isfinite(matrix))[:1]:
         raise InputError(
             f"{path} has no finite value for donors {donors[row]!r} and {donors[column]!r}. "
@@ -34,6 +39,12 @@ def read_kinship(path: Path) -> pd.DataFrame:
     return pd.DataFrame((matrix + matrix.T) / 2, index=donors, columns=donors)
 
 
+def id_file_of(path: Path) -> Path | None:
+    """The file that names the donors, for the formats that have one."""
+    found = re.fullmatch(r"(.*\.rel)(?:\.gz|\.zst|\.bin)?|(.*\.grm)\.bin", path.name)
+    return path.with_name(f"{found[1] or found[2]}.id") if found else None
+
+
 def _read(path: Path) -> tuple[list[str], np.ndarray]:
     rows, parts = [], []
     for block in read_blocks(path):
@@ -41,6 +52,12 @@ def _read(path: Path) -> tuple[list[str], np.ndarray]:
         rows += block.labels(0, "donor")
         parts.append(block.numbers(range(1, block.width)))
     donors = block.header[1:]
+    lacks_row_names = len(rows) == block.width and all(map(is_value, rows)) and set(rows).isdisjoint(donors)
+    if lacks_row_names:
+        require_unique(block.header, "donor", path)
+        return block.header, np.concatenate([block.numbers(range(block.width)) for block in read_blocks(path)])
+    if donors == list(map(_as_r_column_name, rows)):
+        donors = rows
     if set(rows) != set(donors):
         raise InputError(
             f"{path} must name the same donors in its header and its first column. Only in the header: "
@@ -50,6 +67,30 @@ def _read(path: Path) -> tuple[list[str], np.ndarray]:
     require_unique(donors, "donor", path)
     require_unique(rows, "donor", path)
     return donors, np.concatenate(parts)[pd.Index(rows).get_indexer(pd.Index(donors))]
+
+
+def _as_r_column_name(name: str) -> str:
+    """R's data frames spell the columns `001` and `a-b` as `X001` and `a.b`, and leave the rows alone."""
+    return re.sub(r"[^\w.]", ".", name if name[0].isalpha() else f"X{name}")
+
+
+def _read_binary(path: Path, id_path: Path) -> tuple[list[str], np.ndarray]:
+    """A square or its lower triangle, in single or double precision. The file's size tells which."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
+    donors = _plink_donors(id_path)
+    n_donors, size = len(donors), path.stat().st_size
+    matrix = np.zeros((n_donors, n_donors))
+    for places in (np.tril_indices(n_donors), np.indices(matrix.shape).reshape(2, -1)):
+        for precision in (np.dtype("<f4"), np.dtype("<f8")):
+            if size and size == len(places[0]) * precision.itemsize:
+                matrix[*places] = np.fromfile(path, precision)
+                return donors, _mirrored(matrix)
+    raise InputError(f"{path} has {size} bytes, which do not fit the {n_donors} donors of {id_path}. Are both whole?")
+
+
+def _mirrored(matrix: np.ndarray) -> np.ndarray:
+    return matrix if np.triu(matrix, 1).any() else matrix + np.tril(matrix, -1).T
 
 
 def _read_plink(path: Path, id_path: Path) -> tuple[list[str], np.ndarray]:
@@ -68,9 +109,7 @@ def _read_plink(path: Path, id_path: Path) -> tuple[list[str], np.ndarray]:
         if len(row) != expected:
             raise InputError(f"{path}, line {at + 1}: there are {len(row)} values, not {expected}. Is it cut short?")
         matrix[at, :expected] = row
-    if not np.triu(matrix, 1).any():
-        matrix += np.tril(matrix, -1).T
-    return donors, matrix
+    return donors, _mirrored(matrix)
 
 
 def _plink_row(line: str, number: int, path: Path) -> np.ndarray:

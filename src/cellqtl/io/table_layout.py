@@ -17,6 +17,8 @@ MISSING = ("", "na", "nan", "-nan", "n/a", "#n/a", "#na", "<na>", "na_real_", "n
 NUMBER = r"(?i)^[+-]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 _EMPTY_ROW = re.compile(r'(?:[\s,;]|"")*')
 _TOTALS = re.compile(r"(?i)[\s\x1f]*(grand total|totals?|sum):? *(\x1f|$)")
+# R's write.table puts a backslash before a quotation mark within a value. Before the closing one, it ends a path.
+_ESCAPED_QUOTE = re.compile(r'\\"[^"]*\\"(?![\t,;]|$)|\\"\w')
 _SAMPLE_ROWS = 30
 
 NumberedLines = Iterator[tuple[int, str]]
@@ -56,6 +58,8 @@ def _separate(line: str, separator: str, later_lines: Iterator[str]) -> str:
         line = line.strip().replace("\t", " ")
     quoted = ""
     if '"' in line and not line.startswith(("# ", "##")):
+        if _ESCAPED_QUOTE.search(line):
+            line = line.replace('\\"', '""')
         # Only the stretch that holds quotes goes through the csv module: in a matrix, that is just the label.
         cut = len(line) if line.count('"') % 2 else line.rindex('"') + 1
         reader = csv.reader(chain([line[:cut]], later_lines), delimiter=separator, skipinitialspace=True, strict=True)
@@ -95,6 +99,9 @@ def _separator(lines: list[str]) -> str:
     lines = [line for line in lines if not line.startswith("##")] or lines
     bare = [re.sub(r'"[^"]*"', "q", line) for line in lines]
     body = [line for line in bare if not line.startswith("#")] or bare
+
+    if re.fullmatch(r"q( q)+\s*", bare[0]) and '"' in lines[0]:  # R's write.table, whose values may have decimal commas
+        return BLANKS
 
     def agreement(mark: str) -> int:
         counts = [line.count(mark) for line in body if mark in line]

@@ -1,8 +1,10 @@
 """Opens text files, plain or compressed, and Excel workbooks as lines of text."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import os
 import warnings
 import zlib
@@ -10,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
+
+import pyarrow as pa
 
 from cellqtl.errors import InputError, examples
 
@@ -24,16 +28,30 @@ def open_text(path: Path) -> Iterator[TextIO]:
         with Path(path).open("rb") as raw:
             if lacks_bgzip_end(raw):
                 raise EOFError("bgzip's end-of-file block is missing")
-            with io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw, encoding="utf-8-sig") as lines:
+            with io.TextIOWrapper(_decompressed(raw), encoding="utf-8-sig") as lines:
                 yield lines
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text. Save it as tab-separated text or CSV, with the encoding UTF-8."
         ) from error
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
         raise InputError(f"{path} is truncated or damaged ({error}). Copy or compress it again.") from error
     except OSError as error:
+        if error.errno is None:  # bzip2 and zstd have no error of their own
+            raise InputError(f"{path} is truncated or damaged ({error}). Copy or compress it again.") from error
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _decompressed(raw: io.BufferedReader) -> Any:
+    """By the file's first bytes. PLINK 2 writes zstd, and R's connections gzip, bzip2 and xz."""
+    start = raw.peek(10)
+    if start.startswith(b"\x28\xb5\x2f\xfd"):
+        return pa.CompressedInputStream(raw, "zstd")
+    if start.startswith(b"BZh") and start[4:10] == b"1AY&SY":
+        return bz2.BZ2File(raw)
+    if start.startswith(b"\xfd7zXZ"):
+        return lzma.LZMAFile(raw)
+    return gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw
 
 
 def lacks_bgzip_end(raw: io.BufferedReader) -> bool:

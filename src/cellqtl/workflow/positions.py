@@ -24,7 +24,7 @@ def place_genes(
     alternative_ids: Sequence[str] | None,
     annotation: pd.DataFrame,
     settings: MappingSettings,
-    genotypes: Genotypes | None = None,
+    genotypes: Genotypes,
 ) -> pd.DataFrame:
     """The annotation's row for each gene, with `status` and the `chromosome` by which it meets the genotypes."""
     genes = locate_genes(gene_ids, annotation, alternative_ids=alternative_ids)
@@ -33,7 +33,7 @@ def place_genes(
         place, fix = settings.genes or "the annotation", "Give an annotation that uses the same IDs or symbols."
         raise nothing_shared("genes", "the expression", gene_ids, place, annotation["gene_id"], fix)
     genes["chromosome"] = chromosome_keys(genes["chrom"], plink_codes=False)
-    if genes["chromosome"].isin(PLINK_CODES).any() and (genotypes is None or genotypes.plink_codes):
+    if genes["chromosome"].isin(PLINK_CODES).any() and genotypes.plink_codes:
         genes["chromosome"] = chromosome_keys(genes["chrom"], plink_codes=True)
     if len(lost := genes["gene_id"][~located]) > _MANY_GENES * len(genes):
         logger.warning(
@@ -41,7 +41,9 @@ def place_genes(
         )
     unstranded = located & (genes["strand"] == ".") & (genes["end"] > genes["start"])
     if unstranded.any() and (settings.anchor == "tss" or settings.gene_test == "distance"):
-        logger.warning("%d genes have no strand, so their start is taken as the TSS.", unstranded.sum())
+        fix = ", or add --anchor body for tensorQTL's window around the whole gene" if settings.anchor == "tss" else ""
+        message = "%d genes have no strand, so their start is taken as the TSS. Give --genes their strands%s."
+        logger.warning(message, unstranded.sum(), fix)
     return genes
 
 

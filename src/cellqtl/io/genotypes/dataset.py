@@ -24,7 +24,7 @@ from cellqtl.io.genotypes.variants import genome_order, last_positions, with_uni
 
 logger = logging.getLogger(__name__)
 
-_COMPANIONS = (".tbi", ".csi", ".bgi", ".sample")
+_COMPANIONS = (".tbi", ".csi", ".bgi", ".sample", ".log", ".nosex", ".hh")
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def open_genotypes(
     if field not in get_args(Field):
         raise InputError(f"The genotype field {field!r} is not one of {examples(get_args(Field))}.")
     sources: dict[Path, Source] = {}
-    # A pattern like chr* also names indexes and sample files.
+    # A pattern like chr* also names indexes, sample files and PLINK's logs.
     for path in [path for path in paths if Path(path).suffix not in _COMPANIONS] or paths:
         source = _open_source(Path(path), field, cache)
         sources.setdefault(source.files[0].resolve(), source)  # A pattern like data.* names one set three times.

@@ -49,7 +49,7 @@ def halved_on_x(contents: Contents, rows: np.ndarray) -> tuple[list[Halved], boo
         fewest = max(2, _LEAST_SHARE_OF_MALES * len(males))
         if np.count_nonzero(suspects & (surprise >= _SURPRISING_IN_A_DONOR)) >= fewest:
             halved = at_most_one
-        elif (contradicted & at_most_one).any() or _none_has_two(at_most_one[males], surprise[males]):
+        elif (contradicted & at_most_one).any() or _only_males_lack_two(males, at_most_one, surprise):
             halved = males & at_most_one
         elif part == OUTSIDE_PAR and suspects.sum() >= fewest:
             is_doubtful = "DS" in contents.records_by_field or bool((dosages % 1 > 0).any())
@@ -72,9 +72,11 @@ def _some_dosages(contents: Contents, rows: np.ndarray) -> np.ndarray:
     return np.nan_to_num(dosages)
 
 
-def _none_has_two(at_most_one: np.ndarray, surprise: np.ndarray) -> bool:
-    """Of the known males, nine in ten will do, since a recorded sex can be wrong."""
-    return bool(surprise[at_most_one].sum() >= _SURPRISING_IN_ALL_MALES and at_most_one.mean() >= 0.9)
+def _only_males_lack_two(males: np.ndarray, at_most_one: np.ndarray, surprise: np.ndarray) -> bool:
+    """Nine in ten will do, since a recorded sex can be wrong. If females lack two as well, a paralogue may be why."""
+    if surprise[males & at_most_one].sum() < _SURPRISING_IN_ALL_MALES:
+        return False
+    return bool(at_most_one[males].mean() >= 0.9 and (males.all() or not at_most_one[~males].all()))
 
 
 def _surprise(dosages: np.ndarray) -> np.ndarray:
@@ -84,7 +86,11 @@ def _surprise(dosages: np.ndarray) -> np.ndarray:
     if not len(common):
         return np.zeros(dosages.shape[1])
     linked = np.atleast_2d(np.corrcoef(dosages[common])) ** 2 > _LINKED_R2
-    independent = dosages[common[~np.tril(linked, -1).any(axis=1)]]
+    kept: list[int] = []
+    for variant in range(len(common)):
+        if not linked[variant, kept].any():
+            kept.append(variant)
+    independent = dosages[common[kept]]
     # Under Hardy-Weinberg equilibrium, a diploid carrier has two copies with probability f / (2 - f).
     frequency = np.minimum(independent.mean(axis=1) / 2, 0.5)
     return -np.log1p(-frequency / (2 - frequency)) @ (independent >= CARRIER)

@@ -12,8 +12,8 @@ from cellqtl.io.genotypes.plink_tables import read_donors, read_males, read_prea
 from cellqtl.io.genotypes.source import Contents
 
 # For genotypes, variants and donors: the endings that may hold them. PLINK 2 also accepts a .pgen with .bim and .fam.
-_PLINK1 = ([".bed"], [".bim"], [".fam"])
-_PLINK2 = ([".pgen"], [".pvar", ".pvar.zst", ".bim"], [".psam", ".fam"])
+_PLINK1 = ([".bed"], [".bim", ".bim.zst"], [".fam"])
+_PLINK2 = ([".pgen"], [".pvar", ".pvar.zst", ".bim", ".bim.zst"], [".psam", ".fam"])
 _BED_MAGIC = b"\x6c\x1b\x01"
 
 
@@ -82,7 +82,7 @@ class PlinkSource:
         """The top two bits of a .pgen's twelfth byte are 1 if every REF is trusted. A .bed and a .bim cannot say."""
         with self.files[0].open("rb") as stream:
             header = stream.read(12)
-        return not header.startswith(_BED_MAGIC) and self.files[1].suffix != ".bim" and header[11] >> 6 == 1
+        return not header.startswith(_BED_MAGIC) and ".pvar" in self.files[1].suffixes and header[11] >> 6 == 1
 
     def _check_bed(self, n_variants: int) -> None:
         """A .bed does not state its shape, so its size and the spare bits of its rows must vouch for the lists."""

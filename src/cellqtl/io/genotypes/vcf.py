@@ -5,7 +5,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from cellqtl.errors import InputError
 from cellqtl.io.genotypes.conversion import Conversion, ConvertedSource
 from cellqtl.io.genotypes.ploidy import DosageScale
 from cellqtl.io.genotypes.source import N_PREAMBLE_IDS, Field
+from cellqtl.io.genotypes.vcf_phase_marks import may_have_leading_marks, pieces_without_leading_marks
 from cellqtl.io.genotypes.vcf_records import RecordError, record_dosages
 from cellqtl.io.genotypes.vcf_size import estimate_n_records
 from cellqtl.io.text import lacks_bgzip_end
@@ -40,6 +41,10 @@ class VcfSource(ConvertedSource):
             except UnicodeDecodeError as error:
                 raise InputError(f"The header of {path} is not UTF-8 text. Mend it with bcftools reheader.") from error
         self._check_ending()
+        # VCF 4.2 defines GP as phred-scaled, and callers such as DRAGEN write it so; imputation gives probabilities.
+        gp_lines = [line.lower() for line in self._header if line.startswith("##FORMAT=<ID=GP,")]
+        if field == "auto" and any("phred" in line for line in gp_lines):
+            self._fields = ["DS", "GT"]
 
     def declared_chromosomes(self) -> list[str] | None:
         if not self._has_index():
@@ -68,11 +73,11 @@ class VcfSource(ConvertedSource):
         except zlib.error as error:
             raise InputError(f"{self._path} is damaged ({error}). Copy or write it again.") from error
 
-    def _open(self, threads: int = 1, samples: list[str] | None = None) -> cyvcf2.VCF:
+    def _open(self, threads: int = 1, samples: list[str] | None = None, path: Path | None = None) -> cyvcf2.VCF:
         cyvcf2.cyvcf2.set_htslib_log_level(0)
         try:
             # htslib's threads come on top of the one that calls it.
-            return cyvcf2.VCF(str(self._path.resolve()), threads=threads - 1 or None, samples=samples)
+            return cyvcf2.VCF(str((path or self._path).resolve()), threads=threads - 1 or None, samples=samples)
         except Exception as error:  # cyvcf2 raises plain Exception.
             raise InputError(
                 f"{self._path} is not a PLINK, BGEN, VCF or BCF file with a readable header. A VCF begins with "
@@ -114,7 +119,8 @@ class VcfSource(ConvertedSource):
     def records(self, threads: int) -> Iterator[Any]:
         place = "at its first record"
         try:
-            for record in self._parsed_records(threads):
+            pieces = pieces_without_leading_marks(self._path) if may_have_leading_marks(self._path) else [self._path]
+            for record in chain.from_iterable(self._parsed_records(piece, threads) for piece in pieces):
                 # htslib makes a nameless record of the first blank line, and refuses a second.
                 if record.CHROM:
                     place = f"after {record.CHROM}:{record.POS}"
@@ -126,14 +132,14 @@ class VcfSource(ConvertedSource):
                 "stray spaces and missing columns; bcftools view says more."
             ) from error
 
-    def _parsed_records(self, threads: int) -> Iterator[Any]:
+    def _parsed_records(self, path: Path, threads: int) -> Iterator[Any]:
         """cyvcf2 overlooks a parsing error in the first record of an undeclared contig, and crashes on its calls.
 
         So on meeting such a contig, we declare all that the file has, and go on from there with a new reader.
         """
         contigs = {*self._contigs, *_USUAL_CONTIGS}
         n_done = 0
-        with closing(self._open(threads)) as vcf:
+        with closing(self._open(threads, path=path)) as vcf:
             _complete_header(vcf, contigs)
             for record in vcf:
                 if record.CHROM and record.CHROM not in contigs:
@@ -142,10 +148,13 @@ class VcfSource(ConvertedSource):
                 yield record
             else:
                 return
-        with closing(self._open(threads, samples=[])) as vcf, suppress(Exception):  # The next reader stops there too.
+        with (
+            closing(self._open(threads, samples=[], path=path)) as vcf,
+            suppress(Exception),
+        ):  # The next reader stops there too.
             for record in vcf:
                 contigs.add(record.CHROM)
-        with closing(self._open(threads)) as vcf:
+        with closing(self._open(threads, path=path)) as vcf:
             _complete_header(vcf, contigs - {""})
             declared = {line["ID"] for line in vcf.header_iter() if line.type == "CONTIG"}
             for record in islice(vcf, n_done, None):

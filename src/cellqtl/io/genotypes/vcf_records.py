@@ -7,6 +7,8 @@ import numpy as np
 
 from cellqtl.io.genotypes.ploidy import ABSENT, ROUNDING, DosageScale
 
+_N_FIXED_COLUMNS = 9
+
 
 class RecordError(ValueError):
     """Something is wrong with a record; the caller knows which, and in what file."""
@@ -20,7 +22,7 @@ def record_dosages(
     Each call comes from the first of `fields` that has it. The dosages are None if the record has none of them.
     """
     present = record.FORMAT
-    if not present:
+    if not present and str(record).count("\t") < _N_FIXED_COLUMNS:  # a FORMAT of "." is a record without calls
         raise RecordError("it has no genotype columns, so the file may be cut short")
     fields = [field for field in fields if field in present]
     if n_alts > 1 and len(fields) > 1 and fields[0] == "DS" and _numbers(record, "DS").shape[1] == 1:
