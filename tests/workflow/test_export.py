@@ -185,3 +185,13 @@ def test_a_provisional_ref_is_not_exported_as_ref(study, tmp_path, info):
     vcf.write_text(vcf.read_text().replace("#CHROM", declared).replace("\t.\tGT\t", f"\t{info}\tGT\t"))
     named = catalogue_of(study.map(genotypes=vcf, permutations=0))[["ref", "alt", "variant", "ac"]].notna()
     assert (named == (info != "PR")).all(axis=None)
+
+
+def test_every_pair_under_tensorqtls_threshold_is_significant(run, tmp_path):
+    folder = cellqtl.export(run.folder, format="tensorqtl", out=tmp_path)
+    egenes = read(folder / "T_cell.cis_qtl.txt.gz").query("qval <= 0.3")[["phenotype_id", "pval_nominal_threshold"]]
+    pairs = pd.concat(map(pd.read_parquet, folder.glob("T_cell.*.parquet"))).merge(egenes)
+    passing = pairs.query("pval_nominal <= pval_nominal_threshold")[["phenotype_id", "variant_id"]]
+    significant = run.significant_pairs.query("cell_type == 'T_cell'")[PAIR]
+    assert len(passing) > 0
+    assert set(passing.itertuples(index=False)) <= set(significant.itertuples(index=False))

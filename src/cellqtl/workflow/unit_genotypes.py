@@ -48,7 +48,10 @@ class UnitGenotypes:
     def engine(self, cell_type: CellType, study: Study) -> tuple[Stretch, Permutations]:
         assert cell_type.genotype_covariance is not None
         stretch = Stretch(self.dosages)
-        return stretch, Permutations(stretch, cell_type.genotype_covariance, n_permutations=study.settings.permutations)
+        on_x = (self.genes["chromosome"] == "X").any()
+        sex = study.relatedness.is_male(cell_type.donors) if on_x else None
+        covariance, n_permutations = cell_type.genotype_covariance, study.settings.permutations
+        return stretch, Permutations(stretch, covariance, n_permutations=n_permutations, groups=sex)
 
 
 def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool = False) -> UnitGenotypes:
