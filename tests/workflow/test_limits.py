@@ -5,7 +5,7 @@ from small_study import N_DONORS, pairs_of
 
 import cellqtl
 from cellqtl.io.genotypes import Genotypes
-from cellqtl.workflow import plan
+from cellqtl.workflow import limits, plan
 from cellqtl.workflow.limits import MOST_SAMPLES, available_cores
 
 
@@ -29,6 +29,28 @@ def test_settings_past_a_limit_are_refused(study, options, message):
 def test_slurms_cores_are_kept_to(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert available_cores() == 1
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/jobs/7", {"jobs/cpu.max": "300000 100000", "jobs/7/cpu.max": "max 100000"}, 3),
+        ("4:cpu,cpuacct:/docker/a1", {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ("1:cpu:/job", {"cpu/job/cpu.cfs_quota_us": "25000", "cpu/job/cpu.cfs_period_us": "50000"}, 1),
+        ("1:cpuset:/job", {"cpu/job/cpu.cfs_quota_us": "25000", "cpu/job/cpu.cfs_period_us": "50000"}, 64),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_cpu_quotas_are_kept_to(tmp_path, monkeypatch, own, files, cores):
+    for name, text in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
+    assert available_cores() == cores
 
 
 def test_the_output_has_no_value_per_donor(study):

@@ -33,7 +33,7 @@ def pairs_of_egenes(run):
 
 def test_it_opens_whole_with_its_analyses(project):
     run = cellqtl.open(project / "run")
-    assert run.summary["n_egenes"].tolist() == [19, 18]
+    assert run.summary["n_egenes"].tolist() == [18, 18]
     assert {"genes", "significant_pairs", "credible_sets", "coloc", "replication"} <= set(run.tables)
     for name in set(run.tables) - {"sample_swaps"}:
         assert len(run.table(name))

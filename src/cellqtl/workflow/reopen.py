@@ -15,6 +15,7 @@ from cellqtl.workflow.follow_up import run_files
 from cellqtl.workflow.join import Expression, Inputs, Study
 from cellqtl.workflow.locations import locate
 from cellqtl.workflow.model import with_model
+from cellqtl.workflow.older_runs import donors_by_cell_type
 from cellqtl.workflow.only_genes import NOT_SELECTED, unselected_genes
 from cellqtl.workflow.result import Result, open_result
 from cellqtl.workflow.session import Session
@@ -64,15 +65,23 @@ class Reopened:
             prepared = prepare_cell_type(expression, self.study)
             if record and prepared.fixed_effects and record["n_factors"] <= prepared.fixed_effects.n_factors:
                 prepared.record |= {name: record[name] for name in record.keys() & {"independent_share"}}
+                if self.run.first_format:
+                    prepared.record["frequency_donors"] = next(iter(donors_by_cell_type(self.run).values()), [])
                 cell_type = with_model(prepared, self.study, record["n_factors"])
                 if np.allclose(cell_type.record["checksums"], record["checksums"], rtol=1e-6):
                     cell_type.mark(unselected_genes(self.study), NOT_SELECTED)
                     yield cell_type, expression
                     continue
-            raise InputError(
-                f"The model of {expression.cell_type!r} is not the one in {self.run.folder}: the cells or the version "
-                f"of cellqtl ({self.run.record['version']} then) have changed. Give the same cells, or map again."
-            )
+            raise self._other_model(expression.cell_type)
+
+    def _other_model(self, cell_type: str) -> InputError:
+        fact = f"The model of {cell_type!r} is not the one in {self.run.folder}"
+        if not all(file["sha256"] for files in self.run.record["inputs"].values() for file in files):
+            return InputError(f"{fact}: the data in memory or cellqtl have changed. Give the same data, or map again.")
+        return InputError(
+            f"{fact}, although the inputs are the same: cellqtl now reads or models them otherwise than version "
+            f"{self.run.record['version']} did when it made that folder. Map again, and analyse the new result."
+        )
 
 
 def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:

@@ -1,7 +1,8 @@
 """Makes project.tar.xz: simulated inputs, and the output folders that cellqtl 0.1.0 (commit 57d9445) writes for them.
 
 Run it with that commit installed. The study has all that later defaults treat otherwise: genes on X, genes seen in few
-donors, batches named by numbers, raw counts given to `map`, few genes, and a cell type that lacks some donors.
+donors, batches named by numbers, raw counts given to `map`, many factors for its genes, and a cell type that lacks
+some donors.
 """
 
 import tarfile
@@ -16,7 +17,7 @@ from scipy import sparse
 
 import cellqtl
 
-N_DONORS, N_GENES, CELLS_PER_SAMPLE, VARIANTS_PER_GENE = 40, 36, 6, 8
+N_DONORS, N_GENES, CELLS_PER_SAMPLE, VARIANTS_PER_GENE, N_FACTORS = 40, 36, 6, 8, 5
 DONORS = [f"D{number:02d}" for number in range(N_DONORS)]
 IS_MALE = np.arange(N_DONORS) % 2 == 1
 rng = np.random.default_rng(0)
@@ -42,7 +43,8 @@ def write_inputs(folder: Path) -> None:
     has_eqtl = genes.index % 2 == 0
     dosages = haplotypes.sum(axis=0)[is_first]
     level = np.where(genes.index % 12 == 11, 0.02, 4)
-    means = level[:, None] * np.exp(0.9 * has_eqtl[:, None] * (dosages - 1) + rng.normal(0, 0.2, dosages.shape))
+    hidden = rng.normal(0, 0.25, (N_GENES, N_FACTORS)) @ rng.normal(size=(N_FACTORS, N_DONORS))
+    means = level[:, None] * np.exp(0.9 * has_eqtl[:, None] * (dosages - 1) + hidden)
     write_expression(folder, genes, means)
 
     covariates = {"donor": DONORS, "age": rng.integers(20, 80, N_DONORS), "batch": rng.integers(1, 4, N_DONORS)}
