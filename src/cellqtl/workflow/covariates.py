@@ -94,12 +94,13 @@ def open_covariates(
     return lambda some: table.reindex(some[key]).set_axis(some.index)
 
 
-def read_trait(path: Path, samples: pd.DataFrame, name: str) -> pd.Series:
+def read_trait(path: Path, samples: pd.DataFrame, name: str, *, as_given: bool = False) -> pd.Series:
     """One column of such a table, for each of the samples."""
     table, key = _read_for(path, samples)
     if name not in table:
         raise missing_name(name, "column", str(path), table.columns)
-    return decoded(table[name], name, path).reindex(samples[key]).set_axis(samples.index)
+    trait = table[name] if as_given else decoded(table[name], name, path)
+    return trait.reindex(samples[key]).set_axis(samples.index)
 
 
 def _read_for(path: Path, samples: pd.DataFrame) -> tuple[pd.DataFrame, str]:

@@ -73,10 +73,13 @@ def _some_dosages(contents: Contents, rows: np.ndarray) -> np.ndarray:
 
 
 def _only_males_lack_two(males: np.ndarray, at_most_one: np.ndarray, surprise: np.ndarray) -> bool:
-    """Nine in ten will do, since a recorded sex can be wrong. If females lack two as well, a paralogue may be why."""
+    """If females lack two copies as well, a paralogue may be why."""
     if surprise[males & at_most_one].sum() < _SURPRISING_IN_ALL_MALES:
         return False
-    return bool(at_most_one[males].mean() >= 0.9 and (males.all() or not at_most_one[~males].all()))
+    # A recorded sex can be wrong, so a tenth of those who would have two copies if diploid may have them.
+    n_expected = -np.expm1(-surprise[males]).sum()
+    is_rare = np.count_nonzero(males & ~at_most_one) <= n_expected / 10
+    return bool(is_rare and (males.all() or not at_most_one[~males].all()))
 
 
 def _surprise(dosages: np.ndarray) -> np.ndarray:
