@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from dense_model import common_calls, donor_projection, draw_phenotypes, generalised_least_squares, random_design
@@ -22,7 +24,7 @@ def test_hits_are_the_dense_models(kinship, fractional, widest, monkeypatch):
     calls[::4] = 2 - calls[::4]
     if fractional:
         calls = (0.9 * calls + 0.2 * rng.random(calls.shape)).astype(np.float32)
-    models = fit_null_models(build_bases(design), y, restricted=True)
+    models = [replace(model, normal=True) for model in fit_null_models(build_bases(design), y, restricted=True)]
     first = rng.integers(len(calls), size=len(y))
     hits = trans.TransScan(models, threshold=0.01).hits(Stretch(calls.copy()), first, first + 200)
 

@@ -100,7 +100,9 @@ class TransScan:
             for basis in self.groups
             if basis.rotation is not None
         }
-        n_samples, n_covariates = next(iter(self.groups)).design.covariates.shape
+        design = next(iter(self.groups)).design
+        self.threshold, self.mixed = threshold, design.donor_effect
+        n_samples, n_covariates = design.covariates.shape
         self.degrees_of_freedom = n_samples - n_covariates - 1
         self.least_share = special.betainccinv(0.5, self.degrees_of_freedom / 2, threshold)
         """The squared partial correlation that reaches the threshold."""
@@ -122,7 +124,7 @@ class TransScan:
                 tests["beta"] *= stretch.sign[variant[distant]]
                 parts.append({"variant": variant[distant], "gene": gene[distant]} | tests)
         hits = pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in _NO_HITS})
-        return hits.sort_values(["variant", "gene"], ignore_index=True)
+        return hits[hits["p_nominal"] <= self.threshold].sort_values(["variant", "gene"], ignore_index=True)
 
     def _passing(self, stretch: Stretch) -> Iterator[tuple[_Group, _Found]]:
         for start, stop in pairwise(stretch.block_starts.tolist()):
@@ -143,19 +145,25 @@ class TransScan:
     def _tests(self, stretch: Stretch, group: _Group, found: _Found) -> dict[str, np.ndarray]:
         unexplained = np.maximum(1 - found.score**2 / found.information, 1e-12)
         p = np.maximum(special.betainc(self.degrees_of_freedom / 2, 0.5, unexplained), SMALLEST_P)
-        z2, variants = special.ndtri(p / 2) ** 2, stretch.variant_of_row[found.rows]
-        permuted = np.zeros(len(p))
-        for member in np.unique(found.members[~group.normal[found.members]]):
-            pairs = found.members == member
-            own = permutation_z2(group.scores[member], stretch.dosages, variants[pairs], z2[pairs])
-            permuted[pairs] = special.chdtrc(1, own)
+        p_robust = np.maximum(p, _permutation_p(stretch, group, found, p))
         length = group.lengths[found.members]
-        return {
-            "beta": length * found.score / found.information,
-            "se": length * np.sqrt(unexplained / (self.degrees_of_freedom * found.information)),
-            "p_nominal": p,
-            "p_robust": np.maximum(p, permuted),
-        }
+        beta = length * found.score / found.information
+        se = length * np.sqrt(unexplained / (self.degrees_of_freedom * found.information))
+        if self.mixed:  # as in cis; the linear model keeps tensorQTL's values
+            raised = (p_robust > p) & (p_robust <= self.threshold)
+            se[raised] = np.abs(beta[raised] / special.stdtrit(self.degrees_of_freedom, p_robust[raised] / 2))
+            p = p_robust
+        return {"beta": beta, "se": se, "p_nominal": p, "p_robust": p_robust}
+
+
+def _permutation_p(stretch: Stretch, group: _Group, found: _Found, p: np.ndarray) -> np.ndarray:
+    """For the pairs of genes whose phenotype is not normal, and 0 for the others."""
+    z2, variants = special.ndtri(p / 2) ** 2, stretch.variant_of_row[found.rows]
+    permuted = np.full(len(p), np.inf)
+    for member in np.unique(found.members[~group.normal[found.members]]):
+        pairs = found.members == member
+        permuted[pairs] = permutation_z2(group.scores[member], stretch.dosages, variants[pairs], z2[pairs])
+    return special.chdtrc(1, permuted)
 
 
 def _screen(stretch: Stretch, block: range, group: _Group, limits: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:

@@ -1,0 +1,84 @@
+"""Real counts with unrelated genotypes, where every discovery is false."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from real_calibration import DONORS, count_false, over_expected
+from real_null import null_cohort, real_counts
+from scipy import stats
+
+import cellqtl
+from cellqtl.association.covariance import Design, build_bases
+from cellqtl.association.null_model import fit_null_models
+from cellqtl.association.scan import scan_genes
+from cellqtl.association.stretch import Stretch
+from cellqtl.association.supported import supported_scan
+from cellqtl.expression.tmm import log_cpm
+from cellqtl.expression.transforms import transform
+
+
+@pytest.mark.slow
+def test_few_of_a_hundred_null_cell_types_have_a_discovery(public_data):
+    sizes = {"n_cell_types": 25, "n_genes": 1200}
+    counts = sum((count_false(public_data, n_donors=n, seed=7, **sizes) for n in DONORS), Counter())
+    assert counts["types"] == 100
+    assert counts["with_egene"] <= 9
+    assert counts["with_trans"] <= 9
+    assert counts["with_joint"] <= stats.binom.ppf(0.99, counts["runs"], 0.05)
+    for name in ("genes", "joint"):
+        assert 0.8 < over_expected(counts, name, 0.05) < 1.2
+        assert over_expected(counts, name, 0.001) < 2
+    for level in (1e-5, 1e-6, 1e-7):
+        assert 0.2 < over_expected(counts, "trans", level) < 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_donors", DONORS)
+def test_nominal_tails_of_sparse_genes(public_data, n_donors):
+    """The variants have no LD, so that each of 10^8 pairs is a test of its own."""
+    rng = np.random.default_rng([5, n_donors])
+    counts = rng.binomial(real_counts(public_data)[:, :n_donors], 0.03)
+    n_reads, n_seen = counts.sum(axis=0), np.count_nonzero(counts, axis=1)
+    sparse = rng.choice(np.flatnonzero((n_seen >= max(3, n_donors / 10)) & (n_seen < n_donors / 2)), 500)
+    phenotypes = transform(log_cpm(counts[sparse], n_reads), "rint")
+    covariates = np.linalg.qr(np.column_stack([np.ones(n_donors), np.log(n_reads)]))[0]
+    design = Design(np.arange(n_donors), covariates, donor_effect=True, sampling_variance=1 / n_reads)
+    models = fit_null_models(build_bases(design), phenotypes, restricted=True)
+    calls = rng.binomial(2, rng.uniform(0.05, 0.5, (200_000, 1)), (200_000, n_donors))
+    stretch = Stretch(calls[np.ptp(calls, axis=1) > 0].astype(np.float32))
+
+    levels, by_t, supported, n_pairs = np.array([1e-5, 1e-6, 1e-7]), 0, 0, 0
+    windows = [range(len(stretch.dosages))] * len(models)
+    for start in range(0, len(models), 50):
+        some = models[start : start + 50]
+        for model, scan in zip(some, scan_genes(stretch, some, windows[:50], likelihood_ratio=False), strict=True):
+            small = type(scan)(*(values[scan.p_nominal <= levels[0]] for values in vars(scan).values()))
+            by_t += (small.p_nominal[:, None] <= levels).sum(axis=0)
+            supported += (supported_scan(small, model, stretch.dosages).p_nominal[:, None] <= levels).sum(axis=0)
+            n_pairs += len(scan.variants)
+    assert by_t[-1] > 5 * n_pairs * levels[-1], "these genes should defeat the t test"
+    assert (supported <= 2 * n_pairs * levels).all()
+    if n_donors >= 50:  # fewer donors cannot show so small a p-value
+        assert supported[0] >= 0.5 * n_pairs * levels[0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"model": "nb"}, {"model": "lm"}, {"permutations": 0}, {"preset": "cuomo2021", "n_factors": 3}],
+    ids=str,
+)
+def test_25_donors_give_no_gene_a_tiny_p_value(public_data, tmp_path, options):
+    cohort = null_cohort(public_data, tmp_path, n_donors=25, seed=3, kept_reads=0.02, n_genes=3000)
+    genes = cellqtl.run(**cohort.inputs, out=tmp_path / "run", pairs=False, **options).genes
+    tested = genes.query("status == 'tested'")
+    assert len(tested) > 900
+    assert tested["p_gene"].min() > 0.005 / len(tested)
+
+
+def test_genes_seen_in_two_donors_are_not_tested(study):
+    study.phenotypes.iloc[:3] = 0.0
+    study.phenotypes.loc["G0", ["S0", "S60", "S1"]] = [1, 2, 3]  # S0 and S60 are one donor's
+    study.phenotypes.loc["G1", ["S0", "S1", "S2"]] = [1, 2, 3]
+    status = study.map().genes.set_index("gene_id")["status"]
+    assert status[["G0", "G1", "G2"]].tolist() == ["seen_in_few_donors", "tested", "constant"]
