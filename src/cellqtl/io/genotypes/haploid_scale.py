@@ -38,7 +38,7 @@ def halved_on_x(contents: Contents, rows: np.ndarray) -> tuple[list[Halved], boo
     males = np.isin(np.arange(contents.matrix.n_donors), contents.males)
     for part in sorted(np.unique(parts), key=lambda part: part != OUTSIDE_PAR):
         dosages = _some_dosages(contents, rows[parts == part])
-        at_most_one = ~(dosages > 1 + ROUNDING).any(axis=0)
+        at_most_one = dosages.max(axis=0) <= 1 + ROUNDING
         suspects = at_most_one & (dosages >= CARRIER).any(axis=0)
         if not suspects.any():
             continue
