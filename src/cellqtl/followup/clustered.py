@@ -18,6 +18,10 @@ ALIASED = 1e-5
 _POOLED_FREEDOM = 4
 """The degrees of freedom that the pooled error adds. They are few because real residuals have the tails of such a t."""
 _MOST_CORRELATED = 0.99
+_LONE_RISE = 9
+"""A family is a lone carrier if leaving it out adds this many times the variance. An outlier there could give t > 3."""
+_LEAST_UNSEEN = 1e-3
+"""Of the variance. Less is rounding."""
 
 
 class Blocks:
@@ -67,6 +71,8 @@ class Estimates:
     pooled: np.ndarray
     """Families x estimates x estimates: the covariance of that part, if the family is as noisy as the others."""
     degrees_of_freedom: np.ndarray
+    has_lone_carrier: np.ndarray
+    """Whether little or nothing would be known of each estimate without one of the families."""
 
     @property
     def se(self) -> np.ndarray:
@@ -74,14 +80,25 @@ class Estimates:
         return np.sqrt(np.maximum(clustered, self.pooled.sum(axis=0).diagonal()))
 
     def p_value(self, tested: slice) -> float:
-        """Wald's test that these estimates are all 0. Each direction has the larger of its two variances."""
-        influence, pooled = self.influence[:, tested], self.pooled.sum(axis=0)[tested, tested]
+        """That these estimates are all 0.
+
+        A lone carrier cannot be told from an outlier, and each family is as likely as any to lie furthest out. So it
+        makes the p-value of the other estimates no more than that many times smaller.
+        """
+        numbers = np.arange(len(self.values))[tested]
+        others = numbers[~self.has_lone_carrier[numbers]]
+        p_of_others = self._wald_p(others) if len(others) else 1.0
+        return max(self._wald_p(numbers), p_of_others / len(self.influence), SMALLEST_P)
+
+    def _wald_p(self, numbers: np.ndarray) -> float:
+        """Each direction among these estimates has the larger of its two variances."""
+        influence, pooled = self.influence[:, numbers], self.pooled.sum(axis=0)[np.ix_(numbers, numbers)]
         ratios, directions = linalg.eigh(influence.T @ influence, pooled)
-        mean_square = np.mean(np.square(self.values[tested] @ directions) / np.maximum(ratios, 1))
-        freedom = 1 / np.mean(1 / self.degrees_of_freedom[tested])
-        # However far out a lone carrier lies, one family in so many is the furthest out. So for a few carriers.
-        by_chance = len(influence) ** -max(freedom - _POOLED_FREEDOM, 1.0)
-        return max(special.fdtrc(len(ratios), freedom, mean_square), by_chance, SMALLEST_P)
+        mean_square = np.mean(np.square(self.values[numbers] @ directions) / np.maximum(ratios, 1))
+        freedom = 1 / np.mean(1 / self.degrees_of_freedom[numbers])
+        # Two or three carriers, too, are now and then the outliers.
+        n_carriers = max(freedom - _POOLED_FREEDOM, 1.0)
+        return max(special.fdtrc(len(numbers), freedom, mean_square), len(influence) ** -n_carriers)
 
 
 def identified(design: np.ndarray, n_last: int) -> bool:
@@ -106,10 +123,13 @@ def clustered_fit(
     residuals = response - basis @ (basis.T @ response)
     spreads = _pooled_spreads(residuals, basis, noise_columns)
     pooled = _pooled_covariances(contrasts * spreads[:, None], unshrinking @ residuals / spreads, clusters)
-    own_freedom = np.array([_own_freedom(contrasts[:, k], adjusted[:, k], basis, clusters) for k in range(n_last)])
+    own_freedom, lone = zip(
+        *(_support(contrasts[:, k], adjusted[:, k], basis, clusters) for k in range(n_last)), strict=True
+    )
     most_freedom = min(len(clusters.families) - 1, len(design) - design.shape[1])
-    freedom = np.minimum(own_freedom + _POOLED_FREEDOM, most_freedom)
-    return Estimates(response @ contrasts, clusters.sums @ (adjusted * residuals[:, None]), pooled, freedom)
+    freedom = np.minimum(np.add(own_freedom, _POOLED_FREEDOM), most_freedom)
+    influence = clusters.sums @ (adjusted * residuals[:, None])
+    return Estimates(response @ contrasts, influence, pooled, freedom, np.array(lone))
 
 
 def _pooled_spreads(residuals: np.ndarray, basis: np.ndarray, noise_columns: np.ndarray) -> np.ndarray:
@@ -137,9 +157,14 @@ def _pooled_covariances(contrasts: np.ndarray, residuals: np.ndarray, clusters: 
     return (clusters.sums @ parts.reshape(len(parts), -1)).reshape(-1, *parts.shape[1:])
 
 
-def _own_freedom(contrast: np.ndarray, adjusted: np.ndarray, basis: np.ndarray, clusters: Clusters) -> float:
-    """Satterthwaite's, of the clustered variance. What no residual shows, as of a lone carrier, counts as one part."""
+def _support(contrast: np.ndarray, adjusted: np.ndarray, basis: np.ndarray, clusters: Clusters) -> tuple[float, bool]:
+    """Satterthwaite's degrees of freedom of the clustered variance, and whether the estimate rests on one family.
+
+    The variance that no residual shows, which is that of a family with leverage 1, counts as one more part.
+    """
     own, fitted = clusters.sums @ adjusted**2, clusters.sums @ (adjusted[:, None] * basis)
-    lost = np.square(fitted).sum(axis=1)
-    unseen = contrast @ contrast - (own - lost).sum()
-    return (contrast @ contrast) ** 2 / (own @ own - 2 * own @ lost + np.square(fitted.T @ fitted).sum() + unseen**2)
+    lost, variance = np.square(fitted).sum(axis=1), contrast @ contrast
+    unseen = variance - (own - lost).sum()
+    freedom = variance**2 / (own @ own - 2 * own @ lost + np.square(fitted.T @ fitted).sum() + unseen**2)
+    # Leaving a family out adds its `own` to the variance.
+    return freedom, unseen > _LEAST_UNSEEN * variance or own.max() > _LONE_RISE * variance
