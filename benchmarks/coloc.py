@@ -10,35 +10,41 @@ import pandas as pd
 import cellqtl
 from cellqtl.simulation.genotypes import simulate_genotypes
 
-N_DONORS, N_GWAS, N_VARIANTS, LENGTH = 200, 4000, 150, 300_000
-KINDS = ("shared", "distinct", "none")
+N_GWAS, N_VARIANTS, LENGTH = 4000, 150, 300_000
+R2_OF_DISTINCT = {"r2 below 0.5": (0, 0.5), "r2 0.5 to 0.8": (0.5, 0.8), "r2 0.8 to 0.95": (0.8, 0.95)}
+KINDS = ("shared", *R2_OF_DISTINCT, "none")
 
 
-def simulate(folder: Path, n_genes: int) -> pd.DataFrame:
-    """A gene per region, with two samples per donor. Distinct variants are drawn whatever their LD."""
-    rng = np.random.default_rng(0)
-    donors = [f"D{number}" for number in range(N_DONORS)]
+def simulate(folder: Path, n_genes: int, n_donors: int, seed: int) -> pd.DataFrame:
+    """A gene per region, with two samples per donor."""
+    rng = np.random.default_rng(seed)
+    donors = [f"D{number}" for number in range(n_donors)]
     vcf = ["##fileformat=VCFv4.2", '##FORMAT=<ID=GT,Number=1,Type=String,Description="">', "##contig=<ID=1>"]
     vcf.append("\t".join(["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT", *donors]))
     truth, expression, gwas = [], [], []
     for gene in range(n_genes):
-        calls = simulate_genotypes(rng, n_donors=N_DONORS + N_GWAS, n_variants=N_VARIANTS, length=LENGTH).calls
+        calls = simulate_genotypes(rng, n_donors=n_donors + N_GWAS, n_variants=N_VARIANTS, length=LENGTH).calls
         calls = calls[calls.std(axis=1) > 0.2]
         pos = gene * 3_000_000 + 2000 * np.arange(1, len(calls) + 1)
-        for at, row in zip(pos, np.array(["0/0", "0/1", "1/1"])[calls[:, :N_DONORS]], strict=True):
+        for at, row in zip(pos, np.array(["0/0", "0/1", "1/1"])[calls[:, :n_donors]], strict=True):
             vcf.append("\t".join([f"1\t{at}\tv{at}\tG\tA\t.\t.\t.\tGT", *row]))
         x = (calls - calls.mean(axis=1, keepdims=True)) / calls.std(axis=1, keepdims=True)
-        causal, other = rng.choice(np.flatnonzero(calls.std(axis=1) > 0.5), 2, replace=False)
-        level = 0.6 * x[causal, :N_DONORS] + 0.7 * rng.normal(size=N_DONORS)
-        expression.append([1, pos[0], pos[0] + 1, f"G{gene}", *np.repeat(level, 2) + rng.normal(0, 0.7, 2 * N_DONORS)])
-        kind = KINDS[gene % 3]
-        trait = rng.normal(size=N_GWAS) + 0.11 * (kind != "none") * x[causal if kind == "shared" else other, N_DONORS:]
-        centred = calls[:, N_DONORS:] - calls[:, N_DONORS:].mean(axis=1, keepdims=True)
+        kind = KINDS[gene % len(KINDS)]
+        least, most = R2_OF_DISTINCT.get(kind, (0, 1))
+        common = np.flatnonzero(calls.std(axis=1) > 0.5)
+        r2 = np.corrcoef(x[common]) ** 2
+        if not len(choices := np.argwhere((least <= r2) & (r2 < most))):
+            continue
+        causal, other = common[rng.choice(choices)]
+        level = 0.6 * x[causal, :n_donors] + 0.7 * rng.normal(size=n_donors)
+        expression.append([1, pos[0], pos[0] + 1, f"G{gene}", *np.repeat(level, 2) + rng.normal(0, 0.7, 2 * n_donors)])
+        trait = rng.normal(size=N_GWAS) + 0.11 * (kind != "none") * x[causal if kind == "shared" else other, n_donors:]
+        centred = calls[:, n_donors:] - calls[:, n_donors:].mean(axis=1, keepdims=True)
         squares = np.square(centred).sum(axis=1)
         gwas.append(pd.DataFrame({"pos": pos, "beta": centred @ trait / squares, "se": trait.std() / np.sqrt(squares)}))
-        truth.append({"gene_id": f"G{gene}", "kind": kind, "r2": np.mean(x[causal] * x[other]) ** 2})
+        truth.append({"gene_id": f"G{gene}", "kind": kind})
     (folder / "g.vcf").write_text("\n".join([*vcf, ""]))
-    samples = pd.DataFrame({"sample": [f"S{n}" for n in range(2 * N_DONORS)], "donor": np.repeat(donors, 2)})
+    samples = pd.DataFrame({"sample": [f"S{n}" for n in range(2 * n_donors)], "donor": np.repeat(donors, 2)})
     tables = {
         "samples.tsv": samples,
         "expression.bed": pd.DataFrame(expression, columns=["#chr", "start", "end", "gene_id", *samples["sample"]]),
@@ -51,20 +57,22 @@ def simulate(folder: Path, n_genes: int) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--genes", type=int, default=150)
-    n_genes = parser.parse_args().genes
+    parser.add_argument("--genes", type=int, default=1000)
+    parser.add_argument("--donors", type=int, default=90)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        truth = simulate(folder, n_genes)
+        truth = simulate(folder, options.genes, options.donors, options.seed)
         inputs = {"phenotypes": "expression.bed", "genotypes": "g.vcf", "samples": "samples.tsv", "out": "run"}
         run = cellqtl.map(**{key: folder / file for key, file in inputs.items()}, cache=folder / "cache", threads=1)
         result = cellqtl.coloc(
             run.folder, gwas=folder / "gwas.tsv", gwas_trait="quantitative", cache=folder / "cache", threads=1
         )
-    signals = result.signals.merge(truth).assign(h3=lambda table: table["pp_h3"] >= 0.8)
-    signals.loc[(signals["kind"] == "distinct") & (signals["r2"] >= 0.8), "kind"] = "distinct, r2 >= 0.8"
-    figures = {"n": ("h3", "size"), "colocalised": ("colocalised", "sum"), "h3": ("h3", "sum")}
-    print(signals.groupby(["signal", "kind"]).agg(**figures), *result.record["summary"], sep="\n")
+    signals = result.signals.merge(truth)
+    signals["h4"] = signals["pp_h4"] >= 0.8
+    figures = {"n": ("h4", "size"), "colocalised": ("colocalised", "mean"), "by pp_h4 alone": ("h4", "mean")}
+    print(signals.groupby(["signal", "kind"]).agg(**figures).round(3).to_string(), *result.record["summary"], sep="\n")
     print(result.record["seconds"])
 
 

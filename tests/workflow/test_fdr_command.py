@@ -8,6 +8,7 @@ from cellqtl.cli.main import main
 from cellqtl.significance.fdr import q_values
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort
+from cellqtl.workflow.settings.mapping import MapSettings
 
 
 @pytest.fixture
@@ -48,6 +49,26 @@ def test_a_table_keeps_its_columns_and_is_corrected_by_cell_type(tmp_path, capsy
     assert "2 of 3" in capsys.readouterr().out
     with pytest.raises(cellqtl.InputError, match="exists"):
         cellqtl.fdr(table, out=table)
+
+
+def test_gtexs_own_table_and_lambda_give_its_q_values(public_data, tmp_path):
+    path = public_data / "sumstats/Whole_Blood.v8.egenes.txt.gz"
+    table = cellqtl.fdr(path, storey_lambda=0.85, out=tmp_path / "out.tsv")
+    np.testing.assert_allclose(table["q"], table["qval"].astype(float), atol=1e-6)
+    assert table["is_egene"].sum() == 12_360
+
+
+def test_the_eqtl_catalogues_permuted_table(tmp_path):
+    header = "molecular_trait_object_id molecular_trait_id variant chromosome position pvalue beta p_perm p_beta"
+    rows = "G1 T1 chr1_5_A_G 1 5 1e-9 0.3 0.001 0.01\nG2 T7 chr1_9_A_G 1 9 0.01 0.1 0.7 0.8"
+    (tmp_path / "in.tsv").write_text(f"{header}\n{rows}".replace(" ", "\t"))
+    assert cellqtl.fdr(tmp_path / "in.tsv", out=tmp_path / "out.tsv")["q"].tolist() == [0.02, 0.8]
+
+
+@pytest.mark.parametrize(("preset", "method"), [(None, "adaptive"), ("cuomo2021", "storey"), ("xue2023", "local")])
+def test_presets_keep_their_papers_rule(preset, method):
+    options = {"phenotypes": "p.bed", "genotypes": "g.vcf", "out": "out", "preset": preset}
+    assert MapSettings.resolve(**options).fdr_method == method
 
 
 @pytest.mark.parametrize(

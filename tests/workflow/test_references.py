@@ -6,7 +6,7 @@ import pytest
 from reference_files import N_GENES, all_pairs, leads_of, look_up, save
 
 from cellqtl import InputError
-from cellqtl.io.sumstats import stream
+from cellqtl.io.sumstats import plain_text, stream
 from cellqtl.io.tables import write_table
 
 PAIRS = all_pairs()
@@ -25,6 +25,10 @@ LAYOUTS = {
     | {"SPEARMANS_RHO": BETA, "P_VALUE": P},
     "limix_qtl": {"feature_id": GENE, "snp_id": "snp", "p_value": P, "beta": BETA, "beta_se": SE}
     | {"snp_chromosome": 1, "snp_position": POS, "assessed_allele": ALT},
+    "SAIGE": {"gene": GENE, "CHR": 1, "POS": POS, "MarkerID": RSID, "Allele1": REF, "Allele2": ALT, "AF_Allele2": 0.3}
+    | {"BETA": BETA, "SE": SE, "Tstat": BETA / SE**2, "var": SE**-2, "p.value": P},
+    "PLINK 2": {"#CHROM": 1, "POS": POS, "ID": RSID, "REF": REF, "ALT": ALT, "A1": REF, "OMITTED": ALT, "TEST": "ADD"}
+    | {"OBS_CT": 99, "BETA": -BETA, "SE": SE, "T_STAT": -BETA / SE, "LOG10_P": -np.log10(P), "gene": GENE},
     "table": {"Gene": GENE, "rsID": RSID, "EA": ALT, "NEA": REF, "Beta": BETA, "SE": SE},
 }
 
@@ -35,9 +39,9 @@ def gtex(tmp_path, name="gtex.txt", **changes):
 
 @pytest.fixture
 def streamed(monkeypatch):
-    """Takes the route of large files, in many batches."""
-    monkeypatch.setattr(stream, "LARGE_FILE", 1000)
-    monkeypatch.setattr(stream, "_BLOCK_BYTES", 2000)
+    """Reads in many batches."""
+    monkeypatch.setattr(stream, "_BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(plain_text, "_BLOCK_BYTES", 2000)
     monkeypatch.setattr(stream, "_BATCH_ROWS", 17)
 
 
@@ -53,6 +57,22 @@ def test_every_layout_gives_the_leads_own_results(layout, name, tmp_path, stream
     np.testing.assert_allclose(lookup.table["best_p"], P.groupby(GENE).min())
     if layout not in ("eQTLGen", "OneK1K"):
         np.testing.assert_allclose(lookup.table[["beta", "se"]], LEADS[["beta", "se"]])
+
+
+def test_a_floored_or_rounded_p_gives_way_to_the_statistic(tmp_path):
+    for z, written, p in ((60, 1e-308, np.finfo(float).tiny), (60, 0, np.finfo(float).tiny), (4, 0, 6.334e-5)):
+        is_lead = PAIRS.index.isin(LEADS.index)
+        changes = {"slope": BETA.mask(is_lead, z * SE), "pval_nominal": P.mask(is_lead, written)}
+        table = look_up(gtex(tmp_path, **changes), LEADS).table
+        np.testing.assert_allclose(table["z"].abs(), z)
+        np.testing.assert_allclose(table["p"], p, rtol=1e-3)
+
+
+def test_plink_2s_covariates_are_not_variants(tmp_path):
+    table = pd.DataFrame(LAYOUTS["PLINK 2"])
+    table = pd.concat([table, table.assign(TEST="age", LOG10_P=200)])
+    found = look_up(save(table, tmp_path / "a.txt"), LEADS).table
+    np.testing.assert_allclose(found["best_p"], P.groupby(GENE).min())
 
 
 def test_metasofts_test_can_be_chosen(tmp_path):

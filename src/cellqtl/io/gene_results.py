@@ -16,6 +16,8 @@ _OTHER_NAMES = {
     "gene_id": ("phenotype_id", "molecular_trait_id", "feature_id", "phe_id"),
     "p_gene": ("pval_beta", "p_beta", "empirical_feature_p_value", "adj_beta_pval"),
     "chrom": ("gene_chr", "chr", "chromosome", "feature_chromosome", "phe_chr"),
+    "variant_id": ("variant", "snp_id", "var_id"),
+    "pos": ("variant_pos", "position", "snp_position", "var_from"),
     "p_nominal": ("pval_nominal", "pvalue", "p_value", "nom_pval"),
 }
 """As GTEx and tensorQTL, the eQTL Catalogue, limix_qtl and QTLtools write them."""

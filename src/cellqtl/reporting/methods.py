@@ -70,6 +70,7 @@ _CORRECTIONS = {
     "bonferroni": "Bonferroni's correction",
     "cfdr": "the conditional false discovery rate (adapted from Liley and Wallace 2021)",
 }
+_ROUNDED = "Fractional counts were rounded after summing or, where single cells were used, at random without bias."
 _Record = dict[str, Any]
 
 
@@ -84,8 +85,10 @@ def methods(record: _Record) -> tuple[str, list[str]]:
         [
             f"We mapped cis-eQTLs with cellqtl {record['version']} in {_range(own['n_donors'] for own in mapped)} "
             f"donors ({_range(own['n_samples'] for own in mapped)} samples){scope}.",
+            *([_ROUNDED] if record.get("cells", {}).get("fractional") else []),
             *(_cells(settings) if settings.get("cells") else []),
             *_model(record, mapped),
+            *_restriction(settings),
             *_significance(record, mapped),
         ]
     )
@@ -133,11 +136,12 @@ def _model(record: _Record, mapped: list[_Record]) -> Iterator[str]:
     if model not in ("nb", "cell-lmm", "zinb"):
         yield f"Each gene's expression was {_TRANSFORMS[settings['transform']]}."
     hwe = f", a Hardy-Weinberg p-value of at least {settings['hwe']:g}" * (settings["hwe"] > 0)
+    among = " among all donors" * (record["format_version"] > 1)
     yield (
         f"Variants within {settings['window'] / 1000:,.10g} kb of the "
         f"{'transcription start site' if settings['anchor'] == 'tss' else 'gene body'}, with a minor allele frequency "
-        f"of at least {settings['maf']:g}{hwe} and a call rate of at least {_percent(settings['call_rate'])}, were "
-        f"tested with {_MODELS[model]}{', by likelihood ratio' * (settings['test'] == 'lrt')}."
+        f"of at least {settings['maf']:g}{hwe} and a call rate of at least {_percent(settings['call_rate'])}{among}, "
+        f"were tested with {_MODELS[model]}{', by likelihood ratio' * (settings['test'] == 'lrt')}."
     )
     if model == "lmm":
         # The record's kinship is the one that was used: too few variants leave a donor effect only.
@@ -161,6 +165,11 @@ def _model(record: _Record, mapped: list[_Record]) -> Iterator[str]:
         rule = _RULES.get(settings["n_factors"])
         terms.append(f"{factors}, their number chosen {rule}" if rule else factors)
     yield f"The covariates were {' and '.join(terms)}." if terms else "No covariates were used."
+
+
+def _restriction(settings: _Record) -> Iterator[str]:
+    if genes := settings.get("only_genes"):
+        yield f"Normalisation and the model used all genes; testing was restricted to a list of {len(genes):,}."
 
 
 def _significance(record: _Record, mapped: list[_Record]) -> Iterator[str]:

@@ -25,13 +25,14 @@ _POSTERIORS = [f"pp_h{number}" for number in range(5)]
 COLUMNS = (
     dict.fromkeys(["cell_type", "gene_id", "gene_name", "signal"], "string")
     | dict.fromkeys(["credible_set", "n_variants", "n_shared"], "int64")
-    | dict.fromkeys(_POSTERIORS, "float64")
+    | dict.fromkeys([*_POSTERIORS, "pp_h4_cautious"], "float64")
     | {"colocalised": "bool", "flag": "string", "signal_covered": "float64"}
     | {name: PAIRS[name] for name in VARIANT}
     | dict.fromkeys(["variant_pp", "eqtl_beta", "gwas_beta"], "float64")
     | {"direction": "string"}
 )
 _FEWEST_SHARED = 10
+_CLOSE_RIVAL = 0.8  # of the peak's z
 _FAR_STRONGER = 2 * np.log(100)  # in z², a likelihood ratio of 100
 
 
@@ -94,6 +95,10 @@ def signal_rows(
     trait = log_bayes_factor(z * se, se**2, gwas_prior_sd**2)[shared]
     hits = gwas.hits.loc[gwas.sites[at].min() : gwas.sites[at].max()]
     misses_peak = len(shared) and hits.max() ** 2 - z[shared].max() ** 2 > _FAR_STRONGER
+    # At the floor, z is only estimated, which cannot tell the trait's causal variant from a close rival.
+    is_floored = gwas.effects["floored"].reindex(at, fill_value=False).any()
+    peak_unresolved = is_floored and np.count_nonzero(z > _CLOSE_RIVAL * z[shared].max()) > 1
+    cautious_priors = settings.p1, settings.p2, min(settings.p12, settings.cautious_p12)
     beta = numbers(gene["beta"])
     whole = log_bayes_factor(beta, numbers(gene["se"]) ** 2, eqtl_prior_sd**2)
     sets = numbers(pc.list_flatten(gene["log_bf"])).reshape(len(gene), -1).T
@@ -105,6 +110,7 @@ def signal_rows(
             "few_shared": len(shared) < _FEWEST_SHARED,
             "signal_missing": covered < 0.5,
             "gwas_peak_missing": misses_peak,
+            "gwas_p_floored": peak_unresolved,
         }
         flags = doubts | {"lead_missing": np.isnan(z[leads]).all()}
         row: dict[str, Any] = {"signal": "credible_set" if number else "gene", "credible_set": number or None}
@@ -118,5 +124,6 @@ def signal_rows(
             row |= {name: gene[name][best].as_py() for name in VARIANT}
             row |= {"variant_pp": both.max(), "eqtl_beta": beta[best], "gwas_beta": gwas_beta[best]}
             row["direction"] = {1: "higher", -1: "lower"}.get(np.sign(beta[best] * gwas_beta[best]))
-            row["colocalised"] = bool(posteriors[4] >= settings.min_h4 and not any(doubts.values()))
+            row["pp_h4_cautious"] = hypotheses(log_bf[shared], trait, cautious_priors)[4]
+            row["colocalised"] = bool(row["pp_h4_cautious"] >= settings.min_h4 and not any(doubts.values()))
         yield row

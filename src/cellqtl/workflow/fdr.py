@@ -16,6 +16,8 @@ from cellqtl.significance.conditional_fdr import NULL_LIKE
 from cellqtl.workflow.columns import GENES, SIGNIFICANT_PAIRS
 from cellqtl.workflow.correction import Method, judge_genes, significant_pairs
 from cellqtl.workflow.folder import RECORD, finish_interrupted_move, read_record, replacing
+from cellqtl.workflow.locations import locations_from
+from cellqtl.workflow.older_runs import make_copy_safe
 from cellqtl.workflow.references import References, build_of_run, open_references, refuse_unsound_nominal_tests
 from cellqtl.workflow.result import Result, open_result, read_genes
 from cellqtl.workflow.session import Launch, Progress, Session
@@ -113,7 +115,9 @@ def _correct_folder(settings: FdrSettings, launch: Launch) -> Result:
             storey_lambda=settings.storey_lambda,
             finished=run,
         )
+        make_copy_safe(run, Result(staged, record))
         changed = settings.model_dump(mode="json", include={"fdr", *ReferenceSettings.model_fields})
+        record["locations"] = locations_from(settings.out, run.folder, record)
         record["settings"] |= changed | {"fdr_method": settings.method, "out": str(settings.out)}
         record["inputs"].pop("reference", None)
         record["inputs"] |= {name: files for name, files in session.fingerprints.items() if name == "reference"}

@@ -14,24 +14,36 @@ from cellqtl.io.text import open_text
 FLAG = "--gwas-columns"
 _TEXT = {
     "variant_id": ("variant_id", "id", *layouts.TEXT_ROLES["variant_id"]),
-    "rsid": ("rsid", "rsids"),
+    "rsid": ("rsid", "rsids", "rs"),
     "chrom": layouts.TEXT_ROLES["chrom"],
     "effect_allele": ("effect_allele", "ea", "a1", "allele1", "alt"),
-    "other_allele": ("other_allele", "non_effect_allele", "nea", "oa", "allele0", "a2", "allele2"),
+    "other_allele": ("other_allele", "non_effect_allele", "nea", "oa", "omitted", "ax", "allele0", "a2", "allele2"),
     "ref": ("ref",),
     "alt": ("alt",),
     "test": ("test",),
 }
 _NUMBERS = {
-    "pos": (*layouts.NUMBER_ROLES["pos"], "genpos"),  # BOLT-LMM's GENPOS, which is in morgans, comes beside BP
-    "beta": layouts.NUMBER_ROLES["beta"],
+    "pos": (*layouts.NUMBER_ROLES["pos"], "genpos", "ps"),  # BOLT-LMM's GENPOS, which is in morgans, comes beside BP
+    "beta": (*layouts.NUMBER_ROLES["beta"], "b", "log_or"),
     "odds_ratio": ("odds_ratio", "or", "hazard_ratio"),
     "se": (*layouts.NUMBER_ROLES["se"], "log_or_se", "sebeta"),
-    "z": ("z", "z_score", "z_stat", "t_stat", "stat", "t"),
-    "p": layouts.NUMBER_ROLES["p"],
-    "neg_log10_p": (*layouts.NUMBER_ROLES["neg_log10_p"], "log10p"),
-    "frequency": ("effect_allele_frequency", "a1_freq", "eaf", "af", "maf"),
-    "n": ("n", "obs_ct", "nmiss"),
+    "z": ("z", "z_score", "z_stat"),
+    "p": (*layouts.NUMBER_ROLES["p"], "p_wald"),
+    "neg_log10_p": layouts.NUMBER_ROLES["neg_log10_p"],
+    "frequency": (
+        "effect_allele_frequency",
+        "a1_freq",
+        "af_allele2",
+        "af1",
+        "freq1",
+        "eaf",
+        "af",
+        "af_alt",
+        "freq",
+        "frq",
+        "maf",
+    ),
+    "n": ("n", "obs_ct", "n_eff", "weight", "n_total", "total_sample_size", "n_complete_samples"),
 }
 _SIGNATURES = {
     "GWAS-SSF": ("base_pair_location", "effect_allele"),
@@ -39,7 +51,13 @@ _SIGNATURES = {
     "PLINK 2": ("id", "a1", "obs_ct"),
     "PLINK 1": ("snp", "bp", "nmiss"),
     "PLINK 1 --assoc": ("snp", "bp", "a1", "f_a", "f_u"),
+    "SAIGE": ("allele1", "allele2", "af_allele2"),
+    "fastGWA": ("snp", "a1", "a2", "af1"),
+    "BOLT-LMM": ("allele1", "allele0", "p_bolt_lmm_inf"),
+    "METAL": ("marker_name", "allele1", "allele2", "direction"),
+    "GEMMA": ("ps", "allele1", "allele0", "p_wald"),
 }
+_WITHOUT_SADDLEPOINT = ("p.value.NA", "P_noSPA")  # SAIGE and fastGWA write these for binary traits only
 _ASSEMBLIES = {"hg18": "NCBI36", "hg19": "GRCh37", "hg38": "GRCh38"}
 
 
@@ -50,26 +68,44 @@ class Gwas:
     build: str | None
     trait: str | None
     """`binary` or `quantitative`, where the files leave no doubt."""
+    n: int | None
+    """The sample size in the metadata."""
+
+    @property
+    def has_effects(self) -> bool:
+        """Not if it has only z-scores."""
+        return not self.table.columns.by_role.keys().isdisjoint(("beta", "odds_ratio"))
 
 
 def open_gwas(path: Path, assignments: Sequence[str] = ()) -> Gwas:
     """Reads only the first lines. `assignments` are words such as `p=PVAL`."""
     files, header, layout = read_header(path)
-    table = SummaryTable(path, files, header, _find_columns(header, path, assignments), layout)
-    metadata = path.with_name(f"{path.name}-meta.yaml")
+    beside = [
+        path.with_name(f"{name}-meta.yaml") for name in (path.name, path.name.removesuffix(".gz"), f"{path.name}.gz")
+    ]
+    metadata = next(filter(Path.is_file, beside), None)
     text = ""
-    if metadata.is_file():
+    if metadata:
         with open_text(metadata) as file:
             text = file.read()
-    assembly = re.search(r"(?m)^genome_assembly: *['\"]?(GRCh3[78]|NCBI36|hg\d\d)", text)
-    build = _ASSEMBLIES.get(assembly[1], assembly[1]) if assembly else table.declared_build()
+    zero_based = bool(_stated(text, "coordinate_system", "0-based"))
+    table = SummaryTable(path, files, header, _find_columns(header, path, assignments), layout, zero_based)
+    assembly = _stated(text, "genome_assembly", r"GRCh3[78]|NCBI36|hg\d\d")
+    build = _ASSEMBLIES.get(assembly[0], assembly[0]) if assembly else table.declared_build()
     trait = None
     roles = table.columns.by_role
-    if "odds_ratio" in roles and "beta" not in roles:
+    if ("odds_ratio" in roles and "beta" not in roles) or first_column(header, *_WITHOUT_SADDLEPOINT):
         trait = "binary"
     elif table.columns.layout.startswith("PLINK") and first_column(header, "t_stat", "r2"):
         trait = "quantitative"  # other tables with BETA may hold log odds, even PLINK 1's after `--logistic beta`
-    return Gwas(table, metadata if text else None, build, trait)
+    elif roles.keys().isdisjoint(("beta", "odds_ratio")) and _stated(text, "case_control_study", "[Tt]rue"):
+        trait = "binary"  # with effects it would be in doubt, as they may be from linear regression
+    return Gwas(table, metadata, build, trait, sum(map(int, _stated(text, "sample_size", r"\d+"))) or None)
+
+
+def _stated(metadata: str, field: str, value: str) -> list[str]:
+    """The values of a field of GWAS-SSF's YAML file that fit a pattern. Its drafts wrote genomeAssembly."""
+    return re.findall(rf"(?m)^[ -]*(?i:{field.replace('_', '_?')}): *['\"]?({value})", metadata)
 
 
 def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str]) -> Columns:
@@ -78,6 +114,13 @@ def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str])
     chosen = named_columns(header, path, parse_roles(assignments, FLAG, usual))
     layout = next((name for name, signature in _SIGNATURES.items() if all(map(first, signature))), "table")
     found = {role: first(*names) for role, names in usual.items()}
+    if layout == "SAIGE":
+        found |= {"effect_allele": first("allele2"), "other_allele": first("allele1")}
+    if layout.startswith("PLINK"):
+        found["n"] = found["n"] or first("nmiss")  # GEMMA's n_miss is the opposite
+    if layout.startswith("PLINK") or not (found["se"] or "se" in chosen):
+        # Beside a standard error these are not needed, and in SAIGE and fastGWA-GLMM they are scores, not z-scores.
+        found["z"] = found["z"] or first("t_stat", "stat", "t")
     if "effect_allele" in chosen and chosen["effect_allele"] == found["other_allele"]:
         found["other_allele"] = found["effect_allele"]
     for role, rival in (("odds_ratio", "beta"), ("beta", "odds_ratio"), ("p", "neg_log10_p"), ("neg_log10_p", "p")):
@@ -88,7 +131,7 @@ def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str])
     } | chosen
     require_distinct(by_role, header, path)
     for content, roles in {
-        "effects or odds ratios": ("beta", "odds_ratio"),
+        "effects, odds ratios or z-scores": ("beta", "odds_ratio", "z"),
         "standard errors, test statistics or p-values": ("se", "z", "p", "neg_log10_p"),
         "positions or variant IDs": ("pos", "variant_id", "rsid"),
     }.items():

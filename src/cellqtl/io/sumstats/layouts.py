@@ -11,10 +11,13 @@ from cellqtl.io.table_layout import column_key
 
 # The usual names of each role's column, the likeliest first.
 TEXT_ROLES = {
-    "gene": ("gene_id", "phenotype_id", "feature_id", "molecular_trait_id", "gene", "ensembl_gene_id", "ensg"),
+    "gene": (
+        *("gene_id", "phenotype_id", "feature_id", "molecular_trait_object_id", "molecular_trait_id"),
+        *("gene", "ensembl_gene_id", "ensg"),
+    ),
     "gene_name": GENE_NAME,
     "cell_type": ("cell_id", "cell_type"),
-    "variant_id": ("variant_id", "variant", "snp_id", "snp", "marker_name", "rsid"),
+    "variant_id": ("variant_id", "variant", "snp_id", "snp", "snps", "marker_name", "marker_id", "rsid"),
     "rsid": ("rsid", "rs_id_dbSNP151_GRCh38p7", "rs_id_dbSNP147_GRCh37p13", "rs_id_dbSNP155_GRCh38p13"),
     "chrom": ("snp_chromosome", "snp_chr", "variant_chr", "chrom", "chr", "chromosome"),
     "effect_allele": (),
@@ -23,7 +26,7 @@ TEXT_ROLES = {
 NUMBER_ROLES = {
     "pos": ("snp_position", "snp_pos", "variant_pos", "pos", "position", "bp", "base_pair_location"),
     "p": ("p_nominal", "pval_nominal", "nominal_p", "nom_pval", "p_value", "pval", "p"),
-    "neg_log10_p": ("neg_log10_p", "neg_log_10_p_value", "nlog10p", "mlog10p"),
+    "neg_log10_p": ("neg_log10_p", "neg_log_10_p_value", "nlog10p", "mlog10p", "mlogp", "log10p"),
     "p_gene": ("p_gene", "pval_beta", "p_beta", "empirical_feature_p_value", "adj_beta_pval"),
     "beta": ("beta", "slope", "effect_size", "effect"),
     "se": ("se", "slope_se", "beta_se", "standard_error", "stderr"),
@@ -52,6 +55,8 @@ _SIGNATURES = {
     "eQTL Catalogue": ("molecular_trait_id", "variant", "pvalue"),
     "eQTLGen": ("snp_pos", "assessed_allele", "zscore"),
     "OneK1K": ("a2_freq_onek1k", "spearmans_rho"),
+    "SAIGE": ("allele1", "allele2", "af_allele2"),
+    "PLINK 2": ("id", "a1", "obs_ct"),
     "limix_qtl": ("feature_id", "snp_id", "p_value"),
     "tensorQTL": ("phenotype_id", "variant_id", "pval_nominal"),
     "GTEx": ("gene_id", "variant_id", "pval_nominal"),
@@ -123,6 +128,8 @@ def find_columns(header: Sequence[str], path: Path, named: Mapping[str, str], *,
         effects = "fe" if metasoft == "fe" else "re"  # RE2 is a test without an estimate of its own
         found = {"p": first(f"pvalue_{metasoft}"), "beta": first(f"beta_{effects}"), "se": first(f"std_{effects}")}
         found |= dict.fromkeys(("gene", "variant_id"), first("rsid"))
+    if layout == "PLINK 2":
+        found |= {"variant_id": first("id"), "term": first("test")}
     if "neg_log10_p" in chosen:
         found["p"] = None
 
@@ -131,14 +138,16 @@ def find_columns(header: Sequence[str], path: Path, named: Mapping[str, str], *,
         other = next((a if b == effect else b for a, b in pairs if effect in (a, b)), None)
     elif other := chosen.get("other_allele"):
         effect = next((a if b == other else b for a, b in pairs if other in (a, b)), None)
-    elif first("a1") and first("alt") and not first("effect_allele"):
-        effect, other = first("a1"), None  # PLINK 2 tests A1, which may be REF or ALT
+    elif layout == "PLINK 2" or (first("a1") and first("alt") and not first("effect_allele")):
+        effect, other = first("a1"), first("omitted", "ax")  # PLINK 2 tests A1, which may be REF or ALT
     else:
         listed = [pair for pair in pairs if pair[0]]
         effect, other = next((pair for pair in listed if pair[0] == listed[0][0] and pair[1]), None) or (
             listed[0] if listed else (first("a1"), None)
         )
-    unordered = column_key(effect or "") in _UNORDERED and not (layout == "OneK1K" or first("alt"))
+    unordered = column_key(effect or "") in _UNORDERED and not (
+        layout in ("OneK1K", "SAIGE", "PLINK 2") or first("alt")
+    )
     signed = not unordered or "effect_allele" in chosen or "other_allele" in chosen
     found |= {"effect_allele": effect, "other_allele": other}
     by_role = {role: name for role, name in found.items() if name and name not in chosen.values()} | chosen

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.annotation import without_version
 from cellqtl.io.sumstats.layouts import Columns
 from cellqtl.io.sumstats.scan import Scan
+from cellqtl.io.sumstats.stream import UNDERFLOWING_P
 from cellqtl.io.sumstats.variants import describe, match_variants, moved_rsids
 from cellqtl.precision import SMALLEST_P
 
@@ -22,6 +23,7 @@ STATUSES = ("matched", "ambiguous", "not_tested", "allele_mismatch", "variant_ab
 """From the nearest to a match to the farthest."""
 _ABSENT, _AMBIGUOUS = -1, -2
 _ENOUGH = 10
+_ROUNDS_TO_ZERO = 2.8  # the z of p = 0.005, which two decimals show as 0
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,11 @@ def _aligned_effects(
                 *(name, mirrored, telling.sum()),
             )
             sign = np.full(len(pairs), np.nan)
+    # A p-value of 0, or at the end of floating point, is only a bound. The statistic says how strong the effect is.
+    wald = beta / np.where(se > 0, se, np.nan)
+    least_z = np.where(p == 0, _ROUNDS_TO_ZERO, -ndtri(p / 2))
+    z = np.where(np.isnan(z) & (p <= UNDERFLOWING_P) & (np.abs(wald) > least_z), wald, z)
+    p = np.where((p == 0) & (np.abs(z) > _ROUNDS_TO_ZERO), 2 * ndtr(-np.abs(z)), p)
     p = np.where(("se" in rows) & (p == 1) & np.isnan(se), np.nan, np.maximum(p, SMALLEST_P))
     # From p, since beta / se of a small study is a t statistic, which overstates the evidence when read as z.
     z = np.where(np.isnan(z), -ndtri(p / 2) * np.sign(np.where(np.isnan(beta), direction, beta)), z)

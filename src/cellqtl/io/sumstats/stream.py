@@ -3,31 +3,26 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow import csv
 from scipy.special import ndtr
 
 from cellqtl.errors import InputError
 from cellqtl.io.sumstats.layouts import KNOWN_COLUMNS, Columns, find_columns
+from cellqtl.io.sumstats.plain_text import NotPlain, plain_batches
 from cellqtl.io.table_layout import Layout
-from cellqtl.io.tables import GUARDED, MISSING_NUMBER, Table, read_blocks
-from cellqtl.io.text import is_gzip, is_workbook
+from cellqtl.io.tables import Table, read_blocks
 
-# Smaller files go through the reader of all tables, which forgives more and is slower.
-LARGE_FILE = 1_000_000
+UNDERFLOWING_P = 1e-300
+"""Programs stop their p-values here or a little below, where floating point ends."""
 _GLANCE = 100_000  # characters read when only the first rows matter
-_BLOCK_BYTES = 1 << 21
+_BLOCK_CHARACTERS = 1_000_000
 _BATCH_ROWS = 1 << 16
-_SSF_MISSING = "#NA"
-_MISSING = sorted(
-    {_SSF_MISSING} | {spelling for word in MISSING_NUMBER for spelling in (word, word.upper(), word.title())}
-)
 _BUILD_SUFFIX = re.compile(r"_(?:b|hg)(37|38|19)$")
 
 
@@ -40,6 +35,7 @@ class SummaryTable:
     header: list[str]
     columns: Columns
     text_layout: Layout | None
+    zero_based: bool = False
 
     def batches(self, *, glance: bool = False) -> Iterator[pa.Table]:
         """Text as strings and numbers as float64, with a column `p` unless there are gene-level p-values only."""
@@ -59,34 +55,29 @@ class SummaryTable:
     def _raw_batches(self, file: Path, glance: bool) -> Iterator[Mapping[str, pa.Array]]:
         roles = self.columns.by_role.items()
         types = {name: pa.float64() if role in self.columns.numeric else pa.string() for role, name in roles}
-        layout = self.text_layout
-        if layout is None:
+        if self.text_layout is None:
             with pq.ParquetFile(file, pre_buffer=False) as parquet:
                 for batch in parquet.iter_batches(_BATCH_ROWS, columns=list(types)):
                     yield {name: batch[name].cast(kind) for name, kind in types.items()}
-        elif glance or layout.separator not in "\t," or is_workbook(file) or file.stat().st_size < LARGE_FILE:
-            for read in _blocks(file, _GLANCE if glance else LARGE_FILE):
-                block = replace(read, cells=pc.if_else(pc.equal(read.cells, _SSF_MISSING), "NA", read.cells))
-                yield {name: _column(block, self.header.index(name), kind) for name, kind in types.items()}
-        else:
-            with file.open("rb") as raw:
-                compression = "gzip" if is_gzip(raw) else None
-            with pa.input_stream(file, compression) as stream:
-                reader = csv.open_csv(
-                    stream,
-                    csv.ReadOptions(block_size=_BLOCK_BYTES, skip_rows=layout.header_line, column_names=self.header),
-                    csv.ParseOptions(delimiter=layout.separator),
-                    csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=_MISSING),
-                )
-                for batch in reader:
-                    yield {name: self._unguarded(batch[name]) for name in types}
-
-    def _unguarded(self, column: pa.Array) -> pa.Array:
-        is_ours = self.columns.layout == "cellqtl" and column.type == pa.string()
-        return pc.replace_substring_regex(column, GUARDED, r"\1") if is_ours else column
+            return
+        n_read = 0
+        if not glance:
+            try:
+                for batch in plain_batches(file, self.text_layout, types):
+                    n_read += len(batch)
+                    yield {name: batch[name] for name in types}
+                return
+            except NotPlain:
+                pass  # the reader of all tables goes on from here, and alone says what is wrong with a file
+        for block in _blocks(file, _GLANCE if glance else _BLOCK_CHARACTERS):
+            if n_read < len(block):
+                yield {name: _column(block, self.header.index(name), kind)[n_read:] for name, kind in types.items()}
+            n_read = max(n_read - len(block), 0)
 
     def _by_role(self, batch: Mapping[str, pa.Array]) -> pa.Table:
         table = {role: batch[name] for role, name in self.columns.by_role.items()}
+        if self.zero_based and "pos" in table:
+            table["pos"] = pc.add(table["pos"], 1)
         if self.columns.layout == "Metasoft" and "variant_id" in table and "gene" in table:
             table["variant_id"] = pc.replace_substring_regex(table["variant_id"], r",?ENS[^,]*,?|,.*", "")
             table["gene"] = pc.replace_substring_regex(table["gene"], r"^(ENS[^,]*),.*|^[^,]*,", r"\1")
@@ -106,6 +97,8 @@ class SummaryTable:
                     f"{self.columns.flag} {role}=COLUMN, or a column of -log10 p with neg_log10_p=COLUMN."
                 )
         rows = pa.table(table)
+        if "term" in table:  # PLINK has a row for each covariate too
+            rows = rows.filter(pc.equal(rows["term"], "ADD"))
         # OneK1K's later rounds are conditional on the leads of earlier ones.
         return rows.filter(pc.equal(rows["round"], 1)) if "round" in table else rows
 
@@ -154,5 +147,5 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError) as error:
         raise InputError(
-            f"Cannot read {path}: {str(error)[:300]}. Check the path, and that the file is whole."
+            f"Cannot read {path}: {str(error)[:300]}. Check the path, that the file is whole, and its columns' types."
         ) from error

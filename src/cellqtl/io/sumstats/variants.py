@@ -23,7 +23,7 @@ _STRAY_FLIPS = 0.02  # a third allele at a site can look like a strand flip
 _ENOUGH_SNPS = 20
 
 
-def describe(table: pd.DataFrame) -> pd.DataFrame:
+def describe(table: pd.DataFrame, *, plink_codes: bool = True) -> pd.DataFrame:
     """The variant columns in one spelling. IDs such as `chr1_5_A_G_b38` fill gaps, with G as the effect allele."""
     given = table.reindex(columns=VARIANT_COLUMNS)
     ids, rsid, chrom, effect, other = (_text(given[name]) for name in VARIANT_COLUMNS if name != "pos")
@@ -32,7 +32,7 @@ def describe(table: pd.DataFrame) -> pd.DataFrame:
     effect = pc.if_else(pc.equal(other, ""), _filled(effect, second), effect)
     other = _filled(other, pc.if_else(pc.equal(effect, first), second, pc.if_else(pc.equal(effect, second), first, "")))
     rsid, chroms = _filled(rsid, ids), _filled(chrom, id_chrom).dictionary_encode()
-    keys = [chromosome_key(name.removesuffix(".0")) for name in chroms.dictionary.to_pylist()]
+    keys = [chromosome_key(name.removesuffix(".0"), plink_codes=plink_codes) for name in chroms.dictionary.to_pylist()]
     pos = pc.coalesce(pa.array(given["pos"].astype("float64")), _filled(id_pos, "nan").cast(pa.float64()))
     columns = (
         ids,

@@ -22,4 +22,6 @@ def section(folder: Path, record: dict[str, Any]) -> Section:
         "Colocalisation was tested from Bayes factors for each eGene and each of its credible sets, with one causal "
         "GWAS variant per region and the priors p1 = {p1:g}, p2 = {p2:g} and p12 = {p12:g}."
     )
+    if "cautious_p12" in record["settings"]:
+        method += " Signals were called colocalised only if they remained so with p12 at most {cautious_p12:g}."
     return Section("Colocalisation", parts, method=method.format(**record["settings"]))

@@ -15,7 +15,9 @@ _PRIOR = "a variant's prior probability of being causal for"
 class ColocSettings(ReopeningSettings):
     """Test whether eGenes share a causal variant with a GWAS."""
 
-    gwas: Path = option(Group.FILES, "full summary statistics of one trait: GWAS-SSF, PLINK, REGENIE or a like table")
+    gwas: Path = option(
+        Group.FILES, "full summary statistics of one trait: GWAS-SSF, PLINK, REGENIE, SAIGE or the like"
+    )
     gwas_columns: Annotated[list[str], BeforeValidator(as_list)] = option(
         Group.FILES, "columns of --gwas with unusual names, such as se=SEBETA", [], metavar="ROLE=COLUMN"
     )
@@ -29,6 +31,9 @@ class ColocSettings(ReopeningSettings):
     p1: float = option(Group.SIGNIFICANCE, f"{_PRIOR} expression alone", 1e-4, gt=0, lt=1)
     p2: float = option(Group.SIGNIFICANCE, f"{_PRIOR} the trait alone", 1e-4, gt=0, lt=1)
     p12: float = option(Group.SIGNIFICANCE, f"{_PRIOR} both", 1e-5, gt=0, lt=1)
+    cautious_p12: float = option(
+        Group.SIGNIFICANCE, "a smaller --p12, which a colocalised signal must survive too", 1e-6, gt=0, lt=1
+    )
     min_h4: float = option(Group.SIGNIFICANCE, "the smallest H4 of a colocalised signal", 0.8, gt=0, lt=1)
 
     def refuse_conflicts(self) -> None:
