@@ -20,7 +20,6 @@ from cellqtl.simulation.files import write_cohort
 COPIES = np.arange(3)
 DESIGNS: dict[str, dict[str, Any]] = {
     "the defaults": {},
-    "--n-factors 10": {"n_factors": 10},
     "--n-factors 0": {"n_factors": 0},
     "--model lm --n-factors 0": {"model": "lm", "n_factors": 0},
 }

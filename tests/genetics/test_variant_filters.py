@@ -91,10 +91,15 @@ def test_a_variant_that_does_not_vary_in_the_subset_is_not_kept():
 def test_a_subset_tests_only_variants_that_it_almost_surely_has(n_tested, n_donors):
     copies = round(2 * n_donors * least_maf_in_subset(n_tested, n_donors))
     enough, one_fewer = stats.hypergeom.pmf(0, 2 * n_donors, [copies, copies - 1], 2 * n_tested)
-    assert enough < 1e-3 < one_fewer
+    assert enough < 0.01 < one_fewer
     rows = np.array([np.arange(n_donors) < copies, np.arange(n_donors) < copies - 1], np.float32)
     tested = np.linspace(0, n_donors - 1, n_tested).astype(int)
     assert filter_variants(rows, maf=0, hwe=0, call_rate=0, tested=tested).kept.tolist() == [0]
+
+
+def test_no_subset_tests_an_allele_that_only_one_donor_has():
+    singletons = np.eye(300, dtype=np.float32)
+    assert len(filter_variants(singletons, maf=0, hwe=0, call_rate=0, tested=np.arange(299)).kept) == 0
 
 
 def test_edges():

@@ -16,7 +16,7 @@ _ONE = 1 << 24
 _HARD_CALL_DISTANCE = int(1638.5 * _ONE / 16384)
 # Lets 9 of 180 reach a threshold of 0.05, whichever way 0.05 was rounded.
 _SLACK = 1 - 1e-12
-_CHANCE_OF_NO_CARRIER = 1e-3
+_CHANCE_OF_NO_CARRIER = 0.01
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ def least_maf_in_subset(n_tested: int, n_donors: int) -> float:
     earlier = np.arange(n_untested + 1)
     all_copies_untested = np.cumprod((n_untested - earlier) / (n_alleles - earlier))
     n_copies = 1 + int(np.argmax(all_copies_untested < _CHANCE_OF_NO_CARRIER))
-    return n_copies / n_alleles
+    # With one copy allowed, the absent variants would list the private alleles of an untested donor.
+    return max(n_copies, 2) / n_alleles
 
 
 def _tallies(dosages: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
