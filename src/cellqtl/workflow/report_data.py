@@ -74,7 +74,7 @@ def boxes(values: np.ndarray, dosages: np.ndarray, in_study: np.ndarray) -> list
     scaled = (values - values.mean()) / (values.std() or 1)
     found: list[dict[str, Any] | None] = []
     for copies in range(3):
-        own, n_in_study = scaled[np.rint(dosages) == copies], np.count_nonzero(np.rint(in_study) == copies)
+        own, n_in_study = scaled[np.rint(dosages) == copies], int(np.sum(np.rint(in_study) == copies))
         sizes = np.arange(LEAST_DONORS)
         ways = _log_choose(n_in_study, sizes) + _log_choose(len(in_study) - n_in_study, len(dosages) - sizes)
         chance_of_too_few = np.exp(ways - _log_choose(len(in_study), len(dosages))).sum()

@@ -1,6 +1,7 @@
 """A unit's variants that pass the filters, and each gene's window among them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -74,13 +75,14 @@ def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool 
 def read_filtered(study: Study, chromosome: str, rows: np.ndarray, cell_type: CellType, maf: float) -> FilteredVariants:
     """The cell type's dosages, with the filters and frequencies of the whole study."""
     settings = study.settings
-    thresholds = {"maf": maf, "hwe": settings.hwe if hwe_applies(chromosome) else 0, "call_rate": settings.call_rate}
+    hwe = settings.hwe if hwe_applies(chromosome) else 0
+    passing = partial(filter_variants, maf=maf, hwe=hwe, call_rate=settings.call_rate)
     if not settings.first_format:
         tested = pd.Index(study.donors).get_indexer(pd.Index(cell_type.donors))
-        return filter_variants(study.genotypes.read(rows, study.columns_of(study.donors)), **thresholds, tested=tested)
+        return passing(study.genotypes.read(rows, study.columns_of(study.donors)), tested=tested)
 
     # An older run's leads passed its own filters. Its largest cell type gives the frequencies, as in its exports.
-    own = filter_variants(study.genotypes.read(rows, study.columns_of(cell_type.donors)), **thresholds)
+    own = passing(study.genotypes.read(rows, study.columns_of(cell_type.donors)))
     counted = study.columns_of(cell_type.record.get("frequency_donors", cell_type.donors))
     dosages = pd.DataFrame(study.genotypes.read(rows[own.kept], counted), dtype=np.float64)
     return replace(own, frequency=dosages.mean(axis=1).fillna(0).to_numpy() / 2)
