@@ -12,7 +12,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.expression.gene_counts import GeneCounts
 from cellqtl.io.genotypes import open_genotypes
-from cellqtl.io.kinship import read_kinship
+from cellqtl.io.kinship import id_file_of, read_kinship
 from cellqtl.io.samples import sample_table_for
 from cellqtl.latent.ldvae import require_ldvae
 from cellqtl.latent.mofa import require_mofa
@@ -137,7 +137,7 @@ class Study:
         named = {name: getattr(self.settings, name) for name in ("genes", "samples", "covariates", "kinship")}
         if self.kinship_table is None:
             del named["kinship"]
-        elif (labels := Path(str(named["kinship"]).removesuffix(".gz") + ".id")).exists():
+        elif labels := id_file_of(named["kinship"]):
             named["kinship"] = [named["kinship"], labels]
         return {"genotypes": self.genotypes.files} | {name: path for name, path in named.items() if path is not None}
 
