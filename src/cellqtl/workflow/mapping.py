@@ -86,6 +86,8 @@ def prepare_study(inputs: Inputs, session: Session) -> Iterator[CellType]:
             "builds": study.builds,
             "kinship": study.relatedness.source,
         }
+        if (is_male := study.relatedness.is_male(study.donors)) is not None:
+            session.record["sex"] = {"n_males": int(is_male.sum()), "n_females": int((~is_male).sum())}
 
     for expression in inputs.expressions(session):
         with session.stage("covariates"):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from cellqtl.io.genotypes import Genotypes
 from cellqtl.workflow.cell_type import CellType
+from cellqtl.workflow.only_genes import NOT_SELECTED
 from cellqtl.workflow.settings.mapping import MappingSettings
 
 MOST_GENES = 80
@@ -29,13 +30,19 @@ class Unit:
 
 
 def plan_units(cell_type: CellType, genotypes: Genotypes, settings: MappingSettings) -> list[Unit]:
-    """Genes on a chromosome without genotypes get their status here."""
+    """Genes on a chromosome without genotypes get their status here.
+
+    A gene keeps the neighbours that `--only-genes` leaves out, since rounding depends on which are fitted together.
+    """
     cell_type.mark(~cell_type.genes["chromosome"].isin(list(genotypes.chromosomes)), "no_genotypes")
     units = []
-    for chromosome, genes in windows(cell_type.genes[cell_type.genes["status"] == ""], genotypes, settings):
+    usable = cell_type.genes[cell_type.genes["status"].isin(["", NOT_SELECTED])]
+    for chromosome, genes in windows(usable, genotypes, settings):
         seen = 0
         for members in _cut(genes["first"].to_numpy(), genes["stop"].to_numpy(), len(cell_type.donors)):
             part = genes.iloc[members]
+            if (part["status"] == NOT_SELECTED).all():
+                continue
             units.append(Unit(chromosome, part, _union(part["first"].to_numpy(), part["stop"].to_numpy()), seen))
             seen = max(seen, part["stop"].max())
     return units

@@ -59,29 +59,37 @@ def _some_cells(matrix: AnyMatrix) -> sparse.csr_array:
 def find_counts(stored: dict[str, Any], name: str) -> str:
     """The layer "counts" goes first. Among the other places, whole numbers go before fractional ones."""
     named = [place for place in stored if _SAYS_COUNTS.fullmatch(column_key(place.removeprefix("layers/")))]
+    candidates = [place for place in dict.fromkeys([_COUNTS_LAYER, "X", "raw/X", *named]) if place in stored]
+    other_layers = [place.removeprefix("layers/") for place in stored if place not in candidates]
     objections: dict[str, str | None] = {}
-    for place in dict.fromkeys(place for place in (_COUNTS_LAYER, "X", "raw/X", *named) if place in stored):
+    whole, fractional = [], []
+    for place in candidates:
         matrix = as_matrix(stored[place])
-        objections[place] = objection_to(matrix)
-        if objections[place] is None and place == _COUNTS_LAYER:
+        if objection := objection_to(matrix):
+            objections[place] = objection
+        elif place == _COUNTS_LAYER:
             return place
-        if objections[place] is None and place not in named and not is_fractional(matrix):
-            break
-    usable = [place for place, objection in objections.items() if objection is None]
-    if not usable:
-        others = [place.removeprefix("layers/") for place in stored if place not in objections]
-        raise not_counts(name, objections, others)
-    best = [place for place in usable if not is_fractional(as_matrix(stored[place]))] or usable
+        elif is_fractional(matrix):
+            fractional.append(place)
+        else:
+            whole.append(place)
+            if place not in named:
+                break
+
+    best = whole or fractional
+    if not best:
+        raise not_counts(name, objections, other_layers)
     if len(best) > 1 and best[0] in named:
         layers = examples(place.removeprefix("layers/") for place in best)
         raise InputError(f"Several layers of {name} could be the raw counts: {layers}. Name one with --layer.")
-    if objections.get(_COUNTS_LAYER):
+    if _COUNTS_LAYER in objections:
         logger.warning("%s in %s %s: using %s", _COUNTS_LAYER, name, objections[_COUNTS_LAYER], best[0])
-    if passed_over := [place for place in usable if place != best[0]]:
-        logger.warning(
-            "Using %s of %s, although %s could be corrected counts. To use those, name them with --layer.",
-            *(best[0], name, examples(passed_over)),
-        )
+    if whole and fractional:
+        message = "Using %s of %s, although %s may be corrected counts. To use those, name them with --layer."
+        logger.warning(message, best[0], name, examples(fractional))
+    elif fractional and other_layers:
+        message = "Using the fractional counts in %s of %s. If the layers %s hold better ones, name one with --layer."
+        logger.warning(message, best[0], name, examples(other_layers))
     return best[0]
 
 
