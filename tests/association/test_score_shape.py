@@ -7,18 +7,17 @@ from scipy import stats
 
 from cellqtl.association.covariance import build_bases
 from cellqtl.association.null_model import fit_null_models
-from cellqtl.association.packed import pack
+from cellqtl.association.saddlepoint import log_tails
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.score_shape import is_normal, permutation_z2
+from cellqtl.association.score_shape import is_normal, score_levels
 from cellqtl.association.stretch import Stretch
 from cellqtl.association.supported import supported_scan
 from cellqtl.expression.transforms import transform
 
 
 def saddlepoint_p(scores, calls, correlation):
-    z2 = -(len(scores) - 2.5) * np.log1p(-(correlation**2))
-    dosages = pack(calls[None].astype(np.float32))
-    return stats.chi2.sf(permutation_z2(scores, dosages, np.zeros(1, int), np.array([z2]))[0], 1)
+    counts = np.bincount(calls.astype(int), minlength=3)[None, 1:].astype(float)
+    return np.exp(log_tails(*score_levels(scores), counts, np.array([correlation]))[0])
 
 
 def shuffled_correlations(rng, scores, calls, n_shuffles):

@@ -24,8 +24,6 @@ class PackedDosages:
     """Variants x (carriers, homozygotes) x words of 64 donors."""
     spread: np.ndarray
     """Each variant's sum of squares of its calls about their mean."""
-    dosage_spread: np.ndarray
-    """The same of its dosages."""
     r2: np.ndarray
     """Of each variant's calls with its dosages."""
     starts: np.ndarray
@@ -70,14 +68,13 @@ def pack(dosages: np.ndarray) -> PackedDosages:
     (rest, rest_squared, rest_by_calls), total = sums, n_carriers + n_homozygotes
     spread = n_carriers + 3 * n_homozygotes - total**2 / n_donors
     shared = spread + rest_by_calls - rest * total / n_donors
-    dosage_spread = 2 * shared - spread + rest_squared - rest**2 / n_donors
-    spreads = spread * dosage_spread
+    spreads = spread * (2 * shared - spread + rest_squared - rest**2 / n_donors)
     r2 = np.divide(shared**2, spreads, out=np.zeros(n_variants), where=spreads > 0)
-    return PackedDosages(n_donors, flipped, bits, spread, dosage_spread, r2, starts, donor[:-1], remainder[:-1])
+    return PackedDosages(n_donors, flipped, bits, spread, r2, starts, donor[:-1], remainder[:-1])
 
 
 def stacked(blocks: Sequence[PackedDosages]) -> PackedDosages:
-    names = "flipped", "bits", "spread", "dosage_spread", "r2", "donor", "remainder"
+    names = "flipped", "bits", "spread", "r2", "donor", "remainder"
     joined = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in names}
     starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
     return PackedDosages(blocks[0].n_donors, starts=starts, **joined)

@@ -30,11 +30,6 @@ class Scan:
     explained: np.ndarray
     """The sum of squares that the variant explains, (g' r)^2 / g' Pd g."""
 
-    @property
-    def scores(self) -> np.ndarray:
-        """g' r."""
-        return np.divide(self.explained, self.beta, out=np.zeros(len(self.beta)), where=self.beta != 0)
-
 
 def scan_genes(
     stretch: Stretch, models: Sequence[NullModel], windows: Sequence[range], *, likelihood_ratio: bool

@@ -40,8 +40,7 @@ def _normal_quantiles(n_samples: int) -> np.ndarray:
 def permutation_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray, z2: np.ndarray) -> np.ndarray:
     """The z^2 that says how rare each variant's test is among permutations of its genotypes.
 
-    `z2` is what normal theory makes of the tests. It stands for the plain correlation with `scores` that would be as
-    rare if they were normal. Weak tests get infinity, which lowers nothing.
+    `z2` is what normal theory makes of the tests. Weak ones get infinity, which lowers nothing.
     """
     permuted = np.full(len(z2), np.inf)
     strong = np.flatnonzero(z2 > _LEAST_Z2)
@@ -49,19 +48,25 @@ def permutation_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndar
         return permuted
     # Variants in perfect LD have one test.
     _, distinct, copies = np.unique(z2[strong], return_index=True, return_inverse=True)
-    correlations = np.sqrt(-np.expm1(-z2[strong[distinct]] / wallace_factor(len(scores))))
-    log_p = log_tails(*_levels(scores), _genotype_counts(dosages, variants[strong[distinct]]), correlations)
+    variants, z2 = variants[strong[distinct]], z2[strong[distinct]]
+    # The tail is that of a plain correlation. A test also knows how much of the variant the covariates and weights
+    # leave. Trusting that fully gives too many small p-values where they leave little, and ignoring it gives too few.
+    halfway = (z2 + plain_z2(scores, dosages, variants)) / 2
+    correlations = np.sqrt(-np.expm1(-halfway / wallace_factor(len(scores))))
+    log_p = log_tails(*score_levels(scores), _genotype_counts(dosages, variants), correlations)
     permuted[strong] = np.square(special.ndtri_exp(log_p - np.log(2)))[copies]
     return permuted
 
 
-def plain_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """Of the variants' plain correlations with the scores, given g' r. Permutations are judged by the same."""
-    r2 = np.square(products) / (dosages.dosage_spread[variants] * (scores @ scores))
+def plain_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray) -> np.ndarray:
+    """Of the variants' plain correlations with the scores, by which permutations are judged."""
+    genotypes, centred = dosages[variants].astype(np.float64), scores - scores.mean()
+    genotypes -= genotypes.mean(axis=1, keepdims=True)
+    r2 = np.square(genotypes @ centred) / (np.einsum("ij,ij->i", genotypes, genotypes) * (centred @ centred))
     return -wallace_factor(len(scores)) * np.log1p(-np.minimum(r2, 1 - 1e-7))
 
 
-def _levels(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def score_levels(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean score and the number of donors in even steps of the scores' range, centred and of length 1."""
     centred = scores - scores.mean()
     level = ((centred - centred.min()) * ((_N_LEVELS - 0.5) / np.ptp(centred))).astype(np.intp)

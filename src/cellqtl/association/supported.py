@@ -13,7 +13,7 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.association.packed import PackedDosages
 from cellqtl.association.permutations import wallace_factor
 from cellqtl.association.scan import Scan, nominal_p, unexplained
-from cellqtl.association.score_shape import permutation_z2, plain_z2
+from cellqtl.association.score_shape import permutation_z2
 
 
 def supported_scan(scan: Scan, model: NullModel, dosages: PackedDosages, scale: DonorScale | None = None) -> Scan:
@@ -26,9 +26,6 @@ def supported_scan(scan: Scan, model: NullModel, dosages: PackedDosages, scale: 
     lowered = scan.explained if scale is None else at_donor_level(scan.explained, model, scale)
     if not model.normal:
         z2 = _wallace_factor(model) * np.log1p(lowered / unexplained(model, lowered))
-        if scale is not None:
-            # Weights that follow a gene's own counts can be so unequal that only the plain correlation is safe.
-            z2 = np.minimum(z2, plain_z2(model.scores, dosages, scan.variants, scan.scores))
         lowered = np.minimum(lowered, _explaining(permutation_z2(model.scores, dosages, scan.variants, z2), model))
 
     changed = np.flatnonzero(lowered < scan.explained)

@@ -12,6 +12,7 @@ _LEAST_FREQUENCY = 0.05
 _UNDERFLOW = 1e-100
 TAIL_SHARE = 0.25
 """The beta law is fitted to this share of the permutations. Fitted to all, it makes small p-values far too large."""
+_FEWEST_COUNTED = 5
 _FIRST_SHAPES = np.arange(0.05, 1.151, 0.01)
 """The first shape tends to 1 in the far tail. The cap keeps a sparse gene's bounded null from giving tiny p-values."""
 
@@ -36,6 +37,8 @@ class NullDistribution:
 
     def __init__(self, permuted_statistics: np.ndarray) -> None:
         self.ascending = np.sort(permuted_statistics)
+        self.least_counted = _FEWEST_COUNTED / len(self.ascending)
+        """A smaller p-value is an extrapolation."""
         n_in_tail = int(TAIL_SHARE * len(self.ascending))
         self.tail_start = self.ascending[-n_in_tail - 1]
         tail_share = (n_in_tail + 1) / (len(self.ascending) + 1)

@@ -1,12 +1,14 @@
 """From one gene's scan to its lead variant, its p-value and the pairs that may prove significant."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from cellqtl.association.donor_scale import DonorScale, donor_scale, donor_scales
 from cellqtl.association.null_model import NullModel
+from cellqtl.association.packed import PackedDosages
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.power import BORDERLINE_Z2
 from cellqtl.association.scan import Scan, nominal_p
@@ -17,8 +19,15 @@ from cellqtl.significance.gene_level import BonferroniBound, NullDistribution, c
 
 _TIED = 1e-5
 """Statistics this close differ by rounding alone, as those of variants in perfect LD do."""
-_FEWEST_COUNTED = 5
-"""A p-value that fewer permutations would reach is an extrapolation."""
+_FEW_EFFECTIVE_DONORS = 20
+
+
+class _Tests(NamedTuple):
+    """Of some variants of a stretch, on the permutations' scale."""
+
+    variants: np.ndarray
+    z2: np.ndarray
+    penalties: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ def evaluate_gene(
         # The bound claims no more than the nominal tests do.
         scale = replace(scale, z2=np.minimum(scale.z2, special.ndtri(nominal / 2) ** 2))
     z2 = scale(scan.explained)
-    if not model.normal and not permutations.n_permutations:
+    if not permutations.n_permutations and _tail_is_in_doubt(model, scale):
         z2 = np.minimum(z2, permutation_z2(model.scores, permutations.dosages, scan.variants, z2))
     statistics = z2 - penalties
     lead = _nearest_of_best(statistics, distances)
@@ -78,14 +87,10 @@ def evaluate_gene(
     in_tail[[lead, np.argmin(np.where(in_tail, np.inf, scan.p_nominal))]] = True
     candidates = np.flatnonzero(in_tail)
     p_adjusted = adjust(statistics[candidates], scan.p_nominal[candidates])
-    if not model.normal and isinstance(null, NullDistribution) and p_adjusted.min() < _least_counted(null):
-        variants, own_penalties = scan.variants[candidates], penalties[candidates]
-        plain = plain_z2(model.scores, permutations.dosages, variants, scan.scores[candidates])
-        counted = np.maximum(null.p_value(plain - own_penalties), _least_counted(null))
-        n_tests_at_weight = permutations.n_tests(scan.variants, penalties) * np.exp(own_penalties / 2)
-        bound = n_tests_at_weight * _excess(model.scores, permutations, variants, z2[candidates])
-        beyond = p_adjusted < _least_counted(null)
-        p_adjusted[beyond] = np.maximum(p_adjusted, np.minimum(bound, counted))[beyond]
+    if isinstance(null, NullDistribution) and _tail_is_in_doubt(model, scale) and p_adjusted.min() < null.least_counted:
+        n_tests_of_window = permutations.n_tests(scan.variants, penalties)
+        tests = _Tests(scan.variants[candidates], z2[candidates], penalties[candidates])
+        p_adjusted = _held_to_donors(p_adjusted, tests, model.scores, null, permutations.dosages, n_tests_of_window)
         least = np.flatnonzero(p_adjusted <= p_adjusted.min() * (1 + _TIED))
         lead = int(candidates[least[_nearest_of_best(statistics[candidates[least]], distances[candidates[least]])]])
 
@@ -103,13 +108,33 @@ def _nearest_of_best(statistics: np.ndarray, distances: np.ndarray) -> int:
     return int(best[np.argmin(np.abs(distances[best]))])
 
 
-def _least_counted(null: NullDistribution) -> float:
-    return _FEWEST_COUNTED / len(null.ascending)
+def _tail_is_in_doubt(model: NullModel, scale: DonorScale) -> bool:
+    """Whether the tail beyond the permutations may be heavier than they show."""
+    mostly_covariates = scale.effective_donors < min(_FEW_EFFECTIVE_DONORS, len(model.scores) / 2)
+    return mostly_covariates or not model.normal
 
 
-def _excess(scores: np.ndarray, permutations: Permutations, variants: np.ndarray, z2: np.ndarray) -> np.ndarray:
-    """How much more likely each test is with these scores than with normal ones, which the fitted tail stands for."""
-    return chi_square_tail(permutation_z2(scores, permutations.dosages, variants, z2)) - chi_square_tail(z2)
+def _held_to_donors(
+    p_fitted: np.ndarray,
+    tests: _Tests,
+    scores: np.ndarray,
+    null: NullDistribution,
+    dosages: PackedDosages,
+    n_tests: float,
+) -> np.ndarray:
+    """Gene-level p-values that go beyond the permutations only as far as the donors' scores allow.
+
+    The fitted tail stands for normal scores. What the gene's own scores add to a variant's chance is counted over the
+    window by Bonferroni's bound. That never undoes what the permutations themselves show.
+    """
+    beyond = p_fitted < null.least_counted
+    variants, z2, penalties = (values[beyond] for values in tests)
+    added = chi_square_tail(permutation_z2(scores, dosages, variants, z2)) - chi_square_tail(z2)
+    bound = added * n_tests * np.exp(penalties / 2)
+    counted = np.maximum(null.p_value(plain_z2(scores, dosages, variants) - penalties), null.least_counted)
+    held = p_fitted.copy()
+    held[beyond] = np.maximum(p_fitted[beyond], np.minimum(bound, counted))
+    return held
 
 
 def nested_p_genes(
@@ -135,11 +160,10 @@ def nested_p_genes(
     best = (explained * slopes - row_penalties[:, None]).argmax(axis=0)
     z2 = np.array([scale(explained[row, column]) for column, (scale, row) in enumerate(zip(scales, best, strict=True))])
     p_genes = null.p_value(z2 - row_penalties[best])
-    if not model.normal and p_genes.min() < _least_counted(null):
-        leads = variants[np.argmax(row_of_variant == best[:, None], axis=1)]
-        n_tests_at_weight = permutations.n_tests(variants, penalties) * np.exp(row_penalties[best] / 2)
-        bound = n_tests_at_weight * _excess(scores, permutations, leads, z2)
-        p_genes = np.maximum(p_genes, np.minimum(bound, _least_counted(null)))
+    if _tail_is_in_doubt(model, scales[reference]) and p_genes.min() < null.least_counted:
+        tests = _Tests(variants[np.argmax(row_of_variant == best[:, None], axis=1)], z2, row_penalties[best])
+        n_tests = permutations.n_tests(variants, penalties)
+        p_genes = _held_to_donors(p_genes, tests, scores, null, permutations.dosages, n_tests)
     return np.maximum(p_genes, SMALLEST_P)
 
 

@@ -15,7 +15,7 @@ from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.significance.gene_test import evaluate_gene
 from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.columns import TESTS
-from cellqtl.workflow.folder import read_json, write_json
+from cellqtl.workflow.folder import read_json, replacing, write_json
 from cellqtl.workflow.gene_models import holds_nominal_tests
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.only_genes import NOT_SELECTED
@@ -34,8 +34,14 @@ class Part:
     candidates: Path
     pairs: Path | None
 
+    @property
+    def supported_p(self) -> Path:
+        """For the local FDR: each pair's p-value from `supported_scan`, whichever nominal test is reported."""
+        return self.summary.with_suffix(".npy")
+
     def sizes(self) -> list[int | None]:
-        return [path.stat().st_size if path and path.exists() else None for path in (self.candidates, self.pairs)]
+        paths = self.candidates, self.pairs, self.supported_p
+        return [path.stat().st_size if path and path.exists() else None for path in paths]
 
     @property
     def done(self) -> bool:
@@ -58,7 +64,17 @@ def map_unit(unit: Unit, part: Part, cell_type: CellType, bases: Sequence[Basis]
     }
     if genes:
         write_unit(cell_type.name, genes, genotypes.variants, pairs=part.pairs, candidates=part.candidates)
+    if genes and study.settings.fdr_method == "local":
+        _write_supported_p(genes, genotypes, study, part.supported_p)
     write_json(summary | {"sizes": part.sizes()}, part.summary)
+
+
+def _write_supported_p(genes: list[TestedGene], genotypes: UnitGenotypes, study: Study, path: Path) -> None:
+    scans = [gene.scan for gene in genes]
+    if not holds_nominal_tests(study.settings):
+        scans = [supported_scan(gene.scan, gene.model, genotypes.dosages) for gene in genes]
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.save(file, np.concatenate([scan.p_nominal for scan in scans]))
 
 
 def _test_genes(
