@@ -152,11 +152,8 @@ def _test(leads: pd.DataFrame, joined: Joined, pairs: pd.DataFrame, settings: As
     fit = allelic_imbalance(Sites(*(used[name].to_numpy() for name in columns)), len(leads))
     table = table.assign(effect_share=fit.share, p_lrt=fit.p_lrt, q=np.nan)
     table["p_ase"] = fit.p_swap if settings.test == "swap" else fit.p_lrt
-    for cell_type, p in table.groupby("cell_type")["p_ase"]:
-        corrected = q_values(p.to_numpy(), method="storey")
-        table.loc[p.index, "q"] = corrected.q
-        if corrected.note:
-            logger.info("%s: %s", cell_type, corrected.note)
+    for _, p in table.groupby("cell_type")["p_ase"]:
+        table.loc[p.index, "q"] = q_values(p.to_numpy(), method="adaptive").q
     agrees = (fit.share - 0.5) * leads["beta"] > 0
     table["same_sign"] = agrees.astype("boolean").where(is_tested)
     # Where the donors and the pooled reads point in different directions, the p-value is not for this sign.
