@@ -79,7 +79,7 @@ def trait_tests(session: Session, reopened: Reopened, settings: InteractSettings
 def _values(cell_type: CellType, expression: Expression, study: Study, settings: InteractSettings) -> pd.Series:
     samples = cell_type.samples
     if settings.traits is not None:
-        return read_trait(settings.traits, samples, settings.with_)
+        return read_trait(settings.traits, samples, settings.with_, as_given=study.settings.as_given)
     table = pd.concat([expression.covariates.loc[samples.index], study.covariates_of(samples)], axis=1)
     if settings.with_ not in table:
         place = "the run's covariates (any other trait goes in a --traits table)"
