@@ -58,7 +58,8 @@ def _is_rescaled(cell: np.ndarray) -> bool:
     commonest = levels[repeats.argmax()]
     if repeats.max() < 0.3 * len(cell) or commonest.is_integer():
         return False
-    only_reduced = commonest < 1 and (_is_whole(cell / commonest).all() or _is_whole(cell - commonest + 1).all())
+    least = levels[0]
+    only_reduced = least < 1 and (_is_whole(cell / least).all() or _is_whole(cell - least + 1).all())
     return not only_reduced
 
 
