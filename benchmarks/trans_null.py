@@ -36,16 +36,14 @@ def main() -> None:
     noise = rng.normal(size=inherited.shape) * np.sqrt((1 + sampling / sampling.mean()) / 2)
     values = np.sqrt(share) * inherited + np.sqrt(1 - share) * noise
 
-    print("zeros, MAF: hits over expected at 1e-5 and 1e-6, by p_nominal and by p_robust")
+    print("zeros, MAF: hits over expected at 1e-5 and 1e-6")
     for zeros in (0, 0.5, 0.9):
         phenotypes = transform(np.maximum(values, np.quantile(values, zeros, axis=1, keepdims=True)), "rint")
         scan = TransScan(fit_null_models(bases, phenotypes, restricted=True), threshold=1e-5)
         for bounds, calls in variants.items():
             hits = scan.hits(Stretch(calls.copy()), *np.zeros((2, N_GENES), int))
             n_tests = len(calls) * N_GENES
-            rates = [
-                (hits[name] <= p).sum() / (p * n_tests) for name in ("p_nominal", "p_robust") for p in (1e-5, 1e-6)
-            ]
+            rates = [(hits["p_nominal"] <= p).sum() / (p * n_tests) for p in (1e-5, 1e-6)]
             print(zeros, bounds, np.round(rates, 2), f"{n_tests:,} tests", flush=True)
 
 

@@ -8,6 +8,29 @@ from small_study import SmallStudy
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
+NO_MOUNTING = "a small file system cannot be mounted"
+"""Containers seldom allow it."""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped_in_ci((yield))
+
+
+def _failed_if_skipped_in_ci(report):
+    """A test that skips for want of a program checks nothing, and nobody reads CI's list of skips."""
+    expected = [NO_MOUNTING, *filter(None, os.environ.get("CELLQTL_EXPECTED_SKIPS", "").split(";"))]
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if not any(part in reason for part in expected):
+            report.outcome, report.longrepr = "failed", f"No test may skip in CI, but this one did. {reason}"
+    return report
+
 
 @pytest.fixture(scope="session")
 def public_data():

@@ -1,8 +1,7 @@
 """Vectors that stay in registers inside a kernel.
 
 A tile is 256 bytes of one array: 128 int16, 64 float32 or 32 float64. The operations are LLVM's own vector
-instructions, which it splits into whatever registers the machine has. Kernels that use them are cached by their own
-file's date, so clear `__pycache__` after changing this one.
+instructions, which it splits into whatever registers the machine has.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,7 +1,7 @@
 """The far tail of a variant's score g' r when the donors' genotypes are permuted.
 
 Donors are thought of as drawing genotypes independently, given that the numbers of heterozygotes and homozygotes come
-out as observed. Skovgaard's (1987) double saddlepoint approximation then gives the tail: tilt the draws until the
+out as observed. Skovgaard's double saddlepoint approximation then gives the tail: tilt the draws until the
 observed score is typical, and see how unlikely the tilt is.
 """
 

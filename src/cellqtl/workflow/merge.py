@@ -22,6 +22,7 @@ from cellqtl.workflow.correction import judge_genes, significant_pairs
 from cellqtl.workflow.folder import replacing
 from cellqtl.workflow.join import Study
 from cellqtl.workflow.settings.mapping import MappingSettings
+from cellqtl.workflow.thresholds import below_other_pairs
 from cellqtl.workflow.unit import Part
 from cellqtl.workflow.variant_losses import warn_of_lost_variants
 
@@ -107,17 +108,18 @@ def _correct_over_pairs(
     thresholds: dict[str, float] = {}
     significant = []
     for _, group in groupby(parts, key=lambda part: part.chromosome):
-        files = [pq.ParquetFile(part.pairs) for part in group]
-        p_values = np.concatenate([file.read(["p_nominal"])[0].to_numpy() for file in files])
-        rates = local_fdr(p_values)
-        largest_passing = p_values[rates < settings.fdr].max(initial=0) or np.nan
-        for file, own in zip(
-            files, np.split(rates, np.cumsum([file.metadata.num_rows for file in files[:-1]], dtype=int)), strict=True
-        ):
-            pairs = file.read().append_column("p_adjusted", [np.maximum(own, SMALLEST_P)])
+        of_chromosome = list(group)
+        p_values = [np.load(part.supported_p) for part in of_chromosome]
+        rates = np.split(local_fdr(np.concatenate(p_values)), np.cumsum([len(own) for own in p_values[:-1]], dtype=int))
+        passing = [own[rate < settings.fdr].max(initial=0) for own, rate in zip(p_values, rates, strict=True)]
+        for part, own in zip(of_chromosome, rates, strict=True):
+            pairs = pq.ParquetFile(part.pairs).read().append_column("p_adjusted", [np.maximum(own, SMALLEST_P)])
             by_gene = pairs.group_by("gene_id").aggregate([("p_adjusted", "min")]).to_pydict()
             least |= dict(zip(by_gene["gene_id"], by_gene["p_adjusted_min"], strict=True))
-            thresholds |= dict.fromkeys(by_gene["gene_id"], largest_passing)
+            shared = pd.Series(max(passing) or np.nan, by_gene["gene_id"])
+            # In a sparse gene, a linear model's p-value can pass although the donors do not support it.
+            unsupported = (own >= settings.fdr) & (pairs["p_nominal"].to_numpy() <= max(passing))
+            thresholds |= below_other_pairs(shared, pairs.filter(unsupported).to_pandas()).to_dict()
             significant.append(pairs.filter(own < settings.fdr))
     tests["q"], tests["p_nominal_threshold"] = tests["gene_id"].map(least), tests["gene_id"].map(thresholds)
     tests["is_egene"] = tests["q"] < settings.fdr
