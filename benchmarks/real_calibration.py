@@ -1,6 +1,6 @@
 """Map real counts against unrelated genotypes, where every discovery is false, and follow the run up.
 
-For each number of donors it prints how many cell types have an eGene, and the small p-values over their expected number.
+For each number of donors it prints the cell types with an eGene, and the small p-values over their expected number.
 """
 
 import argparse
@@ -89,9 +89,8 @@ def main() -> None:
         counts = count_false(Path(os.environ["CELLQTL_TEST_DATA"]), seed=arguments.seed, **sizes, **options)
         print(f"{n_donors} donors: {counts['with_egene']} of {counts['types']} cell types have an eGene")
         if counts["runs"]:
-            print(
-                f"  {counts['with_trans']} have a trans hit; {counts['with_joint']} of {counts['runs']} runs a joint eGene"
-            )
+            print(f"  {counts['with_trans']} have a significant pair in trans")
+            print(f"  {counts['with_joint']} of {counts['runs']} runs have a joint eGene")
         for name, levels in tails.items():
             if counts[name]:
                 ratios = ", ".join(f"{over_expected(counts, name, level):.2f} at {level:g}" for level in levels)

@@ -156,6 +156,7 @@ def _model(record: _Record, mapped: list[_Record]) -> Iterator[str]:
     names = list(dict.fromkeys(name.partition("=")[0] for own in mapped for name in own["covariates"]))
     known = [name for name in names if not name.startswith("genotype_pc_")]
     known += [f"{len(names) - len(known)} genotype principal components"] * (known != names)
+    known = ["sex inferred from the genotypes" if name == "sex_from_genotypes" else name for name in known]
     terms = [", ".join(known) if len(known) <= 12 else f"{len(known)} known variables"] * bool(known)
     if any(own["n_factors"] for own in mapped):
         factors = f"{_range(own['n_factors'] for own in mapped)} {_FACTORS[settings['factor_method']]}"
@@ -182,6 +183,13 @@ def _significance(record: _Record, mapped: list[_Record]) -> Iterator[str]:
         else "corrected for the variants in its window by Bonferroni's bound"
     )
     yield f"Each gene's strongest association{weights} was {judged}."
+    if record["format_version"] > 1:
+        yield (
+            "For genes whose expression was not normal, such as those with many zeros, small p-values were limited by a "
+            "saddlepoint approximation to permuting the genotypes."
+        )
+    if "sex" in record and settings["permutations"]:
+        yield "On the X chromosome, donors were permuted within sex, as inferred from their genotypes."
     if method == "local":
         yield (
             f"Genes with a variant at a local false discovery rate below {settings['fdr']:g} were called eGenes "
