@@ -114,9 +114,9 @@ def test_zarr_leaves_out_the_chunk_of_a_column_with_one_used_category(version, t
     adata = study()
     adata.obs["kind"] = pd.Categorical(["B"] * 60, ["B", "T"])
     path = write_zarr(adata, tmp_path / "a.zarr", version)
-    assert label_cells(open_cells(path), donor="donor", run=None, cell_type="kind").cell_types == ["B"]
-    (path / "obs/donor/codes" / ("0" if version == 2 else "c/0")).unlink()
-    with pytest.raises(InputError, match=r"wrong donor: .* lacks the chunk obs/donor/codes"):
+    assert label_cells(open_cells(path), donor="donor", run=None, cell_type=None).donors == ["Ann", "Bob", "Cy"]
+    # A lost chunk looks just the same, which matters once the column is used.
+    with pytest.raises(InputError, match=r"lacks the chunk obs/kind/codes.* remove the unused categories"):
         label_cells(open_cells(path), donor="donor", run=None, cell_type="kind")
 
 

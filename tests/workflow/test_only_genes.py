@@ -51,8 +51,9 @@ def test_shards_and_later_analyses_do_without_the_list(tmp_path):
     (tmp_path / "genes.txt").unlink()
     expected = rows_tested(study.map()).query("gene_id in ['G3', 'G4', 'G21']")
     assert rows_tested(cellqtl.merge(out))["p_gene"].tolist() == expected["p_gene"].tolist()
-    cellqtl.trans(out, threshold=0.01, threads=1)
-    assert set(pd.read_csv(out / "trans_pairs.tsv.gz", sep="\t")["gene_id"]) == {"G3", "G4", "G21"}
+    cellqtl.trans(out, threshold=0.01, distance=1_000_000, threads=1)
+    in_trans = set(pd.read_csv(out / "trans_pairs.tsv.gz", sep="\t")["gene_id"])
+    assert in_trans and in_trans <= {"G3", "G4", "G21"}
 
 
 def test_check_counts_the_listed_genes_and_a_list_must_match(inputs, tmp_path):

@@ -154,5 +154,5 @@ def test_cells_are_not_taken_for_samples(files, tmp_path):
 def test_a_cell_type_without_samples_is_empty(files, tmp_path):
     cells = anndata.read_h5ad(files.cells)
     cells.obs["cell_type"] = ["NA", *["001"] * (cells.n_obs - 1)]
-    samples = cellqtl.pseudobulk(cells, **COLUMNS, out=tmp_path)
+    samples = cellqtl.pseudobulk(cells, **COLUMNS, as_given=True, out=tmp_path)
     assert {name: own.n_obs > 0 for name, own in samples.items()} == {"NA": False, "001": True}

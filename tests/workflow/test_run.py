@@ -39,11 +39,11 @@ def test_pseudobulk_then_map_equals_run(files, tmp_path):
     cells = anndata.read_h5ad(files.cells)
     donor = pd.factorize(cells.obs["donor"])[0]
     cells.obs["run"] = pd.factorize(cells.obs["run"])[0]
-    cells.obs["sample"] = np.array(["NA", "20", "40+"])[donor % 3]
+    cells.obs["sample"] = np.array(["young", "20", "40+"])[donor % 3]
     cells.obs["age"] = donor % 11
     covariates = ["sex", "run", "sample", "age"]
     result = run(files, tmp_path / "run", cells, cell_covariates=covariates)
-    assert {"run=1", "sample=NA", "age"} < set(result.record["cell_types"]["T_cell"]["covariates"])
+    assert {"run=1", "sample=young", "age"} < set(result.record["cell_types"]["T_cell"]["covariates"])
     genes = result.genes
     expected = genes[(genes["cell_type"] == "T_cell") & (genes["status"] == "tested")].reset_index(drop=True)
     folder = (
@@ -170,7 +170,7 @@ def test_cells_in_two_files_are_refused_but_shared_barcodes_are_not(files, tmp_p
 def test_a_zarr_store_that_lost_its_labels_is_refused(files, tmp_path):
     path = write_cells(anndata.read_h5ad(files.cells), "zarr2", tmp_path / "cells.zarr")
     (path / "obs" / "cell_type" / "codes" / "0").unlink()
-    with pytest.raises(cellqtl.InputError, match="obs/cell_type/codes/0 is missing"):
+    with pytest.raises(cellqtl.InputError, match="lacks the chunk obs/cell_type/codes/0"):
         run(files, tmp_path / "out", path)
 
 
@@ -189,8 +189,8 @@ def test_pseudobulk_keeps_the_table_of_genes(files, tmp_path):
 def test_a_cell_type_with_too_few_genes_for_its_factors_does_not_stop_the_others(files, tmp_path):
     cells = anndata.read_h5ad(files.cells)
     counts = cells.X.toarray()
-    counts[cells.obs["cell_type"] == "B_cell", 5:] = 0
+    counts[cells.obs["cell_type"] == "B_cell", 35:] = 0
     cells.X = counts
-    statuses = run(files, tmp_path, cells, n_factors=8).genes.groupby("cell_type")["status"].agg(set)
+    statuses = run(files, tmp_path, cells, n_factors=35).genes.groupby("cell_type")["status"].agg(set)
     assert statuses["B_cell"] == {"not_expressed", "too_many_covariates"}
     assert "tested" in statuses["T_cell"]

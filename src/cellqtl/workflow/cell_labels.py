@@ -65,13 +65,13 @@ def label_cells(
         for source, present in cells.columns_of.items():
             if name is not None and name not in present:
                 raise missing_name(name, "column", f"the cell table (obs) of {source}", present)
+        if name in cells.doubtful_columns and name not in cells.from_table:
+            raise InputError(
+                f"The column {name!r} may have lost its values: {cells.doubtful_columns[name]}. Copy it again or, if "
+                "it is whole, remove the unused categories and write it again."
+            )
     if columns["donor"] in covariates:
         raise InputError(f"The donor column {donor!r} cannot be a covariate: it would absorb every genetic effect.")
-    if doubt := cells.doubtful_columns.get(columns["donor"] or ""):
-        raise InputError(
-            f"The column {donor!r} may give cells to the wrong donor: {doubt}. Copy it again or, if it is whole, "
-            "remove the unused categories and write it again."
-        )
 
     one_type = pd.Index([ONLY_CELL_TYPE], dtype=object)
     labels = {"cell_type": pd.Categorical.from_codes(np.zeros(len(cells.obs), int), one_type)}

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from cellqtl.errors import InputError
-from cellqtl.io.id_lists import read_id_list
 from cellqtl.workflow.limits import LARGEST_WINDOW, MOST_SAMPLES
 from cellqtl.workflow.presets import PRESETS
 from cellqtl.workflow.settings.base import Group, PathOrData, Settings, WorkSettings, as_list, as_paths, flag_of, option
@@ -201,6 +200,8 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
         if (genes := settings.only_genes) is None:
             return settings
         if isinstance(genes, Path):
+            from cellqtl.io.id_lists import read_id_list  # which loads numpy, and would slow --help
+
             genes = read_id_list(genes, "gene")
         if not genes:
             raise InputError("--only-genes is empty. Name a gene, or leave it out to test all.")
