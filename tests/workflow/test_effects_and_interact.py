@@ -88,3 +88,16 @@ def test_no_egenes_give_empty_tables(tmp_path, capsys):
     for name in ("effects.tsv", "interactions.tsv"):
         (header,) = (folder / name).read_text().splitlines()
         assert "effect_allele" in header
+
+
+def test_the_unit_of_a_trait_changes_only_the_unit_of_the_difference(tmp_path):
+    small, path, found = SmallStudy(tmp_path), tmp_path / "traits.tsv", []
+    small.phenotypes = small.phenotypes / 4
+    run = small.map(threads=1)
+    for unit in (1, 1e-9, 1e9):
+        small.covariates.assign(dose=small.covariates["age"] * unit).to_csv(path, sep="\t", index=False)
+        options = {"with_": "dose", "traits": path, "leads": True, "scale": "log2", "overwrite": True}
+        tests = cellqtl.interact(run.folder, threads=1, **options).tests
+        found.append([tests["p_interaction"], tests["beta"], tests["difference"] * unit, tests["se"] * unit])
+    assert np.size(found) and np.isfinite(found).all()
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-3)

@@ -42,6 +42,8 @@ class _Trait:
     samples: np.ndarray
     """Which of the cell type's have it."""
     columns: np.ndarray
+    step: float
+    """How much of the trait a change of 1 in a column is. The fit needs columns of a usual size."""
     terms: list[str]
     record: dict[str, Any]
 
@@ -108,10 +110,12 @@ def _encoded(values: pd.Series) -> _Trait:
     if len(present) < len(values):
         logger.warning("Left out %d samples that lack %r.", len(values) - len(present), values.name)
     columns, terms = encode(present.to_frame())
+    step = 1.0
     if numeric := pd.api.types.is_numeric_dtype(values):
-        columns -= columns.mean()
+        step = float(columns.std())
+        columns = (columns - columns.mean()) / step
     record = {"n_samples": len(present), "baseline": float(present.mean()) if numeric else min(set(present))}
-    return _Trait(values.notna().to_numpy(), columns, terms, record)
+    return _Trait(values.notna().to_numpy(), columns, step, terms, record)
 
 
 def _least_penalised(patterns: np.ndarray, penalties: np.ndarray) -> np.ndarray:
@@ -173,5 +177,6 @@ class _Tester:
         if fit is None:
             return {}
         term = 1 + int(np.abs(fit.values / fit.se)[1:].argmax())
-        numbers = {"beta": fit.values[0], "beta_se": fit.se[0], "difference": fit.values[term], "se": fit.se[term]}
+        numbers = {"beta": fit.values[0], "beta_se": fit.se[0]}
+        numbers |= {"difference": fit.values[term] / self.trait.step, "se": fit.se[term] / self.trait.step}
         return numbers | {"term": self.trait.terms[term - 1], "p_nominal": model.p_of_pair(dosages, fit)}
