@@ -185,8 +185,8 @@ def _significance(record: _Record, mapped: list[_Record]) -> Iterator[str]:
     yield f"Each gene's strongest association{weights} was {judged}."
     if record["format_version"] > 1:
         yield (
-            "For genes whose expression was not normal, such as those with many zeros, small p-values were limited by a "
-            "saddlepoint approximation to permuting the genotypes."
+            "For genes whose expression was not normal, such as those with many zeros, small p-values were limited by "
+            "a saddlepoint approximation to permuting the genotypes."
         )
     if "sex" in record and settings["permutations"]:
         yield "On the X chromosome, donors were permuted within sex, as inferred from their genotypes."
