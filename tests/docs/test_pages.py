@@ -105,4 +105,4 @@ def test_the_documented_columns_are_those_of_the_code():
 
 
 def test_the_readme_has_the_test_command_of_ci():
-    assert (ROOT / ".ci" / "run").read_text().splitlines()[-1] in code(ROOT / "README.md")[0]
+    assert (ROOT / ".ci" / "run").read_text().splitlines()[-2] in code(ROOT / "README.md")[0]

@@ -76,6 +76,13 @@ def test_25_donors_give_no_gene_a_tiny_p_value(public_data, tmp_path, options):
     assert tested["p_gene"].min() > 0.005 / len(tested)
 
 
+def test_the_local_fdr_of_a_linear_model_calls_no_sparse_gene(public_data, tmp_path):
+    cohort = null_cohort(public_data, tmp_path, n_donors=25, seed=3, kept_reads=0.02, n_genes=3000)
+    result = cellqtl.run(**cohort.inputs, out=tmp_path / "run", model="lm", fdr_method="local", transform="log1p-z")
+    assert result.genes["p_nominal"].min() < 1e-7, "the linear model should be misled"
+    assert not result.genes["is_egene"].any()
+
+
 def test_genes_seen_in_two_donors_are_not_tested(study):
     study.phenotypes.iloc[:3] = 0.0
     study.phenotypes.loc["G0", ["S0", "S60", "S1"]] = [1, 2, 3]  # S0 and S60 are one donor's

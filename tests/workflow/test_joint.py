@@ -13,6 +13,8 @@ from cellqtl.workflow import joint_scores
 from cellqtl.workflow.sharing import digest_of
 
 SHARED, ONLY_IN_B, SILENT_BUT_IN_A = 1, 4, 7
+UNPLACED = [f"U{number}" for number in range(20)]
+"""Genes that only make the counts broad enough to normalise."""
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +23,7 @@ def study(tmp_path_factory):
     small, rng = SmallStudy(tmp_path_factory.mktemp("joint")), np.random.default_rng(0)
     small.calls[:] = rng.binomial(2, 0.4, small.calls.shape)  # so few blocks of LD would pass for ancestry
     common, counts, cells = rng.normal(size=(N_DONORS, N_GENES)), [], []
+    other = np.random.default_rng(1)
     for name, first in {"A": 0, "B": 4, "C": 30, "D": 57}.items():
         level = 0.5 * common + rng.normal(size=common.shape)
         level[:, SHARED] += 1.2 * small.calls[small.causal[SHARED]]
@@ -28,8 +31,10 @@ def study(tmp_path_factory):
         means = 30 * np.exp(0.2 * level[first:])
         means[:, SILENT_BUT_IN_A] *= name == "A"
         counts.append(rng.poisson(np.repeat(means, 10, axis=0)))
+        counts[-1] = np.hstack([counts[-1], other.poisson(30, (len(counts[-1]), len(UNPLACED)))])
         cells.append(pd.DataFrame({"donor": np.repeat(small.donors[first:], 10), "type": name}))
-    obs, var = pd.concat(cells, ignore_index=True).rename(index=str), pd.DataFrame(index=small.phenotypes.index)
+    obs = pd.concat(cells, ignore_index=True).rename(index=str)
+    var = pd.DataFrame(index=[*small.phenotypes.index, *UNPLACED])
     anndata.AnnData(np.vstack(counts), obs=obs, var=var).write_h5ad(small.folder / "cells.h5ad")
     files = small.files()
     inputs = {"cells": small.folder / "cells.h5ad", "genotypes": files["genotypes"], "genes": files["genes"]}

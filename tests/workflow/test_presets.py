@@ -34,7 +34,9 @@ def test_the_first_papers_workflows(cohort, preset, expected, tmp_path):
 
 
 def test_the_second_papers_workflow_calls_egenes_by_local_fdr(cohort, tmp_path):
-    result = cellqtl.run(**cohort[0], preset="xue2023", max_factors=10, out=tmp_path / "pairs")
+    # Ranks without ties are normal, so that the local FDR is that of the nominal p-values as they are.
+    options = cohort[0] | {"preset": "xue2023", "max_factors": 10, "transform": "rint", "min_detected": 0.9}
+    result = cellqtl.run(**options, out=tmp_path / "pairs")
     pairs = pairs_of(result)
     rates = pairs.groupby(["cell_type", "chrom"])["p_nominal"].transform(lambda p: local_fdr(p.to_numpy()))
     assert len(result.significant_pairs) == (rates < 0.05).sum() > 0
@@ -43,7 +45,7 @@ def test_the_second_papers_workflow_calls_egenes_by_local_fdr(cohort, tmp_path):
     assert genes["q"].to_numpy() == pytest.approx(least.to_numpy())
     assert (genes["is_egene"] == (least < 0.05)).all()
     assert "does not control the FDR over genes" in result.record["cell_types"]["T_cell"]["fdr_note"]
-    without = cellqtl.run(**cohort[0], preset="xue2023", max_factors=10, pairs=False, out=tmp_path / "none")
+    without = cellqtl.run(**options, pairs=False, out=tmp_path / "none")
     assert without.genes.equals(result.genes)
 
 

@@ -65,11 +65,13 @@ def test_pairs_equal_a_filter_of_all_pairs(tmp_path, monkeypatch, anchor):
 
 
 def test_pseudobulk_as_anndata_then_map_equals_run(files, tmp_path, capsys):
-    # One donor has no T cells, and `run` would estimate kinship with that donor too.
-    inputs = {"genotypes": files.genotypes, "genes": files.genes, "permutations": 100, "kinship": "none"}
-    run = cellqtl.run(files.cells, **COLUMNS, **inputs, cell_covariates=["sex"], out=tmp_path / "run")
+    inputs = {"genotypes": files.genotypes, "genes": files.genes, "permutations": 100}
     pseudobulks = cellqtl.pseudobulk(files.cells, **COLUMNS, cell_covariates=["sex"], out=tmp_path / "samples")
     samples = pseudobulks["T_cell"]
+    # One donor has no T cells, and would count in the kinship and the variant filters of `run`.
+    cells = anndata.read_h5ad(files.cells)
+    cells = cells[cells.obs["donor"].isin(samples.obs["donor"])]
+    run = cellqtl.run(cells, **COLUMNS, **inputs, cell_covariates=["sex"], out=tmp_path / "run")
     before = samples.copy()
     mapped = cellqtl.map(samples, **inputs, n_factors="auto", threads=1, out=tmp_path / "map")
     expected = run.genes.query("cell_type == 'T_cell' and status == 'tested'").reset_index(drop=True)

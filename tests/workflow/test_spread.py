@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+import pandas as pd
 import psutil
 import pytest
 from small_study import tables_of
@@ -64,7 +65,9 @@ def test_shards_at_the_same_time_prepare_once(cohort, tmp_path):
 )
 def test_shards_in_turn_even_more_than_units(study, tmp_path, options, monkeypatch):
     if options.get("model") == "nb":
-        study.phenotypes = (10 * 1.5**study.phenotypes).round()
+        counts = (10 * 1.5**study.phenotypes).round()
+        # Genes without a position make the counts broad enough to normalise.
+        study.phenotypes = pd.concat([counts, (counts + 5).rename("unplaced_{}".format)])
     monkeypatch.chdir(tmp_path)
     options = {name: path.relative_to(tmp_path) for name, path in study.files().items()} | options
     local = cellqtl.map(**options, out=tmp_path / "local")

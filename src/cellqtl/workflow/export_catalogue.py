@@ -14,7 +14,7 @@ from cellqtl.io.tables import safe_text
 from cellqtl.workflow.export_alleles import allele_numbers
 from cellqtl.workflow.older_runs import SafePairs
 from cellqtl.workflow.pair_files import SCHEMA, PairFile
-from cellqtl.workflow.result import Result
+from cellqtl.workflow.result import Result, has_first_format
 from cellqtl.workflow.settings.export import ExportSettings
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def write_catalogue(
 
 def _proves_ref(run: Result) -> bool:
     genotypes = run.record["genotypes"]
-    if run.first_format and genotypes["formats"] == ["VCF"]:
+    if has_first_format(run) and genotypes["formats"] == ["VCF"]:
         logger.warning(
             "The run did not record whether its VCF's REF alleles are provisional (the flag PR, which PLINK sets). "
             "They are exported as REF; if the VCF has that flag, map again."

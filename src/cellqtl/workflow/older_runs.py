@@ -28,7 +28,7 @@ from cellqtl.io.tables import write_table
 from cellqtl.reporting.model_charts import LEAST_DONORS
 from cellqtl.workflow.folder import read_json, replacing, write_json
 from cellqtl.workflow.pair_writing import write_pairs
-from cellqtl.workflow.result import Result
+from cellqtl.workflow.result import Result, has_first_format
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def donors_by_cell_type(run: Result) -> dict[str, list[str]]:
 
 
 def gives_away_genotypes(run: Result) -> bool:
-    if not run.first_format or len(run.record["cell_types"]) == 1:
+    if not has_first_format(run) or len(run.record["cell_types"]) == 1:
         return False
     return len(set(map(tuple, donors_by_cell_type(run).values()))) > 1
 
@@ -152,7 +152,7 @@ def _pair_files(run: Result, cell_type: str) -> list[Path]:
 def safe_summaries(run: Result) -> dict[str, Any]:
     """The cell types' parts of `report_data.json`, without the sizes of genotype groups."""
     summaries: dict[str, Any] = (read_json(run.folder / DATA_FILE) or {}).get("cell_types", {})
-    genes = [gene for summary in summaries.values() for gene in summary.get("top_genes", [])] * run.first_format
+    genes = [gene for summary in summaries.values() for gene in summary.get("top_genes", [])] * has_first_format(run)
     # A group that is just too small in one cell type and not in another shows one donor's genotype.
     hidden = {(gene["variant_id"], copies) for gene in genes for copies, box in enumerate(gene["boxes"]) if not box}
     for gene in genes:

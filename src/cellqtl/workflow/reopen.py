@@ -17,7 +17,7 @@ from cellqtl.workflow.locations import locate
 from cellqtl.workflow.model import with_model
 from cellqtl.workflow.older_runs import donors_by_cell_type
 from cellqtl.workflow.only_genes import NOT_SELECTED, unselected_genes
-from cellqtl.workflow.result import Result, open_result
+from cellqtl.workflow.result import Result, has_first_format, open_result
 from cellqtl.workflow.session import Session
 from cellqtl.workflow.settings.base import as_list, flag_of
 from cellqtl.workflow.settings.mapping import MapSettings, RunSettings
@@ -65,7 +65,7 @@ class Reopened:
             prepared = prepare_cell_type(expression, self.study)
             if record and prepared.fixed_effects and record["n_factors"] <= prepared.fixed_effects.n_factors:
                 prepared.record |= {name: record[name] for name in record.keys() & {"independent_share"}}
-                if self.run.first_format:
+                if has_first_format(self.run):
                     prepared.record["frequency_donors"] = next(iter(donors_by_cell_type(self.run).values()), [])
                 cell_type = with_model(prepared, self.study, record["n_factors"])
                 if np.allclose(cell_type.record["checksums"], record["checksums"], rtol=1e-6):
@@ -100,11 +100,11 @@ def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:
     options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache, "fdr_method": "bh"}
     options |= {"reference": [], "reference_columns": [], "reference_cell_types": []}
     counts = run.record.get("cells", {}).get("counts", "")
-    if run.first_format and re.fullmatch(r"X|raw/X|layers/[^,]+", counts):
+    if has_first_format(run) and re.fullmatch(r"X|raw/X|layers/[^,]+", counts):
         options["layer"] = counts  # today's search for the counts may settle on another matrix
     kind, open_inputs = _FROM_CELLS if "cells" in options else _FROM_TABLE
     as_mapped = kind.resolve(**options)
-    return Reopened(run, open_inputs(as_mapped.in_first_format() if run.first_format else as_mapped))
+    return Reopened(run, open_inputs(as_mapped.in_first_format() if has_first_format(run) else as_mapped))
 
 
 def _where_it_is(name: str, run: Result) -> Path | list[Path]:

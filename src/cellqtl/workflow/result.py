@@ -30,11 +30,6 @@ class Result(Displayed):
     record: dict[str, Any] = field(repr=False)
     """The content of `run.json`."""
 
-    @property
-    def first_format(self) -> bool:
-        """Whether the run was mapped in the first folder format, under the defaults of that time."""
-        return bool(self.record["format_version"] == 1)
-
     @cached_property
     def genes(self) -> pd.DataFrame:
         """A row per cell type and gene."""
@@ -137,6 +132,11 @@ def read_genes(folder: Path, record: dict[str, Any], *, only: Sequence[str] = ()
     if len(genes) != (n_rows := sum(sum(own["genes"].values()) for own in record["cell_types"].values())):
         raise InputError(f"{path} has {len(genes)} rows, but the run wrote {n_rows}. Restore that file, or map again.")
     return genes
+
+
+def has_first_format(run: Result) -> bool:
+    """Whether the run was mapped in the first folder format, under the defaults of that time."""
+    return bool(run.record["format_version"] == 1)
 
 
 def open_result(folder: Path | str) -> Result:

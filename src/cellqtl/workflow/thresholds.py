@@ -9,7 +9,7 @@ import pandas as pd
 
 from cellqtl.io.results import CANDIDATES_FOLDER
 from cellqtl.significance.gene_test import nominal_threshold
-from cellqtl.workflow.result import Result
+from cellqtl.workflow.result import Result, has_first_format
 
 _JUST_UNDER = 1 - 1e-4
 """Keeps two p-values apart when both are rounded to the six digits of a typical table."""
@@ -44,7 +44,7 @@ def checked_against_pairs(run: Result, cell_type: str, genes: pd.DataFrame, sign
     That left each gene's strongest other pair out of the candidates, so it is sought among all pairs.
     """
     thresholds = genes.set_index("gene_id")["p_nominal_threshold"]
-    if run.first_format and run.record["settings"]["pairs"]:
+    if has_first_format(run) and run.record["settings"]["pairs"]:
         key = ["gene_id", "variant_id"]
         listed = pd.MultiIndex.from_frame(significant[key])
         for file in run.pair_files.of(cell_type) if thresholds.notna().any() else ():
