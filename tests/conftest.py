@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from small_study import SmallStudy
+from threadpoolctl import threadpool_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -46,6 +47,13 @@ def private_cache(tmp_path_factory):
     """Keeps converted genotypes out of the user's own cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CELLQTL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """Tests run side by side, and BLAS's waiting threads would take the other tests' cores."""
+    with threadpool_limits(1):
         yield
 
 

@@ -59,6 +59,7 @@ def expected(files, tmp_path_factory):
     return tables_of(cellqtl.map(**files, out=tmp_path_factory.mktemp("undisturbed")))
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_change_leaves_a_whole_result_or_none_and_resumes(files, expected, tmp_path):
     """The run replaces another's result, which is the longest way through."""
     older = cellqtl.map(**files, maf=0.3, pairs=False, out=tmp_path / "older")
@@ -124,6 +125,7 @@ def test_parts_that_a_power_cut_left_short_are_made_again(files, expected, tmp_p
     assert tables_of(cellqtl.map(**files, out=tmp_path)) == expected
 
 
+@pytest.mark.slow
 def test_it_runs_where_neither_the_install_nor_the_home_folder_can_be_written(files, expected, tmp_path):
     """A file stands where each folder would go, which stops root too."""
     package = shutil.copytree(

@@ -49,6 +49,7 @@ def test_the_readme(tmp_path):
 
 
 @pytest.mark.skipif(not QTLTOOLS_EXAMPLE.exists(), reason="needs Debian's qtltools-example")
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     follow("docs/tutorial.md", tmp_path)
     assert (tmp_path / "results" / "report.html").exists()

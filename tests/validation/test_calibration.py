@@ -7,6 +7,7 @@ from scipy import stats
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.slow
 def test_null_genes_have_uniform_p_values(scenario):
     for p_values in null_p_values(scenario, n_cohorts=1, n_genes=1500, variants_per_mb=100, seed=1).values():
         assert len(p_values) > 1450

@@ -50,6 +50,7 @@ def planted_study(public_data, tmp_path_factory):
 
 
 @pytest.mark.parametrize("aggregate", ["sum", "mean"])
+@pytest.mark.slow
 def test_planted_effects_are_found_with_the_right_sign(planted_study, aggregate, tmp_path):
     files, truth = planted_study
     options = {"donor": "indiv", "cell_type": "cell_type", "cell_covariates": ["sex", "age"], "aggregate": aggregate}

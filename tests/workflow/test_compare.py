@@ -69,6 +69,7 @@ def calls(monkeypatch):
     return CALLS
 
 
+@pytest.mark.slow
 def test_every_gene_has_the_numbers_of_a_separate_run(cohort, inputs, tmp_path, monkeypatch):
     paper = {"preset": "cuomo2021", "n_factors": 3}
     bulk = cellqtl.map(cohort.bulk, genotypes=cohort.genotypes, out=tmp_path / "bulk", permutations=100, threads=1)
@@ -126,6 +127,7 @@ def test_what_is_common_is_done_once(inputs, tmp_path, calls):
     assert calls == once
 
 
+@pytest.mark.slow
 def test_a_simulated_grid_resumes_and_its_cohorts_are_those_of_simulate(inputs, tmp_path, calls):
     options = {"design": DESIGN | {"n_donors": [50, 30]}, "vary": "n-factors=0,2", "replicates": 2} | QUICK
     reports = []

@@ -53,6 +53,7 @@ def test_auto_does_not_look_at_genotypes(files, tmp_path):
 
 
 @pytest.mark.parametrize("n_true", [0, 3, 40])
+@pytest.mark.slow
 def test_auto_is_close_to_the_best_number(n_true):
     table = sweep_cohort(np.random.default_rng(1), 150, n_true, 1000)
     assert table["true"][table["is_auto"]].item() > 0.94 * table["true"].max()
@@ -90,6 +91,7 @@ def test_more_factors_than_the_samples_carry_are_refused(study):
         study.map(n_factors=100)
 
 
+@pytest.mark.slow
 def test_auto_goes_past_fifty_factors_and_says_when_it_is_held_back(tmp_path):
     files = write_cohort(np.random.default_rng(2), tmp_path, 400, 80, 1000)[0] | {"n_factors": "auto", "window": 10_000}
     assert cellqtl.map(**files, out=tmp_path / "free").record["cell_types"]["all"]["n_factors"] > 60

@@ -71,6 +71,7 @@ def test_planted_effects_are_found_whatever_the_threads_and_order(cohort, files,
 
 
 @pytest.mark.parametrize(("model", "scenario"), [("nb", "relatives"), ("cell-lmm", "30 donors"), ("zinb", "relatives")])
+@pytest.mark.slow
 def test_null_genes_have_uniform_p_values(model, scenario):
     sizes = {"n_cohorts": 1, "n_genes": 600, "variants_per_mb": 30}
     (p_values,) = null_p_values(scenario, **sizes, seed=1, model=model, gene_tests=["min-p"], threads=1).values()

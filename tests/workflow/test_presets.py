@@ -72,6 +72,7 @@ def test_a_flag_overrides_a_preset_and_a_preset_serves_every_command(cohort, tmp
     ],
     ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else "",
 )
+@pytest.mark.slow
 def test_each_choice_runs_through_and_finds_the_planted_genes(cohort, options, extra, tmp_path):
     if extra:
         pytest.importorskip(extra)

@@ -161,6 +161,7 @@ def test_the_anndata_is_left_as_it_was(layout):
 
 
 @pytest.mark.parametrize(("aggregate", "layout"), [("sum", np.asarray), ("median", sparse.csc_matrix)])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_cells_times_genes(aggregate, layout, tmp_path, monkeypatch):
     monkeypatch.setattr(averages, "MAX_DENSE_VALUES", 2**19)
     monkeypatch.setattr("cellqtl.expression.clusters.MAX_TRAINING_CELLS", 500)

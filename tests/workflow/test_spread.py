@@ -255,6 +255,7 @@ def listening(process):
     return {own.laddr for own in process.net_connections() if own.status == psutil.CONN_LISTEN}
 
 
+@pytest.mark.slow
 def test_dask_survives_a_killed_worker_and_opens_no_port(cohort, cluster, tmp_path):
     (options, local), out = cohort, tmp_path / "out"
     begun, mapped, before = [], [], listening(psutil.Process())
