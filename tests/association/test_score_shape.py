@@ -5,7 +5,7 @@ import pytest
 from dense_model import common_calls, draw_phenotypes, random_design
 from scipy import stats
 
-from cellqtl.association.covariance import build_bases
+from cellqtl.association.covariance import Basis, Design, build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.saddlepoint import log_tails
 from cellqtl.association.scan import scan_genes
@@ -54,7 +54,19 @@ def test_many_donors_with_normal_scores_have_the_normal_tail():
 
 def test_ranks_are_normal_unless_many_are_tied():
     counts = np.random.default_rng(1).poisson(np.array([[500], [20], [0.5], [0.1]]), (4, 100))
-    assert is_normal(transform(counts, "rint")).tolist() == [True, True, False, False]
+    ranks = transform(counts, "rint")
+    assert is_normal(ranks, ranks).tolist() == [True, True, False, False]
+
+
+def test_a_decisive_eqtl_keeps_its_t_test():
+    rng = np.random.default_rng(4)
+    calls = rng.binomial(2, 0.3, (1, 150)).astype(np.float32)
+    basis = Basis(Design(np.arange(150), np.full((150, 1), 150**-0.5)), 0.0)
+    (model,) = fit_null_models([basis], 8 * calls + rng.normal(size=150), restricted=True)
+    stretch = Stretch(calls)
+    (scan,) = scan_genes(stretch, [model], [range(1)], likelihood_ratio=False)
+    assert not model.normal
+    assert supported_scan(scan, model, stretch.dosages).se == scan.se
 
 
 def test_only_genes_that_are_not_normal_change_and_their_errors_match_their_p_values():

@@ -39,7 +39,7 @@ class NullModel:
     residual_sum_of_squares: float
     """y' P y."""
     normal: bool = False
-    """Whether the phenotype is normal enough for the far tail of a t test."""
+    """Whether the phenotype and the scores are normal enough for the far tail of a t test."""
 
     @property
     def scores(self) -> np.ndarray:
@@ -91,7 +91,8 @@ def fit_null_models(
         (bases[basis], ratios[fit, gene], parts[basis][0][:, gene], parts[basis][1][:, gene])
         for gene, (fit, basis) in enumerate(zip(chosen, chosen % len(bases), strict=True))
     )
-    return [replace(model, normal=normal) for model, normal in zip(models, is_normal(phenotypes), strict=True)]
+    scores = np.reshape([model.scores for model in models], (len(models), bases[0].design.n_donors))
+    return [replace(model, normal=normal) for model, normal in zip(models, is_normal(phenotypes, scores), strict=True)]
 
 
 def likeliest_model(bases: Sequence[Basis], phenotype: np.ndarray) -> NullModel:

@@ -3,7 +3,7 @@
 A variant's statistic is z^2 = -(D - 2.5) log(1 - r^2), for the plain correlation r of its genotypes with the scores:
 this is Wallace's normal approximation to the t test. A gene's statistic is the largest z^2 less its penalty.
 Axes of ancestry are taken out of the genotypes first: the LD that they cause is not there in the observed tests.
-On X, a male's genotypes vary twice as much as a female's, so donors are permuted within sex.
+A variant's variance differs between ancestries, and on X between the sexes, so donors are permuted within such groups.
 """
 
 from functools import lru_cache
@@ -43,7 +43,7 @@ class Permutations:
         self, stretch: Stretch, genotypes: GenotypeCovariance, *, n_permutations: int, groups: np.ndarray | None = None
     ) -> None:
         """With `groups`, a label for each donor, scores move only among donors with the same label."""
-        self.genotypes = genotypes
+        self.genotypes, self.groups = genotypes, groups
         self.axes = genotypes.axes.astype(np.float32)
         self.n_permutations = n_permutations
         dosages = self.dosages = stretch.dosages

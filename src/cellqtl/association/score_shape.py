@@ -15,19 +15,32 @@ from cellqtl.association.saddlepoint import log_tails
 
 _NORMAL_MISFIT = 2.5
 """N (1 - W') is about 1 in a normal sample of any size N, and exceeds this in about one of twenty."""
+_SPARSE_MISFIT = 0.1
+"""1 - W' of scores that a few donors dominate. Unequal weights alone give less."""
+_DECISIVE_Z2 = 60, 90
+"""No threshold in use lies past the first, a p-value of 1e-14. From there to the second, normal theory takes over."""
 _LEAST_Z2 = special.ndtri(0.01 / 2) ** 2
 """Above a p-value of 0.01, the shape of the scores hardly matters."""
 _N_LEVELS = 40
 """Scores are gathered into so many levels, so that a tail costs the same for any number of donors."""
 
 
-def is_normal(phenotypes: np.ndarray) -> np.ndarray:
-    """For each row, by Shapiro and Francia's W': the squared correlation of its sorted values with normal quantiles."""
-    n_samples = phenotypes.shape[1]
-    ascending = np.sort(phenotypes, axis=1)
+def is_normal(phenotypes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each gene, from genes x samples and genes x donors.
+
+    Zeros that vary with depth are not tied, so their ranks look normal. The scores show them once depth is taken out.
+    """
+    normal_phenotype = _misfit(phenotypes) <= _NORMAL_MISFIT / phenotypes.shape[1]
+    normal_scores = _misfit(scores) <= max(_SPARSE_MISFIT, _NORMAL_MISFIT / scores.shape[1])
+    return normal_phenotype & normal_scores
+
+
+def _misfit(rows: np.ndarray) -> np.ndarray:
+    """1 - W', where Shapiro and Francia's W' is the squared correlation of sorted values with normal quantiles."""
+    ascending = np.sort(rows, axis=1)
     ascending -= ascending.mean(axis=1, keepdims=True)
-    fitted, total = np.square(ascending @ _normal_quantiles(n_samples)), np.square(ascending).sum(axis=1)
-    return n_samples * (total - fitted) <= _NORMAL_MISFIT * total
+    fitted, total = np.square(ascending @ _normal_quantiles(rows.shape[1])), np.square(ascending).sum(axis=1)
+    return 1 - np.divide(fitted, total, out=np.ones(len(rows)), where=total > 0)
 
 
 @lru_cache(maxsize=4)
@@ -37,10 +50,13 @@ def _normal_quantiles(n_samples: int) -> np.ndarray:
     return quantiles / np.linalg.norm(quantiles)
 
 
-def permutation_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray, z2: np.ndarray) -> np.ndarray:
+def permutation_z2(
+    scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray, z2: np.ndarray, groups: np.ndarray | None = None
+) -> np.ndarray:
     """The z^2 that says how rare each variant's test is among permutations of its genotypes.
 
-    `z2` is what normal theory makes of the tests. Weak ones get infinity, which lowers nothing.
+    `z2` is what normal theory makes of the tests. Weak ones get infinity, which lowers nothing. `groups` number
+    the donors whose genotypes are exchangeable, such as those of one ancestry.
     """
     permuted = np.full(len(z2), np.inf)
     strong = np.flatnonzero(z2 > _LEAST_Z2)
@@ -52,10 +68,24 @@ def permutation_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndar
     # The tail is that of a plain correlation. A test also knows how much of the variant the covariates and weights
     # leave. Trusting that fully gives too many small p-values where they leave little, and ignoring it gives too few.
     halfway = (z2 + plain_z2(scores, dosages, variants)) / 2
-    correlations = np.sqrt(-np.expm1(-halfway / wallace_factor(len(scores))))
-    log_p = log_tails(*score_levels(scores), _genotype_counts(dosages, variants), correlations)
-    permuted[strong] = np.square(special.ndtri_exp(log_p - np.log(2)))[copies]
+    r2 = -np.expm1(-halfway / wallace_factor(len(scores)))
+    if groups is not None:
+        r2 /= _inflation_by_groups(scores, dosages[variants], groups)
+    log_p = log_tails(*score_levels(scores), _genotype_counts(dosages, variants), np.sqrt(r2))
+    held = np.square(special.ndtri_exp(log_p - np.log(2)))
+    # A very strong eQTL makes its own gene look far from normal. It keeps its t test and its standard error.
+    decided = np.interp(held, _DECISIVE_Z2, (0, 1))
+    permuted[strong] = np.where(decided < 1, held + decided * np.maximum(z2 - held, 0), np.inf)[copies]
     return permuted
+
+
+def _inflation_by_groups(scores: np.ndarray, genotypes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """How much more each variant's g' r varies because it is most variable in the groups that have the large scores."""
+    by_group = sum(
+        genotypes[:, groups == group].var(axis=1) * np.square(scores[groups == group]).sum()
+        for group in np.unique(groups)
+    )
+    return np.maximum(by_group / (genotypes.var(axis=1) * np.square(scores).sum()), 1)
 
 
 def plain_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray) -> np.ndarray:

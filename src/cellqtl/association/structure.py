@@ -7,6 +7,8 @@ import numpy as np
 _MOST_AXES = 8
 _LEAST_AXIS_SHARE = 0.02
 """An axis of ancestry has this share of the genotypes' variance, over and above an average direction's."""
+_SPLITTING_AXES = 3
+_SMALLEST_GROUP = 5
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,25 @@ class GenotypeCovariance:
     @classmethod
     def of_exchangeable(cls, n_donors: int) -> "GenotypeCovariance":
         return cls(np.empty((n_donors, 0)), np.empty(0))
+
+    def ancestry_groups(self) -> np.ndarray:
+        """A number for each donor. Each leading axis splits the group that it parts best, where it parts it best."""
+        groups = np.zeros(len(self.axes), np.intp)
+        for axis in self.axes.T[::-1][:_SPLITTING_AXES]:
+            splits = [_best_split(axis[groups == group]) for group in range(groups.max() + 1)]
+            group = int(np.argmax([between for between, _ in splits]))
+            groups[(groups == group) & (axis > splits[group][1])] = groups.max() + 1
+        return groups
+
+
+def _best_split(places: np.ndarray) -> tuple[float, float]:
+    """The largest sum of squares between a lower and an upper part, and the highest place in the lower one."""
+    ascending, n = np.sort(places), len(places)
+    n_lower = np.arange(_SMALLEST_GROUP, n - _SMALLEST_GROUP + 1)
+    if len(n_lower) == 0:
+        return 0.0, np.inf
+    between = np.cumsum(ascending - ascending.mean())[n_lower - 1] ** 2 * n / (n_lower * (n - n_lower))
+    return between.max(), ascending[n_lower[between.argmax()] - 1]
 
 
 @dataclass(frozen=True)

@@ -13,20 +13,46 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.association.packed import PackedDosages
 from cellqtl.association.permutations import wallace_factor
 from cellqtl.association.scan import Scan, nominal_p, unexplained
-from cellqtl.association.score_shape import permutation_z2
+from cellqtl.association.score_shape import permutation_z2, plain_z2
+
+_CLOSE_FIT = 0.7
+_FAR_STRONGER = 1.5
 
 
-def supported_scan(scan: Scan, model: NullModel, dosages: PackedDosages, scale: DonorScale | None = None) -> Scan:
-    """The scan's t tests, held to permutations of the genotypes if the gene's phenotype is not normal.
+def has_normal_tail(scan: Scan, model: NullModel, dosages: PackedDosages) -> bool:
+    """Whether normal theory holds for the gene's strongest tests.
+
+    Covariates can smear a sparse gene's scores until they look normal. A variant that its few donors carry then fits
+    closely in the model, and far less well without it.
+    """
+    if not model.normal:
+        return False
+    if scan.explained.max(initial=0) < _CLOSE_FIT * model.residual_sum_of_squares:
+        return True
+    best = [np.argmax(scan.explained)]
+    plain = plain_z2(model.scores, dosages, scan.variants[best])
+    return bool(_z2_of(scan.explained[best], model)[0] < _FAR_STRONGER * plain[0])
+
+
+def supported_scan(
+    scan: Scan,
+    model: NullModel,
+    dosages: PackedDosages,
+    *,
+    groups: np.ndarray | None = None,
+    scale: DonorScale | None = None,
+) -> Scan:
+    """The scan's t tests, held to permutations of the genotypes within `groups` unless the gene `has_normal_tail`.
 
     With a `scale`, they are also held to it, which knows the donors' effective number and their relatedness.
     """
-    if model.normal and scale is None:
+    normal = has_normal_tail(scan, model, dosages)
+    if normal and scale is None:
         return scan
     lowered = scan.explained if scale is None else at_donor_level(scan.explained, model, scale)
-    if not model.normal:
-        z2 = _wallace_factor(model) * np.log1p(lowered / unexplained(model, lowered))
-        lowered = np.minimum(lowered, _explaining(permutation_z2(model.scores, dosages, scan.variants, z2), model))
+    if not normal:
+        held = permutation_z2(model.scores, dosages, scan.variants, _z2_of(lowered, model), groups)
+        lowered = np.minimum(lowered, _explaining(held, model))
 
     changed = np.flatnonzero(lowered < scan.explained)
     before, after = (
@@ -41,6 +67,11 @@ def supported_scan(scan: Scan, model: NullModel, dosages: PackedDosages, scale: 
 def at_donor_level(explained: np.ndarray, model: NullModel, scale: DonorScale) -> np.ndarray:
     """The sums of squares, lowered to those whose t test is as rare as they are on the permutations' scale."""
     return np.minimum(explained, _explaining(scale(explained), model))
+
+
+def _z2_of(explained: np.ndarray, model: NullModel) -> np.ndarray:
+    """The z^2 that are as rare as the t tests of these sums of squares."""
+    return _wallace_factor(model) * np.log1p(explained / unexplained(model, explained))
 
 
 def _explaining(z2: np.ndarray, model: NullModel) -> np.ndarray:

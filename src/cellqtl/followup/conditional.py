@@ -58,7 +58,7 @@ class GeneWindow:
             model = reduce(conditioned, leads, self.fit_without(_explained_by(leads, self.model)))
         scan = next(scan_genes(self.stretch, [model], [span], likelihood_ratio=self.likelihood_ratio))
         if self.supported:
-            scan = supported_scan(scan, model, self.stretch.dosages)
+            scan = supported_scan(scan, model, self.stretch.dosages, groups=self.permutations.groups)
         return (model, scan) if len(scan.variants) else None
 
     def best(self, given: Iterable[int]) -> Signal | None:

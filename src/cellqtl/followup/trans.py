@@ -107,8 +107,13 @@ class TransScan:
         self.least_share = special.betainccinv(0.5, self.degrees_of_freedom / 2, threshold)
         """The squared partial correlation that reaches the threshold."""
 
-    def hits(self, stretch: Stretch, cis_first: np.ndarray, cis_stop: np.ndarray) -> pd.DataFrame:
-        """By variant and gene. A gene is not tested against the variants from its `cis_first` up to its `cis_stop`."""
+    def hits(
+        self, stretch: Stretch, cis_first: np.ndarray, cis_stop: np.ndarray, donor_groups: np.ndarray | None = None
+    ) -> pd.DataFrame:
+        """By variant and gene. A gene is not tested against the variants from its `cis_first` up to its `cis_stop`.
+
+        `donor_groups` are those of `permutation_z2`.
+        """
         by_row = np.argsort(stretch.row_of_variant, kind="stable")
         starts = np.searchsorted(stretch.row_of_variant[by_row], np.arange(len(stretch.variant_of_row) + 1))
         parts = [_NO_HITS]
@@ -120,7 +125,8 @@ class TransScan:
             gene = group.genes[found.members[pair]]
             distant = (variant < cis_first[gene]) | (variant >= cis_stop[gene])
             if distant.any():
-                tests = {name: values[pair[distant]] for name, values in self._tests(stretch, group, found).items()}
+                tests = self._tests(stretch, group, found, donor_groups)
+                tests = {name: values[pair[distant]] for name, values in tests.items()}
                 tests["beta"] *= stretch.sign[variant[distant]]
                 parts.append({"variant": variant[distant], "gene": gene[distant]} | tests)
         hits = pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in _NO_HITS})
@@ -142,10 +148,12 @@ class TransScan:
                         if (kept := score**2 >= self.least_share * information).any():
                             yield group, _Found(start + rows[kept], members[kept], score[kept], information[kept])
 
-    def _tests(self, stretch: Stretch, group: _Group, found: _Found) -> dict[str, np.ndarray]:
+    def _tests(
+        self, stretch: Stretch, group: _Group, found: _Found, donor_groups: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
         unexplained = np.maximum(1 - found.score**2 / found.information, 1e-12)
         p = np.maximum(special.betainc(self.degrees_of_freedom / 2, 0.5, unexplained), SMALLEST_P)
-        p_robust = np.maximum(p, _permutation_p(stretch, group, found, p))
+        p_robust = np.maximum(p, _permutation_p(stretch, group, found, p, donor_groups))
         length = group.lengths[found.members]
         beta = length * found.score / found.information
         se = length * np.sqrt(unexplained / (self.degrees_of_freedom * found.information))
@@ -156,13 +164,17 @@ class TransScan:
         return {"beta": beta, "se": se, "p_nominal": p, "p_robust": p_robust}
 
 
-def _permutation_p(stretch: Stretch, group: _Group, found: _Found, p: np.ndarray) -> np.ndarray:
+def _permutation_p(
+    stretch: Stretch, group: _Group, found: _Found, p: np.ndarray, donor_groups: np.ndarray | None
+) -> np.ndarray:
     """For the pairs of genes whose phenotype is not normal, and 0 for the others."""
     z2, variants = special.ndtri(p / 2) ** 2, stretch.variant_of_row[found.rows]
     permuted = np.full(len(p), np.inf)
     for member in np.unique(found.members[~group.normal[found.members]]):
         pairs = found.members == member
-        permuted[pairs] = permutation_z2(group.scores[member], stretch.dosages, variants[pairs], z2[pairs])
+        permuted[pairs] = permutation_z2(
+            group.scores[member], stretch.dosages, variants[pairs], z2[pairs], donor_groups
+        )
     return special.chdtrc(1, permuted)
 
 

@@ -8,12 +8,11 @@ from scipy import special
 
 from cellqtl.association.donor_scale import DonorScale, donor_scale, donor_scales
 from cellqtl.association.null_model import NullModel
-from cellqtl.association.packed import PackedDosages
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.power import BORDERLINE_Z2
 from cellqtl.association.scan import Scan, nominal_p
 from cellqtl.association.score_shape import permutation_z2, plain_z2
-from cellqtl.association.supported import at_donor_level
+from cellqtl.association.supported import at_donor_level, has_normal_tail
 from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import BonferroniBound, NullDistribution, chi_square_tail, distance_penalties
 
@@ -73,8 +72,10 @@ def evaluate_gene(
         # The bound claims no more than the nominal tests do.
         scale = replace(scale, z2=np.minimum(scale.z2, special.ndtri(nominal / 2) ** 2))
     z2 = scale(scan.explained)
-    if not permutations.n_permutations and _tail_is_in_doubt(model, scale):
-        z2 = np.minimum(z2, permutation_z2(model.scores, permutations.dosages, scan.variants, z2))
+    dosages = permutations.dosages
+    tail_in_doubt = _is_mostly_covariates(model, scale) or not has_normal_tail(scan, model, dosages)
+    if tail_in_doubt and not permutations.n_permutations:
+        z2 = np.minimum(z2, permutation_z2(model.scores, dosages, scan.variants, z2, permutations.groups))
     statistics = z2 - penalties
     lead = _nearest_of_best(statistics, distances)
 
@@ -87,10 +88,10 @@ def evaluate_gene(
     in_tail[[lead, np.argmin(np.where(in_tail, np.inf, scan.p_nominal))]] = True
     candidates = np.flatnonzero(in_tail)
     p_adjusted = adjust(statistics[candidates], scan.p_nominal[candidates])
-    if isinstance(null, NullDistribution) and _tail_is_in_doubt(model, scale) and p_adjusted.min() < null.least_counted:
+    if tail_in_doubt and isinstance(null, NullDistribution) and p_adjusted.min() < null.least_counted:
         n_tests_of_window = permutations.n_tests(scan.variants, penalties)
         tests = _Tests(scan.variants[candidates], z2[candidates], penalties[candidates])
-        p_adjusted = _held_to_donors(p_adjusted, tests, model.scores, null, permutations.dosages, n_tests_of_window)
+        p_adjusted = _held_to_donors(p_adjusted, tests, model.scores, null, permutations, n_tests_of_window)
         least = np.flatnonzero(p_adjusted <= p_adjusted.min() * (1 + _TIED))
         lead = int(candidates[least[_nearest_of_best(statistics[candidates[least]], distances[candidates[least]])]])
 
@@ -108,10 +109,9 @@ def _nearest_of_best(statistics: np.ndarray, distances: np.ndarray) -> int:
     return int(best[np.argmin(np.abs(distances[best]))])
 
 
-def _tail_is_in_doubt(model: NullModel, scale: DonorScale) -> bool:
-    """Whether the tail beyond the permutations may be heavier than they show."""
-    mostly_covariates = scale.effective_donors < min(_FEW_EFFECTIVE_DONORS, len(model.scores) / 2)
-    return mostly_covariates or not model.normal
+def _is_mostly_covariates(model: NullModel, scale: DonorScale) -> bool:
+    """Then even a normal gene's tail beyond the permutations is heavier than they show."""
+    return scale.effective_donors < min(_FEW_EFFECTIVE_DONORS, len(model.scores) / 2)
 
 
 def _held_to_donors(
@@ -119,7 +119,7 @@ def _held_to_donors(
     tests: _Tests,
     scores: np.ndarray,
     null: NullDistribution,
-    dosages: PackedDosages,
+    permutations: Permutations,
     n_tests: float,
 ) -> np.ndarray:
     """Gene-level p-values that go beyond the permutations only as far as the donors' scores allow.
@@ -127,9 +127,9 @@ def _held_to_donors(
     The fitted tail stands for normal scores. What the gene's own scores add to a variant's chance is counted over the
     window by Bonferroni's bound. That never undoes what the permutations themselves show.
     """
-    beyond = p_fitted < null.least_counted
+    beyond, dosages = p_fitted < null.least_counted, permutations.dosages
     variants, z2, penalties = (values[beyond] for values in tests)
-    added = chi_square_tail(permutation_z2(scores, dosages, variants, z2)) - chi_square_tail(z2)
+    added = chi_square_tail(permutation_z2(scores, dosages, variants, z2, permutations.groups)) - chi_square_tail(z2)
     bound = added * n_tests * np.exp(penalties / 2)
     counted = np.maximum(null.p_value(plain_z2(scores, dosages, variants) - penalties), null.least_counted)
     held = p_fitted.copy()
@@ -160,10 +160,11 @@ def nested_p_genes(
     best = (explained * slopes - row_penalties[:, None]).argmax(axis=0)
     z2 = np.array([scale(explained[row, column]) for column, (scale, row) in enumerate(zip(scales, best, strict=True))])
     p_genes = null.p_value(z2 - row_penalties[best])
-    if _tail_is_in_doubt(model, scales[reference]) and p_genes.min() < null.least_counted:
+    tail_in_doubt = _is_mostly_covariates(model, scales[reference]) or not model.normal
+    if tail_in_doubt and p_genes.min() < null.least_counted:
         tests = _Tests(variants[np.argmax(row_of_variant == best[:, None], axis=1)], z2, row_penalties[best])
         n_tests = permutations.n_tests(variants, penalties)
-        p_genes = _held_to_donors(p_genes, tests, scores, null, permutations.dosages, n_tests)
+        p_genes = _held_to_donors(p_genes, tests, scores, null, permutations, n_tests)
     return np.maximum(p_genes, SMALLEST_P)
 
 

@@ -13,12 +13,14 @@ import pyarrow.parquet as pq
 
 from cellqtl.association.scan import Scan, scan_genes
 from cellqtl.association.stretch import Stretch
+from cellqtl.association.supported import supported_scan
 from cellqtl.errors import InputError, examples
 from cellqtl.followup.fine_mapping import FineMap, fine_map
 from cellqtl.io.results import read_result_table
 from cellqtl.workflow.columns import PAIRS
 from cellqtl.workflow.follow_up import FollowUp, stage_table
 from cellqtl.workflow.follow_up_units import FittedUnit, analyse_egenes
+from cellqtl.workflow.gene_models import holds_nominal_tests
 from cellqtl.workflow.parts import summary_of, text_columns, with_summary
 from cellqtl.workflow.reopen import Reopened, reopen
 from cellqtl.workflow.result import Result, open_result
@@ -94,6 +96,8 @@ def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
     tables, summary = [], []
     for gene_id, row, model, scan in zip(genes["gene_id"], genes["row"], unit.models, scans, strict=True):
         found, members = analyse(stretch, unit.bases, unit.kind.responses[row], model, scan), []
+        if holds_nominal_tests(unit.study.settings):  # so that a pair has the standard error that the run gave it
+            scan = supported_scan(scan, model, stretch.dosages, groups=unit.genotypes.groups)
         tables.append(_variants_table(unit, gene_id, scan, found))
         for number, (in_set, purity) in enumerate(zip(found.in_set, found.purity, strict=True), 1):
             own = tables[-1].filter(in_set).sort_by([("pip", "descending")]).drop_columns("log_bf").to_pylist()

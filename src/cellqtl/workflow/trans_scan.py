@@ -19,7 +19,7 @@ from cellqtl.workflow.parts import Work, run_parts, summary_of, with_summary
 from cellqtl.workflow.plan import windows
 from cellqtl.workflow.session import Session
 from cellqtl.workflow.settings.trans import TransSettings
-from cellqtl.workflow.unit_genotypes import read_filtered
+from cellqtl.workflow.unit_genotypes import exchangeable_groups, read_filtered
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ def _test_part(
     summary = {"n_variants": len(rows), "n_tests": int((len(rows) - (stop - first)).sum())}
     if summary["n_tests"] == 0:
         return pd.DataFrame({"p_robust": np.empty(0)}), summary
-    hits = scan.hits(Stretch(filtered.dosages), first, stop)
+    hits = scan.hits(Stretch(filtered.dosages), first, stop, exchangeable_groups(chromosome, cell_type, study))
     variant, own = hits.pop("variant").to_numpy(), genes.iloc[hits.pop("gene")]
     variants = study.genotypes.variants.take(rows[variant]).to_pandas()
     named = {"gene_id": "gene_id", "gene_name": "gene_name", "gene_chrom": "chromosome", "gene_tss": "tss"}

@@ -72,7 +72,7 @@ def map_unit(unit: Unit, part: Part, cell_type: CellType, bases: Sequence[Basis]
 def _write_supported_p(genes: list[TestedGene], genotypes: UnitGenotypes, study: Study, path: Path) -> None:
     scans = [gene.scan for gene in genes]
     if not holds_nominal_tests(study.settings):
-        scans = [supported_scan(gene.scan, gene.model, genotypes.dosages) for gene in genes]
+        scans = [supported_scan(gene.scan, gene.model, genotypes.dosages, groups=genotypes.groups) for gene in genes]
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.save(file, np.concatenate([scan.p_nominal for scan in scans]))
 
@@ -95,7 +95,8 @@ def _test_genes(
         if len(scan.variants) == 0 or genes["status"].iat[gene] == NOT_SELECTED:
             continue
         if holds_nominal_tests(settings):
-            scan = supported_scan(scan, model, stretch.dosages, scale if kind.donor_level else None)
+            held_to = scale if kind.donor_level else None
+            scan = supported_scan(scan, model, stretch.dosages, groups=genotypes.groups, scale=held_to)
         distances = genotypes.distances(gene, scan.variants)
         test = evaluate_gene(
             scan,

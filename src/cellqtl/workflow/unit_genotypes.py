@@ -32,6 +32,8 @@ class UnitGenotypes:
     reason: np.ndarray
     """For each of the unit's variants, kept or not, an index of FILTER_REASONS."""
     n_imputed: np.ndarray
+    groups: np.ndarray | None
+    """See `exchangeable_groups`."""
 
     @property
     def windows(self) -> list[range]:
@@ -49,10 +51,8 @@ class UnitGenotypes:
     def engine(self, cell_type: CellType, study: Study) -> tuple[Stretch, Permutations]:
         assert cell_type.genotype_covariance is not None
         stretch = Stretch(self.dosages)
-        on_x = (self.genes["chromosome"] == "X").any()
-        sex = study.relatedness.is_male(cell_type.donors) if on_x else None
         covariance, n_permutations = cell_type.genotype_covariance, study.settings.permutations
-        return stretch, Permutations(stretch, covariance, n_permutations=n_permutations, groups=sex)
+        return stretch, Permutations(stretch, covariance, n_permutations=n_permutations, groups=self.groups)
 
 
 def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool = False) -> UnitGenotypes:
@@ -69,7 +69,18 @@ def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool 
     variants = study.genotypes.variants.take(rows).append_column("effect_allele_freq", pa.array(frequency))
     first, stop = (np.searchsorted(rows, unit.genes[bound]) for bound in ("first", "stop"))
     genes = unit.genes.assign(first=first, stop=stop)[stop > first]
-    return UnitGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed)
+    groups = exchangeable_groups(unit.chromosome, cell_type, study)
+    return UnitGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed, groups)
+
+
+def exchangeable_groups(chromosome: str, cell_type: CellType, study: Study) -> np.ndarray | None:
+    """A number for each donor's ancestry and, on X, sex. None if all donors are alike."""
+    groups = np.zeros(len(cell_type.donors), np.intp)
+    if cell_type.genotype_covariance is not None:
+        groups = cell_type.genotype_covariance.ancestry_groups()
+    if chromosome == "X" and (is_male := study.relatedness.is_male(cell_type.donors)) is not None:
+        groups = 2 * groups + is_male
+    return groups if np.ptp(groups) else None
 
 
 def read_filtered(study: Study, chromosome: str, rows: np.ndarray, cell_type: CellType, maf: float) -> FilteredVariants:
