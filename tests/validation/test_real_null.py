@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from real_calibration import DONORS, count_false, over_expected
 from real_null import null_cohort, real_counts
@@ -11,11 +12,14 @@ from scipy import stats
 import cellqtl
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.null_model import fit_null_models
+from cellqtl.association.permutations import Permutations
 from cellqtl.association.scan import scan_genes
 from cellqtl.association.stretch import Stretch
+from cellqtl.association.structure import fit_genotype_covariance, seen_covariance
 from cellqtl.association.supported import supported_scan
 from cellqtl.expression.tmm import log_cpm
 from cellqtl.expression.transforms import transform
+from cellqtl.significance.gene_test import evaluate_gene
 
 
 @pytest.mark.slow
@@ -89,3 +93,48 @@ def test_genes_seen_in_two_donors_are_not_tested(study):
     study.phenotypes.loc["G1", ["S0", "S1", "S2"]] = [1, 2, 3]
     status = study.map().genes.set_index("gene_id")["status"]
     assert status[["G0", "G1", "G2"]].tolist() == ["seen_in_few_donors", "tested", "constant"]
+
+
+def test_sparse_genes_whose_zeros_vary_with_depth(public_data, tmp_path):
+    """voom's log-CPM has no ties, so its ranks are normal until depth is taken out."""
+    cohort = null_cohort(public_data, tmp_path, n_donors=25, seed=3, kept_reads=0.02)
+    counts = cohort.counts["type0"]
+    depths, sparse = counts.sum(axis=0), np.flatnonzero(np.isin(np.count_nonzero(counts, axis=1), [3, 4, 5]))
+    values = np.log2((counts[sparse] + 0.5) / depths * 1e6)
+    phenotypes = pd.DataFrame(values, index=[f"g{gene}" for gene in sparse], columns=cohort.donors)
+    phenotypes.to_csv(tmp_path / "voom.tsv", sep="\t", index_label="gene_id")
+    pd.DataFrame({"donor": cohort.donors, "depth": np.log(depths)}).to_csv(tmp_path / "c.tsv", sep="\t", index=False)
+    files = {name: cohort.inputs[name] for name in ("genotypes", "genes")}
+    result = cellqtl.map(tmp_path / "voom.tsv", **files, covariates=tmp_path / "c.tsv", out=tmp_path / "map")
+    assert len(result.genes) > 1500
+    assert not result.genes["is_egene"].any()
+    assert result.genes["p_nominal"].min() > 1e-8
+
+
+def test_genes_that_one_ancestry_expresses_are_null():
+    rng = np.random.default_rng(0)
+    is_minority = np.arange(80) >= 65
+    frequencies = np.where(is_minority, *rng.beta(0.8, 2, (2, 4000, 1)))
+    calls = rng.binomial(2, frequencies).astype(np.float32)
+    calls = calls[np.abs(calls.mean(axis=1) - 1) < 0.9]
+    covariance = fit_genotype_covariance(seen_covariance(calls), None)
+    groups = covariance.ancestry_groups()
+    assert (groups == is_minority).all() or (groups != is_minority).all()
+
+    counts = rng.poisson(np.where(is_minority, 1.0, 0.01), (400, 80)) * rng.uniform(0.5, 2, 80)
+    covariates = np.linalg.qr(np.column_stack([np.ones(80), is_minority]))[0]
+    models = fit_null_models(build_bases(Design(np.arange(80), covariates)), transform(counts, "rint"), restricted=True)
+    stretch = Stretch(calls[:300].copy())
+    scans = list(scan_genes(stretch, models, [range(300)] * len(models), likelihood_ratio=False))
+
+    def share_under_5_percent(groups):
+        permutations = Permutations(stretch, covariance, n_permutations=200, groups=groups)
+        options = {"frequencies": 0.5, "weigh_by_distance": False, "likelihood_ratio": False}
+        tests = (
+            evaluate_gene(scan, model, permutations, rng, distances=scan.variants, **options)
+            for scan, model in zip(scans, models, strict=True)
+        )
+        return np.mean([test.p_gene < 0.05 for test in tests])
+
+    assert share_under_5_percent(None) > 0.15, "all donors are not exchangeable"
+    assert share_under_5_percent(groups) < 0.08
