@@ -12,7 +12,7 @@ from bgen import BgenReader
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.genotypes.conversion import Conversion, ConvertedSource
-from cellqtl.io.genotypes.plink_tables import MALE
+from cellqtl.io.genotypes.ploidy import Sexes
 from cellqtl.io.genotypes.source import N_PREAMBLE_IDS
 from cellqtl.io.genotypes.vcf_records import expected_copies
 
@@ -33,7 +33,7 @@ class BgenSource(ConvertedSource):
         sample_file = path.with_suffix(".sample")
         if sample_file.is_file():
             self.files.append(sample_file)
-            self.donors, self.males = _read_sample_file(sample_file, embedded, header.nsamples)
+            self.donors, self.sexes = _read_sample_file(sample_file, embedded, header.nsamples)
         elif embedded:
             self.donors = embedded
         else:
@@ -104,8 +104,8 @@ class BgenSource(ConvertedSource):
             logging.root.removeHandler(placeholder)
 
 
-def _read_sample_file(path: Path, embedded: list[str], n_donors: int) -> tuple[list[str], list[int]]:
-    """The donors, and which of them are male.
+def _read_sample_file(path: Path, embedded: list[str], n_donors: int) -> tuple[list[str], Sexes]:
+    """The donors, and their sexes.
 
     Their names are ID_2, which is PLINK's IID; or the first column, if the BGEN has those or ID_2 names nobody.
     """
@@ -129,4 +129,4 @@ def _read_sample_file(path: Path, embedded: list[str], n_donors: int) -> tuple[l
             "Use the sample file that was written with it, or remove this one."
         )
     sex = next((at for at, name in enumerate(rows[0]) if name.lower() == "sex"), None)
-    return donors, [index for index, row in enumerate(rows[2:]) if sex is not None and row[sex] in MALE]
+    return donors, Sexes() if sex is None else Sexes.of([row[sex] for row in rows[2:]])

@@ -6,7 +6,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import redirect_stderr
 from pathlib import Path
@@ -20,6 +20,7 @@ from pyarrow import feather
 from cellqtl.errors import InputError
 from cellqtl.io.genotypes.cache import Entry
 from cellqtl.io.genotypes.pgen import PgenMatrix
+from cellqtl.io.genotypes.ploidy import Sexes
 from cellqtl.io.genotypes.source import VARIANT_SCHEMA, Contents
 
 logger = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ class ConvertedSource(ABC):
     """`options` are whatever decides the result, apart from the file itself."""
 
     donors: list[str]
-    males: Sequence[int] = ()
+    sexes = Sexes()
 
     def __init__(self, path: Path, *, options: list[str], cache: Path | None) -> None:
         self.files = [path]
@@ -140,4 +141,4 @@ class ConvertedSource(ABC):
             raise InputError(f"{folder} cannot be read ({error}). {fix}") from error
         matrix = PgenMatrix(folder / "genotypes.pgen", n_donors=len(self.donors), n_records=len(variants), fix=fix)
         found = {name: notes[name] for name in ("ref_is_provisional", "records_by_field", "halved_calls")}
-        return Contents(variants, matrix, notes["n_multiallelic"], males=self.males, **found)
+        return Contents(variants, matrix, notes["n_multiallelic"], sexes=self.sexes, **found)

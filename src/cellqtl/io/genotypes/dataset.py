@@ -296,8 +296,9 @@ def _find_halved(source: Source, contents: Contents, rows_by_key: dict[str, np.n
             logger.warning(message, key, source.files[0], max(part.donors.sum() for part in halved))
         elif is_doubtful:
             logger.warning(
-                "On X in %s, many donors' dosages never exceed 1, but the variants are too few to show whether they "
-                "are males on a scale of 0 to 1. They are taken as they are. Give all of X, or haploid calls in GT.",
+                "On X in %s, many donors' dosages never exceed 1, but the file does not show whether they are males on "
+                "a scale of 0 to 1. They are taken as they are. Record their sex in the .fam, .psam or .sample file, "
+                "or give haploid calls in GT.",
                 source.files[0],
             )
         found += halved

@@ -29,30 +29,34 @@ class Halved:
 
 
 def halved_on_x(contents: Contents, rows: np.ndarray) -> tuple[list[Halved], bool]:
-    """Among a file's `rows` on X; and whether more donors may be halved than the variants can show.
+    """Among a file's `rows` on X; and whether more donors may be halved than the file can show.
 
     Males are diploid in the pseudoautosomal regions, so each part of X has to show it for itself.
     """
     parts = part_of_x(contents.variants["pos"].to_numpy()[rows])
     found, is_doubtful = [], False
-    males = np.isin(np.arange(contents.matrix.n_donors), contents.males)
+    donors = np.arange(contents.matrix.n_donors)
+    males, females = np.isin(donors, contents.sexes.males), np.isin(donors, contents.sexes.females)
     for part in sorted(np.unique(parts), key=lambda part: part != OUTSIDE_PAR):
         dosages = _some_dosages(contents, rows[parts == part])
         at_most_one = dosages.max(axis=0) <= 1 + ROUNDING
-        suspects = at_most_one & (dosages >= CARRIER).any(axis=0)
+        suspects = at_most_one & ~females & (dosages >= CARRIER).any(axis=0)
         if not suspects.any():
             continue
         surprise = _surprise(dosages)
-        contradicted = np.isin(np.arange(len(males)), contents.halved_calls.get(str(part), []))
+        contradicted = np.isin(donors, contents.halved_calls.get(str(part), []))
         males |= contradicted
         halved = np.zeros(len(males), bool)
         fewest = max(2, _LEAST_SHARE_OF_MALES * len(males))
+        has_dosages = "DS" in contents.records_by_field or bool((dosages % 1 > 0).any())
         if np.count_nonzero(suspects & (surprise >= _SURPRISING_IN_A_DONOR)) >= fewest:
-            halved = at_most_one
+            # Hard calls without homozygotes may be what they say, as in the females of a backcross.
+            halved = at_most_one & (~females if has_dosages else males)
+            is_doubtful |= part == OUTSIDE_PAR and bool((suspects & ~halved).sum() >= fewest)
         elif (contradicted & at_most_one).any() or _only_males_lack_two(males, at_most_one, surprise):
             halved = males & at_most_one
         elif part == OUTSIDE_PAR and suspects.sum() >= fewest:
-            is_doubtful = "DS" in contents.records_by_field or bool((dosages % 1 > 0).any())
+            is_doubtful = has_dosages
         if halved.any():
             found.append(Halved(rows[parts == part], halved))
             males |= halved

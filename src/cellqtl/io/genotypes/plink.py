@@ -8,7 +8,7 @@ import numpy as np
 
 from cellqtl.errors import InputError
 from cellqtl.io.genotypes.pgen import PgenMatrix
-from cellqtl.io.genotypes.plink_tables import read_donors, read_males, read_preamble, read_variants
+from cellqtl.io.genotypes.plink_tables import read_donors, read_preamble, read_sexes, read_variants
 from cellqtl.io.genotypes.source import Contents
 
 # For genotypes, variants and donors: the endings that may hold them. PLINK 2 also accepts a .pgen with .bim and .fam.
@@ -76,7 +76,7 @@ class PlinkSource:
         matrix = PgenMatrix(
             self.files[0], n_donors=len(self.donors), n_records=len(n_alts), n_alts=n_alts if n_multiallelic else None
         )
-        return Contents(variants, matrix, n_multiallelic, not self._vouches_for_ref(), read_males(self.files[2]))
+        return Contents(variants, matrix, n_multiallelic, not self._vouches_for_ref(), read_sexes(self.files[2]))
 
     def _vouches_for_ref(self) -> bool:
         """The top two bits of a .pgen's twelfth byte are 1 if every REF is trusted. A .bed and a .bim cannot say."""

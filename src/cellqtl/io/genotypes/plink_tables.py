@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from cellqtl.errors import InputError, missing_name
+from cellqtl.io.genotypes.ploidy import Sexes
 from cellqtl.io.genotypes.source import N_PREAMBLE_IDS, VARIANT_SCHEMA
 
-MALE = ("1", "M", "m", "male", "Male")
 # Columns of files without a header, by their number. The second allele of a .bim takes the place of REF.
 _DONOR_LAYOUTS = {5: ["FID", "IID", "PAT", "MAT", "SEX"], 6: ["FID", "IID", "PAT", "MAT", "SEX", "PHENO"]}
 _VARIANT_LAYOUTS = {5: ["CHROM", "ID", "POS", "ALT", "REF"], 6: ["CHROM", "ID", "CM", "POS", "ALT", "REF"]}
@@ -22,13 +22,13 @@ def read_donors(path: Path) -> list[str]:
     return [donor for (donors,) in _columns(path, ["IID"], _DONOR_LAYOUTS) for donor in donors.to_pylist()]
 
 
-def read_males(path: Path) -> list[int]:
-    """By their place among the donors. A .psam need not have a SEX column."""
+def read_sexes(path: Path) -> Sexes:
+    """A .psam need not have a SEX column."""
     header = [line.split() for lines in _lines(path) for line in lines.to_pylist() if line.startswith(("#FID", "#IID"))]
     if header and "SEX" not in header[0]:
-        return []
+        return Sexes()
     sexes = [sex for (batch,) in _columns(path, ["SEX"], _DONOR_LAYOUTS) for sex in batch.to_pylist()]
-    return [index for index, sex in enumerate(sexes) if sex in MALE]
+    return Sexes.of(sexes)
 
 
 def read_variants(path: Path) -> tuple[pa.Table, np.ndarray]:

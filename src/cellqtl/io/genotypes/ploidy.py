@@ -1,7 +1,9 @@
 """The scale of a VCF's DS: imputation servers and PLINK write a haploid call from 0 to 1, and we count it 0 to 2."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +28,19 @@ _key = cache(chromosome_key)
 def part_of_x(positions: np.ndarray | int) -> np.ndarray:
     """Numbers the stretches of X, within each of which a male has one ploidy."""
     return np.searchsorted(_PAR_EDGES, np.asarray(positions), side="right")
+
+
+class Sexes(NamedTuple):
+    """The donors whom a file records as male and as female, by column."""
+
+    males: Sequence[int] = ()
+    females: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, codes: Sequence[str]) -> Self:
+        males = [column for column, code in enumerate(codes) if code.lower() in ("1", "m", "male")]
+        females = [column for column, code in enumerate(codes) if code.lower() in ("2", "f", "female")]
+        return cls(males, females)
 
 
 class DosageScale:

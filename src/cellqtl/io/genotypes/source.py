@@ -1,6 +1,5 @@
 """What each genotype format has to provide."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
@@ -9,6 +8,7 @@ from typing import Literal, Protocol
 import pyarrow as pa
 
 from cellqtl.io.genotypes.pgen import PgenMatrix
+from cellqtl.io.genotypes.ploidy import Sexes
 
 Field = Literal["auto", "GT", "DS", "GP"]
 
@@ -34,8 +34,7 @@ class Contents:
     n_multiallelic: int
     ref_is_provisional: bool
     """Whether the other allele of any variant may not be the reference genome's."""
-    males: Sequence[int]
-    """The donors whom the file records as male, by column."""
+    sexes: Sexes
     records_by_field: dict[str, int] = field(default_factory=dict)
     halved_calls: dict[str, list[int]] = field(default_factory=dict)
     """For each part of X, the donors who have a call of 1/1 with a dosage of 1."""
