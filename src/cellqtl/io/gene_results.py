@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, missing_name
-from cellqtl.io.tables import read_table, require_unique
+from cellqtl.io.tables import Table, read_table, require_unique
 
 _TEXT = ("gene_id", "cell_type", "gene_name", "chrom", "variant_id", "effect_allele", "other_allele")
 _P_VALUES = ("p_gene", "p_nominal", "p_reference")
@@ -36,9 +36,12 @@ def read_gene_results(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     written = pd.DataFrame({name: table.text(place) for place, name in enumerate(table.header)})
     genes = pd.DataFrame({"cell_type": "all", "gene_id": table.labels(places["gene_id"], "gene")})
     for name, place in places.items():
-        genes[name] = table.numbers([place])[:, 0] if name in _NUMBERS else table.text(place)
-        if name in _P_VALUES and (wrong := np.flatnonzero((genes[name] < 0) | (genes[name] > 1))).size:
-            raise table.error(wrong[0], place, f"{genes[name][wrong[0]]:g} is no p-value. They lie in 0 to 1.")
+        try:
+            genes[name] = _numbers(table, place, name) if name in _NUMBERS else table.text(place)
+        except InputError:
+            # Under another tool's name, a column that is not needed may well hold something else.
+            if name == "p_gene" or table.find([name]) is not None:
+                raise
         if name in _TEXT[3:]:
             genes[name] = genes[name].mask(genes[name].isin(["", "NA"]))
     if genes["p_gene"].isna().all():
@@ -46,3 +49,10 @@ def read_gene_results(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     for _, own in genes.groupby("cell_type"):
         require_unique(own["gene_id"].tolist(), "gene", path)
     return written, genes
+
+
+def _numbers(table: Table, place: int, name: str) -> np.ndarray:
+    values = table.numbers([place])[:, 0]
+    if name in _P_VALUES and (wrong := np.flatnonzero((values < 0) | (values > 1))).size:
+        raise table.error(wrong[0], place, f"{values[wrong[0]]:g} is no p-value. They lie in 0 to 1.")
+    return values

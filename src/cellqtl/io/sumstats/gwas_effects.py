@@ -90,7 +90,7 @@ def _add_effects(rows: pd.DataFrame, table: SummaryTable) -> np.ndarray:
             )
     beta = rows["beta"].fillna(np.log(rows["odds_ratio"]))
     se = rows["se"].where(rows["se"] > 0)
-    has_effects = not table.columns.by_role.keys().isdisjoint(("beta", "odds_ratio"))
+    has_effects = table.columns.has_effects
     if not has_effects:
         beta = (rows["z"] * se).fillna(np.sign(rows["z"]))
     of_log_p = -ndtri_exp(-np.log(10) * rows["neg_log10_p"] - np.log(2))

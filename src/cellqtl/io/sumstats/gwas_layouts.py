@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from cellqtl.io.sumstats import layouts
 from cellqtl.io.sumstats.layouts import Columns, first_column, named_columns, no_column, parse_roles, require_distinct
-from cellqtl.io.sumstats.stream import SummaryTable, read_header
+from cellqtl.io.sumstats.stream import SummaryTable, numbers, read_header
 from cellqtl.io.text import open_text
 
 FLAG = "--gwas-columns"
@@ -24,7 +26,7 @@ _TEXT = {
 }
 _NUMBERS = {
     "pos": (*layouts.NUMBER_ROLES["pos"], "genpos", "ps"),  # BOLT-LMM's GENPOS, which is in morgans, comes beside BP
-    "beta": (*layouts.NUMBER_ROLES["beta"], "b", "log_or"),
+    "beta": (*layouts.NUMBER_ROLES["beta"], "log_or"),
     "odds_ratio": ("odds_ratio", "or", "hazard_ratio"),
     "se": (*layouts.NUMBER_ROLES["se"], "log_or_se", "sebeta"),
     "z": ("z", "z_score", "z_stat"),
@@ -73,8 +75,7 @@ class Gwas:
 
     @property
     def has_effects(self) -> bool:
-        """Not if it has only z-scores."""
-        return not self.table.columns.by_role.keys().isdisjoint(("beta", "odds_ratio"))
+        return self.table.columns.has_effects
 
 
 def open_gwas(path: Path, assignments: Sequence[str] = ()) -> Gwas:
@@ -90,6 +91,7 @@ def open_gwas(path: Path, assignments: Sequence[str] = ()) -> Gwas:
             text = file.read()
     zero_based = bool(_stated(text, "coordinate_system", "0-based"))
     table = SummaryTable(path, files, header, _find_columns(header, path, assignments), layout, zero_based)
+    table = _without_empty_effects(table)
     assembly = _stated(text, "genome_assembly", r"GRCh3[78]|NCBI36|hg\d\d")
     build = _ASSEMBLIES.get(assembly[0], assembly[0]) if assembly else table.declared_build()
     trait = None
@@ -98,9 +100,22 @@ def open_gwas(path: Path, assignments: Sequence[str] = ()) -> Gwas:
         trait = "binary"
     elif table.columns.layout.startswith("PLINK") and first_column(header, "t_stat", "r2"):
         trait = "quantitative"  # other tables with BETA may hold log odds, even PLINK 1's after `--logistic beta`
-    elif roles.keys().isdisjoint(("beta", "odds_ratio")) and _stated(text, "case_control_study", "[Tt]rue"):
+    elif not table.columns.has_effects and _stated(text, "case_control_study", "[Tt]rue"):
         trait = "binary"  # with effects it would be in doubt, as they may be from linear regression
     return Gwas(table, metadata, build, trait, sum(map(int, _stated(text, "sample_size", r"\d+"))) or None)
+
+
+def _without_empty_effects(table: SummaryTable) -> SummaryTable:
+    """A format that requires a column of effects has it filled with NA by studies that give only z-scores."""
+    if "z" not in table.columns.by_role or not table.columns.has_effects or (first := table.first_rows()) is None:
+        return table
+    roles = table.columns.by_role
+    given = roles.keys() & {*layouts.EFFECT_ROLES, "z"}
+    filled = {role for role in given if not np.isnan(numbers(first[role])).all()}
+    if filled != {"z"}:
+        return table
+    kept = {role: name for role, name in roles.items() if role not in layouts.EFFECT_ROLES}
+    return replace(table, columns=replace(table.columns, by_role=kept))
 
 
 def _stated(metadata: str, field: str, value: str) -> list[str]:
@@ -114,6 +129,8 @@ def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str])
     chosen = named_columns(header, path, parse_roles(assignments, FLAG, usual))
     layout = next((name for name, signature in _SIGNATURES.items() if all(map(first, signature))), "table")
     found = {role: first(*names) for role, names in usual.items()}
+    if not (found["beta"] or found["odds_ratio"] or first("a")):
+        found["beta"] = first("b")  # GCTA's effect; elsewhere B is the second allele
     if layout == "SAIGE":
         found |= {"effect_allele": first("allele2"), "other_allele": first("allele1")}
     if layout.startswith("PLINK"):

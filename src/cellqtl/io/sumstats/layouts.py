@@ -38,6 +38,7 @@ NUMBER_ROLES = {
     "round": ("round",),
 }
 ROLES = TEXT_ROLES | NUMBER_ROLES
+EFFECT_ROLES = ("beta", "odds_ratio")
 _ALLELES = (
     ("effect_allele", "other_allele"),
     ("assessed_allele", "other_allele"),
@@ -77,6 +78,11 @@ class Columns:
     @property
     def has_variants(self) -> bool:
         return not self.by_role.keys().isdisjoint(("variant_id", "rsid", "pos"))
+
+    @property
+    def has_effects(self) -> bool:
+        """Not if there are only z-scores."""
+        return not self.by_role.keys().isdisjoint(EFFECT_ROLES)
 
 
 def parse_roles(

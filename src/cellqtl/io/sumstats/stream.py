@@ -44,10 +44,13 @@ class SummaryTable:
                 for batch in self._raw_batches(file, glance):
                     yield self._by_role(batch)
 
+    def first_rows(self) -> pa.Table | None:
+        with closing(self.batches(glance=True)) as batches:  # type: ignore[type-var]
+            return next(batches, None)
+
     def declared_build(self) -> str | None:
         """The genome build in the first variant IDs, such as `_b38`."""
-        with closing(self.batches(glance=True)) as batches:  # type: ignore[type-var]
-            first = next(batches, None)
+        first = self.first_rows()
         ids = first["variant_id"][:100].to_pylist() if first and "variant_id" in first.column_names else []
         found = next(filter(None, (_BUILD_SUFFIX.search(name or "") for name in ids)), None)
         return None if found is None else "GRCh38" if found[1] == "38" else "GRCh37"
