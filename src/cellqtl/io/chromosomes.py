@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 # PLINK lists the pseudoautosomal regions apart, at their positions on X; annotations put their genes on X.
-_SYNONYMS = {"M": "MT", "XY": "X", "PAR1": "X", "PAR2": "X"}
+_NAMES_OF_PAR = ("25", "XY", "PAR1", "PAR2")
+_SYNONYMS = {"M": "MT"} | dict.fromkeys(_NAMES_OF_PAR, "X")
 PLINK_CODES = {"23": "X", "24": "Y", "25": "X", "26": "MT"}
 """In a human study. Cattle, sheep, dogs, chickens and zebrafish have autosomes with these numbers."""
 _MITOCHONDRIAL_LENGTH = 20_000
@@ -16,9 +17,18 @@ _ENSEMBL_ANIMAL_GENE = r"ENS[A-Z]{3}G\d"
 
 def chromosome_key(name: str, *, plink_codes: bool = True) -> str:
     """The name by which chromosomes are matched: `chr1` and `1` give `1`; `chrX` and PLINK's `23` give `X`."""
-    key = name.strip().upper().removeprefix("CHR")
+    key = _bare(name)
     key = str(int(key)) if key.isdecimal() else _SYNONYMS.get(key, key)
     return PLINK_CODES.get(key, key) if plink_codes else key
+
+
+def names_par(name: str) -> bool:
+    """Whether this is one of PLINK's names for the pseudoautosomal regions."""
+    return _bare(name) in _NAMES_OF_PAR
+
+
+def _bare(name: str) -> str:
+    return name.strip().upper().removeprefix("CHR")
 
 
 def chromosome_keys(names: pd.Series, *, plink_codes: bool) -> pd.Series:

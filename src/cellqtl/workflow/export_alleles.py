@@ -3,13 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from cellqtl.io.chromosomes import chromosome_key
+from cellqtl.io.chromosomes import chromosome_key, had_plink_codes, names_par
 from cellqtl.io.genotypes.ploidy import OUTSIDE_PAR, part_of_x
 from cellqtl.workflow.references import build_of_run
 from cellqtl.workflow.result import Result
 
 _HAPLOID_PARTS_OF_X = {"GRCh37": [OUTSIDE_PAR - 1, OUTSIDE_PAR], "GRCh38": [OUTSIDE_PAR, OUTSIDE_PAR + 1]}
-_NAMES_OF_PAR = ("25", "XY", "PAR1", "PAR2")
 
 
 def allele_numbers(run: Result, cell_type: str, sites: pd.DataFrame) -> np.ndarray:
@@ -22,12 +21,12 @@ def allele_numbers(run: Result, cell_type: str, sites: pd.DataFrame) -> np.ndarr
     if (sexes := run.record.get("sex")) and (n_sexed := sexes["n_males"] + sexes["n_females"]):
         n_males = round(n_donors * sexes["n_males"] / n_sexed)
     parts = _HAPLOID_PARTS_OF_X.get(build_of_run(run.record) or "")
-    plink_codes = run.record["genotypes"].get("plink_chromosome_codes", True)
+    plink_codes = had_plink_codes(run.record)
 
     numbers = np.full(len(sites), 2.0 * n_donors)
     for name in sites["chrom"].unique():
         key = chromosome_key(name, plink_codes=plink_codes)
-        if key == "X" and name.upper().removeprefix("CHR") not in _NAMES_OF_PAR:
+        if key == "X" and not names_par(name):
             is_haploid = parts is None or np.isin(part_of_x(sites["pos"]), parts)
             numbers[(sites["chrom"] == name) & is_haploid] -= n_males
         elif key in ("Y", "MT"):
