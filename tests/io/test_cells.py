@@ -78,7 +78,7 @@ def test_counts_in_raw_come_with_raws_genes(on_disk, tmp_path):
         (COUNTS * 0, {"umi": COUNTS, "scaled": -COUNTS}, None, "layers/umi"),
         (CORRECTED, {"unspliced": COUNTS}, None, "X"),
         (CORRECTED, {"raw_counts": COUNTS}, None, "layers/raw_counts"),
-        (COUNTS, {"counts": CORRECTED}, None, "layers/counts"),
+        (COUNTS, {"counts": CORRECTED}, None, "X"),
         (np.log1p(COUNTS), {"decontXcounts": CORRECTED, "spliced": COUNTS}, None, "layers/decontXcounts"),
     ],
 )

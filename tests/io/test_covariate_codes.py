@@ -6,6 +6,7 @@ from text_files import saved
 from cellqtl.io.covariate_codes import decoded
 from cellqtl.workflow.covariates import encode, open_covariates, read_trait
 
+QUANTITIES = ["age_at_experiment", "age_at_batch", "reads_library", "days_since_run", "cells_pool", "distance_to_site"]
 SAMPLES = pd.DataFrame(dict.fromkeys(("sample", "label", "donor"), tuple("abcdef")))
 
 
@@ -20,7 +21,6 @@ SAMPLES = pd.DataFrame(dict.fromkeys(("sample", "label", "donor"), tuple("abcdef
         ("age", [30, 41], -(2**31)),
         ("SEX", [1, 2], 0),
         ("reported_sex", [1, 2], 9),
-        ("PHENO1", [1, 2], 0),
         ("drug", ["None", "a"], "-9"),
         ("drug", ["None", "a"], "."),
         ("drug", ["None", "a"], "NA_character_"),
@@ -46,6 +46,9 @@ def test_codes_are_missing(name, measured, code, caplog):
         ("batch_size", [1, 2, 3]),
         ("pool", [0.5, 1, 2]),
         ("batch", [1, 2, 2]),
+        ("library", [11, 12, 13, 14, 14]),
+        ("phenotype", [0, 1, 2]),
+        *((name, [30, 40, 50] * 2) for name in QUANTITIES),
     ],
 )
 def test_quantities_stay(name, values, caplog):
@@ -54,9 +57,10 @@ def test_quantities_stay(name, values, caplog):
 
 
 @pytest.mark.parametrize("name", ["batch", "Batch.ID", "seqbatch", "pool_number", "10x_lane", "FlowCell", "runID"])
-def test_numbered_batches_are_levels(name):
+def test_numbered_batches_are_levels(name, caplog):
     column = decoded(pd.Series([3, 17, 999, 3, -9]), name, "the table")
     assert column.fillna("missing").tolist() == ["3", "17", "999", "3", "missing"]
+    assert "are read as 3 batches" in caplog.text
 
 
 def test_numbered_and_lettered_batches_give_one_design(tmp_path):
@@ -79,3 +83,22 @@ def test_a_psam_gives_its_sex_and_names_what_it_lacks(tmp_path, caplog):
     assert "Left out the covariates 'PHENO1'" in caplog.text
     assert "missing for 'SEX' in 1, 'site' in 1" in caplog.text
     np.testing.assert_array_equal(read_trait(path, SAMPLES, "SEX"), [1, 2, 1, 2, np.nan, 2])
+
+
+@pytest.mark.parametrize(
+    ("id_name", "name", "values", "as_given", "n_missing"),
+    [
+        ("IID", "smoking", "NONE LIGHT HEAVY LIGHT HEAVY LIGHT", False, 0),
+        ("#IID", "smoking", "NONE LIGHT HEAVY NONE LIGHT HEAVY", False, 0),
+        ("#IID", "site", "NONE x y x y x", False, 1),
+        ("#IID", "site", "NONE x y x y x", True, 0),
+        ("IID", "PHENO1", "0 1 2 -9 1 2", False, 2),
+        ("IID", "PHENO1", "0 1 2 0 1 2", True, 0),
+        ("donor", "phenotype", "0 1 2 0 1 2", False, 0),
+    ],
+)
+def test_plinks_own_codes_hold_only_in_its_files(tmp_path, id_name, name, values, as_given, n_missing):
+    rows = map("{}\t{}".format, "abcdef", values.split())
+    path = saved(tmp_path, "\n".join([f"{id_name}\t{name}", *rows]))
+    assert open_covariates(path, SAMPLES, as_given=as_given)(SAMPLES)[name].isna().sum() == n_missing
+    assert read_trait(path, SAMPLES, name, as_given=as_given).isna().sum() == n_missing

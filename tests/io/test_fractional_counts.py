@@ -41,7 +41,7 @@ def per_length(counts):
     return counts / np.random.default_rng(1).lognormal(0.7, 0.7, counts.shape[1])
 
 
-CORRECTIONS = [soup_subtracted, native_share, shared_out]
+CORRECTIONS = [soup_subtracted, lambda x: soup_subtracted(x, 0.3), native_share, shared_out]
 NORMALISATIONS = {
     "cp10k": lambda x: per_total(x, 1e4),
     "median total": lambda x: per_total(x, np.median(x.sum(axis=1))),
@@ -58,6 +58,14 @@ NORMALISATIONS = {
     "corrected, then normalised": lambda x: per_total(soup_subtracted(x), np.median(x.sum(axis=1))),
     "corrected, then logged": lambda x: np.log1p(native_share(x)),
     "corrected, then log cp10k": lambda x: np.log1p(per_total(soup_subtracted(x), 1e4)),
+    "log2, rounded": lambda x: np.log2(x + 1).round(2),
+    "log2 in float16": lambda x: np.log2(x + 1).astype(np.float16),
+    "root, rounded": lambda x: np.sqrt(x).round(3),
+    "soup subtracted, then log2": lambda x: np.log2(soup_subtracted(x) + 1),
+    "native share, then log2": lambda x: np.log2(native_share(x) + 1),
+    "shared out, then log2": lambda x: np.log2(shared_out(x) + 1),
+    "corrected, then root": lambda x: np.sqrt(soup_subtracted(x)),
+    "share of the gene's largest": lambda x: x / np.maximum(x.max(axis=0), 1),
     "half of the cells logged": lambda x: np.vstack([x[::2], np.log1p(per_total(x[1::2], 1e4))]),
 }
 
@@ -124,3 +132,13 @@ def test_slightly_corrected_counts_give_the_effects_of_the_raw_ones(options, tmp
         for name, cells in (("raw", raw), ("corrected", corrected))
     )
     assert np.log(before).corr(np.log(after)) > 0.9
+
+
+def test_whole_numbers_go_before_a_fractional_layer_of_counts(caplog):
+    counts = poisson_counts(400, 200)
+    adata = make_adata(counts)
+    adata.layers["counts"] = soup_subtracted(counts)
+    assert open_cells(adata).matrix_name == "X"
+    assert "name them with --layer" in caplog.text
+    adata.X, adata.layers["decontXcounts"] = np.log1p(counts), native_share(counts)
+    assert open_cells(adata).matrix_name == "layers/counts"

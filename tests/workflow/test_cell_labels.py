@@ -48,7 +48,7 @@ def test_covariates_are_numbers_or_text():
 
 
 def test_numbered_batches_are_categories():
-    labels = labels_of(donor=list("abc"), covariates=["batch", "age"], batch=[3, 1, 2], age=[3, 1, 2])
+    labels = labels_of(donor=list("abcabc"), covariates=["batch", "age"], batch=[3, 1, 2] * 2, age=[3, 1, 2] * 2)
     assert labels.covariates.to_dict("list") == {"batch": ["3", "1", "2"], "age": [3, 1, 2]}
 
 

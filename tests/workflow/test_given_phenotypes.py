@@ -53,11 +53,36 @@ def test_normalised_values_are_not_taken_for_counts(study):
     assert not any(are_counts(table.to_numpy()) for table in (per_million, np.log1p(counts), normalised(counts)))
 
 
+@pytest.mark.parametrize("kept", [1, 0.3, 0.03])
+def test_sparse_corrected_counts_are_told_from_what_is_made_of_them(public_data, kept):
+    real = pd.read_table(public_data / "onek1k_pseudobulk/CD4_NC.N100.bed.gz", low_memory=False).iloc[:, 4:]
+    rng = np.random.default_rng(0)
+    counts = rng.binomial(real.select_dtypes("number"), kept)
+    corrected = counts * rng.uniform(0.9, 1, counts.shape)
+    sizes = corrected.sum(axis=0)
+    made = corrected / sizes * 1e6, corrected / sizes * sizes.mean(), np.log2(corrected + 1), corrected / 300
+    for genes in (slice(None), (counts > 0).mean(axis=1) > 0.1, slice(None, None, 20)):
+        assert are_counts(corrected[genes])
+        assert not any(are_counts(table[genes]) for table in made)
+
+
+def test_fold_changes_of_raw_counts_need_no_scale(study):
+    study.phenotypes = counts_of_unequal_depth(study)
+    folder = study.map(**QUICK).folder
+    found = cellqtl.effects(folder, threads=1).effects
+    assert len(found) >= 8
+    pd.testing.assert_frame_equal(cellqtl.effects(folder, scale="linear", overwrite=True, threads=1).effects, found)
+    with pytest.raises(cellqtl.InputError, match="--scale log2 has no effect"):
+        cellqtl.effects(folder, scale="log2", overwrite=True, threads=1)
+
+
 def test_a_few_genes_of_counts_are_refused(study):
     study.phenotypes = counts_of_unequal_depth(study)[:24]
     with pytest.raises(cellqtl.InputError, match=r"too narrow to normalise.*--as-given"):
         study.map(**QUICK)
     assert (study.map(as_given=True, **QUICK).genes["status"] == "tested").all()
+    with pytest.raises(cellqtl.InputError, match=r"too narrow to normalise.*--only-genes\.$"):
+        study.map(model="nb", as_given=True, **QUICK)
 
 
 @pytest.mark.parametrize(("blank", "first_gene"), [(np.nan, 0), (np.nan, 3), (-9, 0), (0, 0)])

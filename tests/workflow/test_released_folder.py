@@ -1,5 +1,6 @@
 """Folders that cellqtl 0.1.0 wrote, in a project that has since moved. `first_format/make.py` made them."""
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -112,3 +113,14 @@ def test_mapping_it_again_takes_overwrite_and_its_analyses_with_it(project):
     with pytest.raises(cellqtl.InputError, match=r"other version of cellqtl.*--overwrite"):
         cellqtl.map(inputs / "counts.tsv", **options)
     assert "conditional_signals" not in cellqtl.map(inputs / "counts.tsv", **options, overwrite=True).tables
+
+
+def test_its_settings_serve_as_a_settings_file(project, monkeypatch):
+    """The record has every setting that the version knew."""
+    monkeypatch.chdir(project)
+    old = cellqtl.open("run")
+    settings = {name: value for name, value in old.record["settings"].items() if value is not None}
+    Path("settings.toml").write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()))
+    again = cellqtl.run(config="settings.toml", out="again", threads=1)
+    assert again.record["settings"]["fdr_method"] == settings["fdr_method"]
+    assert again.summary["n_donors"].tolist() == old.summary["n_donors"].tolist()

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import anndata
@@ -12,6 +13,7 @@ from cellqtl.simulation.files import write_cohort
 from cellqtl.workflow import model
 from cellqtl.workflow.reopen import reopen
 from cellqtl.workflow.session import Launch
+from cellqtl.workflow.settings.base import Settings
 from cellqtl.workflow.settings.reopening import ReopeningSettings
 
 
@@ -32,7 +34,7 @@ def test_inputs_are_found_from_elsewhere_and_after_a_move_but_never_changed(tmp_
     assert first.design.covariates.shape == (80, 6)
 
     moved = shutil.move(tmp_path / files["covariates"], tmp_path / "moved.tsv")
-    with pytest.raises(cellqtl.InputError, match=r"has moved.*--covariates"):
+    with pytest.raises(cellqtl.InputError, match=r"Cannot find.*--covariates"):
         models_of(".")
     np.testing.assert_array_equal(models_of(".", covariates=moved)[0].design.covariates, first.design.covariates)
     moved.write_text(moved.read_text().replace("\ta", "\tb"))
@@ -60,3 +62,25 @@ def test_the_kinship_is_mixed_by_the_runs_share_without_another_search(tmp_path,
     monkeypatch.delattr(model, "independent_share")
     mixed = models_of(run.folder)[0].design.kinship
     assert mixed[0, 1] / mixed[0, 0] == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_first_format_run_is_reopened_with_each_files_own_counts(tmp_path):
+    files = write_cohort(simulate_cohort(n_donors=30, n_genes=40, variants_per_mb=20, cell_types=1), tmp_path)
+    cells, paths = anndata.read_h5ad(files.cells), [tmp_path / "a.h5ad", tmp_path / "b.h5ad"]
+    first, second = cells[::2].copy(), cells[1::2].copy()
+    second.layers["spliced"] = second.X * 2
+    for part, path in zip((first, second), paths, strict=True):
+        part.write_h5ad(path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Settings, "first_format", True)
+        inputs = {"genotypes": files.genotypes, "genes": files.genes, "donor": "donor"}
+        run = cellqtl.run(paths, **inputs, permutations=0, out=tmp_path / "out", threads=1)
+    # That format's search took a layer of any name where X held no counts.
+    first.layers["spliced"], first.X = first.X, first.X.astype(float).log1p()
+    first.write_h5ad(paths[0])
+    record = run.record | {"format_version": 1}
+    record["cells"]["counts"] = "layers/spliced, X"
+    for file in record["inputs"]["cells"]:
+        file["sha256"] = None
+    (run.folder / "run.json").write_text(json.dumps(record))
+    assert len(models_of(run.folder, cells=paths, genotypes=files.genotypes, genes=files.genes)) == 1

@@ -109,3 +109,12 @@ def test_no_command_writes_a_directory(tmp_path, monkeypatch, absolute):
     (run / "replication.tsv").unlink()
     cellqtl.report(run)
     assert files_that_show(home, [*SECRETS, tmp_path.name]) == {}
+
+
+def test_a_colleague_finds_inputs_among_many_directories_or_is_told_all_that_are_lost(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("CELLQTL_CACHE", str(tmp_path / "other cache"))
+    for number in range(3000):
+        (project / f"other{number}" / "tables").mkdir(parents=True)
+    assert analyse(project / "results-dir" / "run")
+    with pytest.raises(cellqtl.InputError, match=r"Cannot find.*--phenotypes.*--genotypes.*--genes.*--covariates"):
+        analyse(shutil.copytree(project / "results-dir" / "run", project / "results-dir" / "archive" / "run"))

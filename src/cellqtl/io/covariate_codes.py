@@ -2,6 +2,7 @@
 
 import logging
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,20 @@ R_MISSING_INTEGER = -(2**31)
 NEGATIVE_CODES = (-9, -99, -999, -9999, R_MISSING_INTEGER)
 _POSITIVE_CODES = (999, 9999)
 MISSING_LEVELS = (*MISSING, ".", *map(str, NEGATIVE_CODES))
-_CODED_ONE_OR_TWO = re.compile(r"(.* )?(sex|gender)|pheno|phenotype|affection|case control")
-_BATCH = re.compile(
-    r"(.*batch|(.* )?(run|lane|pool|plate|well|chip|flow ?cell|library|site|center|centre|cohort|experiment))"
-    r"( ?(id|no|nr|num|number|code|index))?"
+_SEX = re.compile(r"(.* )?(sex|gender)")
+_CASE_OR_CONTROL = re.compile(r"pheno|phenotype|affection|case control")
+_PLINK_MISSING_LEVEL = "NONE"
+_COMMON_LEVEL = 0.2
+_UNIT = "(run|lane|pool|plate|well|chip|flow ?cell|library|site|center|centre|cohort|experiment)"
+_STEP = (  # "x" is what is left of 10x
+    "(x|chromium|seq|sequencing|rna|dna|gex|sample|sampling|prep|capture|processing|extraction|collection|culture|"
+    "differentiation|genotyping|study|recruitment|assessment|clinical)"
 )
-_AMOUNT = re.compile(r"(n|num|number) .*|.* (per|in) .*")  # n_batch, cells_per_pool
+_BATCH = re.compile(f"(.*batch|(({_STEP}|{_UNIT}) )*{_UNIT})( ?(id|no|nr|num|number|code|index))?")
+_AMOUNT = re.compile(  # n_batch, cells_per_batch, age_at_batch
+    r"(n|num|number|mean|median|total|size|age|cells|reads|umis|donors|samples|hours|days|years) .*"
+    r"|.* (per|in|at|of|to|from|since|before|after) .*"
+)
 
 
 def decoded(column: pd.Series, name: str, source: object) -> pd.Series:
@@ -32,16 +41,53 @@ def decoded(column: pd.Series, name: str, source: object) -> pd.Series:
         codes = _missing_numbers(distinct.to_numpy(np.float64), name)
     else:
         codes = [level for level in distinct if str(level).strip().lower() in MISSING_LEVELS]
-    if codes:
-        logger.warning(
-            "In the covariate %r of %s, %s is read as missing. If it is a real value, add --as-given.",
-            *(name, source, examples(codes)),
-        )
-        column, distinct = column.mask(column.isin(codes)), distinct[~distinct.isin(codes)]
+    column, distinct = _blanked(column, codes, name, source), distinct[~distinct.isin(codes)]
     # With two levels, a slope and an indicator are the same model.
-    if is_numeric and names_batches(name) and len(distinct) > 2 and (distinct % 1 == 0).all():
+    if is_numeric and names_batches(name) and len(distinct) > 2 and _look_like_batches(column.dropna()):
+        logger.warning(
+            "The numbers in the covariate %r of %s are read as %d batches. If they are a quantity, rename it or add "
+            "--as-given.",
+            *(name, source, len(distinct)),
+        )
         return column.map({number: str(int(number)) for number in distinct}).astype(object)
     return column
+
+
+def without_plink_codes(column: pd.Series, name: str, source: object, *, is_plink2: bool) -> pd.Series:
+    """For a column of a PLINK file. Elsewhere a phenotype of 0 and a level NONE are values like any other."""
+    if _CASE_OR_CONTROL.fullmatch(_words(name)) and _is_one_or_two(set(column.dropna()) - {*NEGATIVE_CODES}):
+        return _blanked(column, [0] if (column == 0).any() else [], name, source)
+    # A NONE that many donors have is a level, as beside LIGHT and HEAVY.
+    if is_plink2 and 0 < (column == _PLINK_MISSING_LEVEL).mean() < _COMMON_LEVEL:
+        return _blanked(column, [_PLINK_MISSING_LEVEL], name, source)
+    return column
+
+
+def negative_codes(values: np.ndarray, *, near: float) -> list[int]:
+    """The codes among these values, but for one that a measurement comes `near` to, as a share of the code."""
+    measured = values[~np.isin(values, NEGATIVE_CODES)]
+    # Where values have many decimals, none is exactly -9 by chance.
+    is_rounded = np.allclose(measured, measured.round(3), rtol=1e-7, atol=0)
+    return [code for code in NEGATIVE_CODES if code in values and not (is_rounded and (measured <= code * near).any())]
+
+
+def _blanked(column: pd.Series, codes: list[Any], name: str, source: object) -> pd.Series:
+    if not codes:
+        return column
+    logger.warning(
+        "In the covariate %r of %s, %s is read as missing. If it is a real value, add --as-given.",
+        *(name, source, examples(codes)),
+    )
+    return column.mask(column.isin(codes))
+
+
+def _look_like_batches(numbers: pd.Series) -> bool:
+    """Whole numbers, most of which are shared."""
+    return bool((numbers % 1 == 0).all() and numbers.duplicated(keep=False).mean() >= 0.5)
+
+
+def _is_one_or_two(values: set[float]) -> bool:
+    return {1, 2} <= values <= {0, 1, 2, 9}
 
 
 def names_batches(name: str) -> bool:
@@ -56,11 +102,11 @@ def _words(name: str) -> str:
 def _missing_numbers(distinct: np.ndarray, name: str) -> list[int]:
     """The codes that stand apart from a column's measurements. Among -12, -8 and 3, a -9 is one of them."""
     others = distinct[~np.isin(distinct, NEGATIVE_CODES + _POSITIVE_CODES)]
-    # Where values have many decimals, none is exactly -9 by chance.
-    is_rounded = np.allclose(others, others.round(3), rtol=1e-7, atol=0)
-    codes = [code for code in NEGATIVE_CODES if not (is_rounded and (others <= code / 2).any())]
+    codes = negative_codes(distinct, near=0.5)
     if not names_batches(name):
         codes += [code for code in _POSITIVE_CODES if len(others) and (np.abs(others) < code / 5).all()]
-    if _CODED_ONE_OR_TWO.fullmatch(_words(name)) and {1, 2} <= set(others) <= {0, 1, 2, 9}:
+    if _SEX.fullmatch(_words(name)) and _is_one_or_two(set(others)):
         codes += [0, 9]
+    if _CASE_OR_CONTROL.fullmatch(_words(name)) and _is_one_or_two(set(others)):
+        codes += [9]
     return [code for code in codes if code in distinct]

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples
+from cellqtl.io.covariate_codes import without_plink_codes
 from cellqtl.io.samples import DONOR, SAMPLE
 from cellqtl.io.table_layout import MISSING, column_key, is_value
 from cellqtl.io.tables import MISSING_NUMBER, Table, read_table, require_unique, write_table
@@ -26,14 +27,14 @@ _ID_KEYS = {
 _FORMATTED_NUMBER = re.compile(r"[(+\N{MINUS SIGN}-]?(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)? ?[%)-]?")
 _NUMBER_WITH_UNIT = re.compile(r"\W{0,2}\d[\d.,]*\s?[A-Za-z]*\W?")  # 45 years, 24h, <5
 _MOST_NUMERIC_LEVELS = 10
-_PLINK_MISSING_LEVEL = "NONE"
 
 
-def read_covariates(path: Path, *, names: Collection[str]) -> pd.DataFrame:
+def read_covariates(path: Path, *, names: Collection[str], as_given: bool = False) -> pd.DataFrame:
     """A row per sample or donor and a column per covariate: float64 if numeric, else text with None for missing.
 
     `names` are the study's sample and donor names. The side of the table that holds them has the IDs. The index is
-    named `sample` or `donor` if the header says which they are.
+    named `sample` or `donor` if the header says which they are. Unless `as_given`, the codes that only PLINK's files
+    have are missing.
     """
     table = read_table(path, known_columns=_ID_KEYS)
     table.require_rows()
@@ -58,7 +59,11 @@ def read_covariates(path: Path, *, names: Collection[str]) -> pd.DataFrame:
     require_unique([header[column] for column in kept], "covariate", path)
     index = pd.Index(ids, name=_ID_KEYS.get(column_key(header[id_column])))
     covariates = pd.DataFrame({header[column]: _values(table, column) for column in kept}, index=index)
-    return covariates.mask(covariates == _PLINK_MISSING_LEVEL) if is_plink else covariates
+    if is_plink and not as_given:
+        is_plink2 = header[0].upper() in ("#FID", "#IID")
+        for name in covariates.columns:
+            covariates[name] = without_plink_codes(covariates[name], name, path, is_plink2=is_plink2)
+    return covariates
 
 
 def write_covariates(covariates: pd.DataFrame, path: Path) -> None:

@@ -12,7 +12,7 @@ from cellqtl.workflow.cell_type import CellType
 from cellqtl.workflow.covariates import orthonormal_basis
 from cellqtl.workflow.fixed_effects import sample_sizes
 from cellqtl.workflow.join import Expression, Study
-from cellqtl.workflow.result import Result
+from cellqtl.workflow.reopen import Reopened
 
 GeneCovariates = Callable[[int, np.ndarray], np.ndarray | None]
 
@@ -29,10 +29,10 @@ _UNDO: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def check_scale(run: Result, scale: str | None, *, needed: bool) -> None:
-    counted = "cells" in run.record["settings"] or run.record["settings"]["model"] == "nb"
-    if counted and scale:
-        raise InputError(f"--scale has no effect on {run.folder}, whose counts are known. Leave it out.")
+def check_scale(reopened: Reopened, scale: str | None, *, needed: bool) -> None:
+    run, counted = reopened.run, reopened.inputs.has_counts
+    if counted and scale not in (None, "linear"):
+        raise InputError(f"--scale {scale} has no effect on {run.folder}, whose counts are known. Leave it out.")
     if needed and not counted and not scale:
         raise InputError(
             f"{run.folder} was mapped from a table, whose scale is unknown. State it with --scale "

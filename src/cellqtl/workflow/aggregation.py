@@ -61,7 +61,9 @@ def pseudobulk(cells: Any = None, *, progress: Progress | None = None, **options
 
 
 def open_labelled(settings: PseudobulkSettings) -> tuple[Cells, CellLabels]:
-    cells = open_cells(settings.cells, layer=settings.layer, cell_table=settings.cell_table)
+    # A run in the first folder format is reopened with the places that its record lists.
+    layer = tuple(settings.layer.split(", ")) if settings.first_format and settings.layer else settings.layer
+    cells = open_cells(settings.cells, layer=layer, cell_table=settings.cell_table)
     labels = label_cells(
         cells,
         donor=settings.donor,
@@ -69,7 +71,7 @@ def open_labelled(settings: PseudobulkSettings) -> tuple[Cells, CellLabels]:
         cell_type=settings.cell_type,
         covariates=settings.cell_covariates,
         by_run=settings.by_run,
-        as_given=settings.as_given or settings.first_format,
+        as_given=settings.keeps_values,
     )
     if labels.n_unlabelled:
         logger.warning("Left out %d cells that lack a donor, run or cell type.", labels.n_unlabelled)

@@ -88,7 +88,7 @@ def open_covariates(
     path: Path, samples: pd.DataFrame, *, as_given: bool = False
 ) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """Reads a table by sample or by donor. The result gives its row for each of any of these samples."""
-    table, key = _read_for(path, samples)
+    table, key = _read_for(path, samples, as_given=as_given)
     table = usable_covariates(table, path, as_given=as_given)
     log_covariates(table, f"by {key.replace('label', 'donor')}")
     return lambda some: table.reindex(some[key]).set_axis(some.index)
@@ -96,16 +96,17 @@ def open_covariates(
 
 def read_trait(path: Path, samples: pd.DataFrame, name: str, *, as_given: bool = False) -> pd.Series:
     """One column of such a table, for each of the samples."""
-    table, key = _read_for(path, samples)
+    table, key = _read_for(path, samples, as_given=as_given)
     if name not in table:
         raise missing_name(name, "column", str(path), table.columns)
     trait = table[name] if as_given else decoded(table[name], name, path)
     return trait.reindex(samples[key]).set_axis(samples.index)
 
 
-def _read_for(path: Path, samples: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+def _read_for(path: Path, samples: pd.DataFrame, *, as_given: bool) -> tuple[pd.DataFrame, str]:
     """The rows that the samples need, and the column of `samples` that names them."""
-    table = read_covariates(path, names={*samples["sample"], *samples["label"], *samples["donor"].dropna()})
+    names = {*samples["sample"], *samples["label"], *samples["donor"].dropna()}
+    table = read_covariates(path, names=names, as_given=as_given)
     key = _covariate_key(samples, table.index, path)
     return table[table.index.isin(samples[key])], key
 

@@ -31,7 +31,7 @@ def effects(folder: Path | str | None = None, *, progress: Progress | None = Non
     settings = EffectsSettings.resolve(folder=folder, **options)
     with Launch("effects", settings, progress) as launch:
         reopened = reopen(settings)
-        check_scale(reopened.run, settings.scale, needed=True)
+        check_scale(reopened, settings.scale, needed=True)
         launch.write(partial(_write, reopened=reopened, scale=settings.scale), inputs=reopened.files, outputs=[FILE])
     return Effects.of(launch, read_result_table(settings.out / FILE, COLUMNS))
 

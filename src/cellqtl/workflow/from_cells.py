@@ -56,7 +56,7 @@ def open_inputs(settings: RunSettings) -> Inputs:
         for name, samples in by_type.items():
             yield _expression(name, samples, cells, passed, settings)
 
-    return Inputs(study, expressions, cell_inputs(cells, settings) | study.files)
+    return Inputs(study, expressions, cell_inputs(cells, settings) | study.files, has_counts=True)
 
 
 def open_study(settings: RunSettings) -> tuple[Cells, CellLabels, Study]:

@@ -39,8 +39,7 @@ def with_own_label(settings: _Settings) -> _Settings:
 
 def open_inputs(settings: MapSettings) -> Inputs:
     table, name = read_phenotypes(settings.phenotypes, counts=settings.model == "nb"), name_of(settings.phenotypes)
-    as_given = settings.as_given or settings.first_format
-    table, empty = cleaned(table, name, as_given=as_given)
+    table, empty = cleaned(table, name, as_given=settings.keeps_values)
     warn_of_gaps(table, name)
     annotation = table.annotation if settings.genes is None else read_annotation(settings.genes)
     if annotation is None and table.var is not None:
@@ -59,14 +58,18 @@ def open_inputs(settings: MapSettings) -> Inputs:
     if table.obs is not None:
         samples = samples.join(table.obs.drop(columns=["donor", *samples], errors="ignore"))
     expression = expression_of(table, samples, cell_type=settings.label, n_empty=len(empty))
-    if settings.model == "nb":
+    needs_counts = settings.model == "nb"
+    if needs_counts:
         _require_whole_counts(table.values, np.array(table.gene_ids), name)
-    if settings.model == "nb" or (not as_given and are_counts(table.values)):
-        expression = normalised(expression, table.values, name, check_breadth=not settings.first_format)
+    if needs_counts or (not settings.keeps_values and are_counts(table.values)):
+        expression = normalised(
+            expression, table.values, name, check_breadth=not settings.first_format, optional=not needs_counts
+        )
     if settings.sampling in ("cells", "reads") and f"n_{settings.sampling}" not in expression.samples:
         place = f"the --samples table, as --sampling {settings.sampling} needs"
         raise missing_name(f"n_{settings.sampling}", "column", place, study.sample_table.columns)
-    return Inputs(study, lambda session: [expression], {"phenotypes": settings.phenotypes} | study.files)
+    files = {"phenotypes": settings.phenotypes} | study.files
+    return Inputs(study, lambda session: [expression], files, has_counts=expression.counts is not None)
 
 
 def _require_whole_counts(values: np.ndarray, gene_ids: np.ndarray, source: str) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples
 from cellqtl.expression.breadth import LEAST_GENES, NARROW_FIX, too_few_genes
 from cellqtl.expression.gene_filters import gene_status
-from cellqtl.io.covariate_codes import NEGATIVE_CODES
+from cellqtl.io.covariate_codes import NEGATIVE_CODES, negative_codes
 from cellqtl.io.phenotypes import Phenotypes
 from cellqtl.workflow.covariates import refuse_numbers_as_text, usable_covariates
 from cellqtl.workflow.join import Expression
@@ -18,7 +18,8 @@ from cellqtl.workflow.settings.mapping import PseudobulkSettings
 
 logger = logging.getLogger(__name__)
 
-_ABOVE_ANY_LOG = 100
+_ABOVE_ANY_LOG = 30
+_BELOW_A_CORRECTED_COUNT = 0.5
 _UNEQUAL_DEPTH = 2
 """Between the first and the ninth decile of samples. Normalised samples differ by less."""
 
@@ -45,10 +46,9 @@ def cleaned(table: Phenotypes, source: str, *, as_given: bool) -> tuple[Phenotyp
 
 
 def _blank_codes(values: np.ndarray, source: str) -> None:
-    """As in a covariate, -9 is a code unless other values lie near it."""
     low = values[values <= max(NEGATIVE_CODES) / 2]
-    measured = low[~np.isin(low, NEGATIVE_CODES)]
-    if codes := [code for code in NEGATIVE_CODES if code in low and not (measured <= code * 0.8).any()]:
+    # Among so many values, some get halfway to -9 by chance.
+    if codes := negative_codes(low, near=0.8):
         logger.warning("In %s, %s is read as missing. If it is a real value, add --as-given.", source, examples(codes))
         values[np.isin(values, codes)] = np.nan
 
@@ -83,19 +83,33 @@ def are_counts(values: np.ndarray) -> bool:
         return True
     if len(values) < LEAST_GENES or np.nanmax(values) < _ABOVE_ANY_LOG:
         return False
-    # The upper quartile, since a few genes can hold most of a normalised sample's total.
-    shallow, deep = np.quantile(np.quantile(np.nan_to_num(values), 0.75, axis=0), [0.1, 0.9])
-    return bool(shallow >= 1 and deep > _UNEQUAL_DEPTH * shallow)
+    values = np.nan_to_num(values)
+    if np.median(values[values > 0]) < _BELOW_A_CORRECTED_COUNT:  # means over cells, which rounding would wipe out
+        return False
+    # Most genes of a sparse table are 0 in a shallow sample, whether it is normalised or not.
+    means = values.mean(axis=1)
+    well_expressed = np.argsort(-means, kind="stable")[: max(LEAST_GENES, len(means) // 10)]
+    well_expressed = well_expressed[means[well_expressed] > 0]
+    levels = (values[well_expressed] / means[well_expressed, None]).mean(axis=0)
+    # Size factors make the levels equal, and CPM the totals. A few abundant genes can keep the other one unequal.
+    return _is_unequal(levels) and _is_unequal(values.sum(axis=0))
 
 
-def normalised(expression: Expression, values: np.ndarray, source: str, *, check_breadth: bool = True) -> Expression:
-    """What `run` makes of summed counts, with its default filter of genes."""
+def _is_unequal(depths: np.ndarray) -> bool:
+    shallow, deep = np.quantile(depths, [0.1, 0.9])
+    return bool(deep > _UNEQUAL_DEPTH * shallow)
+
+
+def normalised(
+    expression: Expression, values: np.ndarray, source: str, *, check_breadth: bool = True, optional: bool = True
+) -> Expression:
+    """What `run` makes of summed counts, with its default filter of genes. `optional` if --as-given would skip this."""
     has_gaps, samples = np.isnan(values).any(axis=1), expression.samples
     counts = np.rint(np.where(has_gaps[:, None], 0, values)).astype(np.int64)
     if check_breadth and (objection := too_few_genes(counts)):
+        way_out = " If they are not counts of reads, add --as-given." if optional else ""
         raise InputError(
-            f"{source} holds counts, but they are too narrow to normalise: {objection}. {NARROW_FIX} "
-            "If they are not counts of reads, add --as-given."
+            f"{source} holds counts, but they are too narrow to normalise: {objection}. {NARROW_FIX}{way_out}"
         )
     n_reads = counts.sum(axis=0)
     if not n_reads.all():

@@ -34,7 +34,7 @@ def interact(folder: Path | str | None = None, *, progress: Progress | None = No
     settings = InteractSettings.resolve(folder=folder, **options)
     with Launch("interact", settings, progress) as launch:
         reopened = reopen(settings, permuting=settings.with_ != CELL_TYPE)
-        check_scale(reopened.run, settings.scale, needed=False)
+        check_scale(reopened, settings.scale, needed=False)
         if settings.with_ == CELL_TYPE:
             _require_comparable(reopened.run)
         inputs = reopened.files | ({"traits": settings.traits} if settings.traits else {})

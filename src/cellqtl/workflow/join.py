@@ -97,8 +97,7 @@ class Study:
         self.covariates_of: Callable[[pd.DataFrame], pd.DataFrame] = lambda some: pd.DataFrame(index=some.index)
         """The covariate table's row for each joined sample."""
         if settings.covariates is not None:
-            as_given = settings.as_given or settings.first_format
-            self.covariates_of = open_covariates(settings.covariates, named, as_given=as_given)
+            self.covariates_of = open_covariates(settings.covariates, named, as_given=settings.keeps_values)
 
         kept, self.left_out = self.join(samples)
         self.n_donors_given = named["donor"].fillna(named["label"]).nunique()
@@ -180,6 +179,8 @@ class Inputs:
     """Does the slow part of reading them."""
     files: dict[str, Any]
     """What is read, by setting."""
+    has_counts: bool
+    """Whether the expression comes as counts, which cellqtl normalises itself."""
 
 
 _MAP_DONORS = "Give --samples, a table whose column `sample` has the expression's names and `donor` the genotypes'."

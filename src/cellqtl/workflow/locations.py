@@ -8,7 +8,7 @@ import glob
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -19,8 +19,8 @@ from cellqtl.workflow.folder import read_json
 from cellqtl.workflow.settings.base import as_list
 from cellqtl.workflow.settings.reopening import INPUTS
 
-_MOST_DIRECTORIES = 2000
-"""For each star. The way to an input outside the project could otherwise lead through a whole file system."""
+_MOST_DIRECTORIES = 200_000
+"""For each input. The way to one outside the project could otherwise lead through a whole file system."""
 
 Locations = dict[str, list[dict[str, str]]]
 
@@ -87,18 +87,26 @@ def _candidates(location: dict[str, str], files: list[dict[str, Any]], folder: P
         yield _follow(folder, note["way"])  # the project may have moved,
         yield Path(note["path"])  # or only its results
         return
-    pattern, ways = Path(location["pattern"]), [Path()]
-    for part in pattern.parent.parts:
-        ways = [way / part for way in ways] if part == ".." else list(islice(_below(ways, folder), _MOST_DIRECTORIES))
-    for way in ways:
-        if _key(way / pattern.name, files) == location["key"]:
+    pattern = Path(location["pattern"])
+    steps = pattern.parent.parts
+    for way in islice(_ways(folder.resolve(), Path(), steps), _MOST_DIRECTORIES):
+        if len(way.parts) == len(steps) and _key(way / pattern.name, files) == location["key"]:
             yield _follow(folder, way / pattern.name)
 
 
-def _below(ways: Iterable[Path], folder: Path) -> Iterator[Path]:
-    for way in ways:
-        with suppress(OSError):
-            yield from (way / found.name for found in _follow(folder, way).glob("*/"))
+def _ways(folder: Path, way: Path, steps: tuple[str, ...]) -> Iterator[Path]:
+    """`way`, and every directory that is passed in taking the steps from there. A step is `..` or a star."""
+    yield way
+    if not steps:
+        return
+    names = [".."] if steps[0] == ".." else _directories_in(_follow(folder, way))
+    for name in names:
+        yield from _ways(folder, way / name, steps[1:])
+
+
+def _directories_in(directory: Path) -> Iterator[str]:
+    with suppress(OSError):
+        yield from (found.name for found in directory.glob("*/"))
 
 
 def _in_first_format(typed: str, folder: Path, record: dict[str, Any]) -> Iterator[Path]:

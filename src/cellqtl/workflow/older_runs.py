@@ -152,7 +152,9 @@ def _pair_files(run: Result, cell_type: str) -> list[Path]:
 def safe_summaries(run: Result) -> dict[str, Any]:
     """The cell types' parts of `report_data.json`, without the sizes of genotype groups."""
     summaries: dict[str, Any] = (read_json(run.folder / DATA_FILE) or {}).get("cell_types", {})
-    genes = [gene for summary in summaries.values() for gene in summary.get("top_genes", [])] * has_first_format(run)
+    if not has_first_format(run):
+        return summaries
+    genes = [gene for summary in summaries.values() for gene in summary.get("top_genes", [])]
     # A group that is just too small in one cell type and not in another shows one donor's genotype.
     hidden = {(gene["variant_id"], copies) for gene in genes for copies, box in enumerate(gene["boxes"]) if not box}
     for gene in genes:

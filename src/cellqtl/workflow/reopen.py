@@ -90,31 +90,43 @@ def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:
     options = dict(run.record["settings"])
     if permuting and not options["permutations"]:
         raise InputError(f"This analysis needs permutations, and {run.folder} has none. Map without --permutations 0.")
+    lost = []
     for name in INPUTS:
         if (given := getattr(settings, name)) is not None and not (isinstance(given, list) and not given):
             if name not in run.record["inputs"] or not options.get(name):
                 raise InputError(f"{run.folder} was made without {flag_of(name)}. These flags only name moved files.")
             options[name] = given
         elif name in run.record["inputs"]:
-            options[name] = _where_it_is(name, run)
+            if (paths := _where_it_is(name, run)) is None:
+                lost.append(name)
+            options[name] = paths
+    if lost:
+        raise _not_found(lost, run)
     options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache, "fdr_method": "bh"}
     options |= {"reference": [], "reference_columns": [], "reference_cell_types": []}
-    counts = run.record.get("cells", {}).get("counts", "")
-    if has_first_format(run) and re.fullmatch(r"X|raw/X|layers/[^,]+", counts):
-        options["layer"] = counts  # today's search for the counts may settle on another matrix
+    recorded = run.record.get("cells", {}).get("counts", "").split(", ")
+    if has_first_format(run) and (places := [place for place in recorded if re.fullmatch("X|raw/X|layers/.+", place)]):
+        options["layer"] = options["layer"] or ", ".join(places)  # today's search may settle on other matrices
     kind, open_inputs = _FROM_CELLS if "cells" in options else _FROM_TABLE
     as_mapped = kind.resolve(**options)
     return Reopened(run, open_inputs(as_mapped.in_first_format() if has_first_format(run) else as_mapped))
 
 
-def _where_it_is(name: str, run: Result) -> Path | list[Path]:
+def _where_it_is(name: str, run: Result) -> Path | list[Path] | None:
     files = run.record["inputs"][name]
     if not all(file["path"] for file in files):
         raise InputError(f"{run.folder} was made from data in memory. Give it again, as {flag_of(name)}.")
     typed = run.record["settings"][name]
     if not files:
         return []
-    if (paths := locate(name, run.folder, run.record)) is None:
-        names = examples(Path(path).name for path in as_list(typed))
-        raise InputError(f"An input of {run.folder} has moved ({names}). Name it with {flag_of(name)}.")
-    return paths if isinstance(typed, list) else paths[0]
+    paths = locate(name, run.folder, run.record)
+    return paths if paths is None or isinstance(typed, list) else paths[0]
+
+
+def _not_found(settings: list[str], run: Result) -> InputError:
+    files = {flag_of(name): [Path(path).name for path in as_list(run.record["settings"][name])] for name in settings}
+    listed = ", ".join(f"{flag} ({examples(names)})" for flag, names in files.items())
+    return InputError(
+        f"Cannot find inputs of {run.folder}. They or that folder may have moved, or their directories cannot be "
+        f"searched. Name them with {listed}."
+    )

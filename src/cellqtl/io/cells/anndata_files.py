@@ -17,7 +17,7 @@ import h5py
 import pandas as pd
 
 from cellqtl.errors import InputError, examples
-from cellqtl.io.cells.counts import find_counts, named_counts
+from cellqtl.io.cells.counts import Layer, find_counts, named_counts
 from cellqtl.io.cells.frames import read_frame
 from cellqtl.io.cells.source import Source, reading
 from cellqtl.io.matrices import Compressed, DamagedMatrix, Matrix, as_matrix
@@ -32,18 +32,18 @@ Tables = tuple[pd.DataFrame, pd.DataFrame]
 ZARR_MARKERS = ("zarr.json", ".zgroup")
 
 
-def from_memory(adata: AnnData, layer: str | None) -> Source:
+def from_memory(adata: AnnData, layer: Layer | None) -> Source:
     places = {"X": adata.X, "raw/X": None if adata.raw is None else adata.raw.X}
     places |= {f"layers/{name}": stored for name, stored in adata.layers.items() if name is not None}
     matrices = {place: stored for place, stored in places.items() if stored is not None}
     return _source("the AnnData", [], lambda: nullcontext(adata), lambda _: matrices, _memory_tables, layer)
 
 
-def from_h5ad(path: Path, name: str, layer: str | None) -> Source:
+def from_h5ad(path: Path, name: str, layer: Layer | None) -> Source:
     return _source(name, [path], partial(h5py.File, path, "r"), _stored_matrices, _stored_tables, layer)
 
 
-def from_zarr(path: Path, name: str, layer: str | None) -> Source:
+def from_zarr(path: Path, name: str, layer: Layer | None) -> Source:
     with _open_zarr(path) as root:
         if "obs" not in root or "var" not in root:
             raise InputError(
@@ -83,7 +83,7 @@ def _source(
     open_root: Callable[[], AbstractContextManager[Any]],
     matrices_of: Callable[[Any], dict[str, Any]],
     tables_of: Callable[[Any, bool], Tables],
-    layer: str | None,
+    layer: Layer | None,
 ) -> Source:
     with open_root() as root:
         stored = matrices_of(root)

@@ -18,7 +18,11 @@ from cellqtl.io.table_layout import column_key
 
 logger = logging.getLogger(__name__)
 
+Layer = str | tuple[str, ...]
+"""The name of one matrix; or the places that a run's record lists, of which each file has its counts in one."""
+
 _COUNTS_LAYER = "layers/counts"
+_USUAL_PLACES = (_COUNTS_LAYER, "X", "raw/X")
 _KIND = "(raw|rna|gex|umi|read|gene|total|original|soupx|decontx|cellbender)"
 _SAYS_COUNTS = re.compile(f"{_KIND}*counts?{_KIND}*|(raw)?umis?")
 """`raw_counts` and `decontXcounts` do; `logcounts` and `unspliced_counts` name something else."""
@@ -57,9 +61,9 @@ def _some_cells(matrix: AnyMatrix) -> sparse.csr_array:
 
 
 def find_counts(stored: dict[str, Any], name: str) -> str:
-    """The layer "counts" goes first. Among the other places, whole numbers go before fractional ones."""
+    """Whole numbers go before fractional ones. Among either, the layer "counts" goes first."""
     named = [place for place in stored if _SAYS_COUNTS.fullmatch(column_key(place.removeprefix("layers/")))]
-    candidates = [place for place in dict.fromkeys([_COUNTS_LAYER, "X", "raw/X", *named]) if place in stored]
+    candidates = [place for place in dict.fromkeys([*_USUAL_PLACES, *named]) if place in stored]
     other_layers = [place.removeprefix("layers/") for place in stored if place not in candidates]
     objections: dict[str, str | None] = {}
     whole, fractional = [], []
@@ -67,10 +71,10 @@ def find_counts(stored: dict[str, Any], name: str) -> str:
         matrix = as_matrix(stored[place])
         if objection := objection_to(matrix):
             objections[place] = objection
-        elif place == _COUNTS_LAYER:
-            return place
         elif is_fractional(matrix):
             fractional.append(place)
+        elif place == _COUNTS_LAYER:
+            return place
         else:
             whole.append(place)
             if place not in named:
@@ -79,7 +83,7 @@ def find_counts(stored: dict[str, Any], name: str) -> str:
     best = whole or fractional
     if not best:
         raise not_counts(name, objections, other_layers)
-    if len(best) > 1 and best[0] in named:
+    if len(best) > 1 and best[0] in named and best[0] != _COUNTS_LAYER:
         layers = examples(place.removeprefix("layers/") for place in best)
         raise InputError(f"Several layers of {name} could be the raw counts: {layers}. Name one with --layer.")
     if _COUNTS_LAYER in objections:
@@ -87,19 +91,31 @@ def find_counts(stored: dict[str, Any], name: str) -> str:
     if whole and fractional:
         message = "Using %s of %s, although %s may be corrected counts. To use those, name them with --layer."
         logger.warning(message, best[0], name, examples(fractional))
-    elif fractional and other_layers:
+    elif fractional and other_layers and best[0] != _COUNTS_LAYER:
         message = "Using the fractional counts in %s of %s. If the layers %s hold better ones, name one with --layer."
         logger.warning(message, best[0], name, examples(other_layers))
     return best[0]
 
 
-def named_counts(stored: dict[str, Any], layer: str, name: str) -> str:
+def named_counts(stored: dict[str, Any], layer: Layer, name: str) -> str:
+    if isinstance(layer, tuple):
+        return _recorded_counts(stored, layer, name)
     place = next((place for place in (f"layers/{layer}", layer, f"{layer}/X") if place in stored), None)
     if place is None:
         raise missing_name(layer, "layer", name, [place.removeprefix("layers/") for place in stored])
     if objection := objection_to(as_matrix(stored[place])):
         raise not_counts(name, {place: objection})
     return place
+
+
+def _recorded_counts(stored: dict[str, Any], places: tuple[str, ...], name: str) -> str:
+    """Which of its recorded places a run in the first folder format took in this file: the first with whole numbers."""
+    for place in dict.fromkeys([*_USUAL_PLACES, *places]):
+        if place in places and place in stored:
+            matrix = as_matrix(stored[place])
+            if objection_to(matrix) is None and not is_fractional(matrix):
+                return place
+    return named_counts(stored, places[0], name)
 
 
 def not_counts(name: str, objections: dict[str, str | None], other_layers: Sequence[str] = ()) -> InputError:

@@ -6,6 +6,7 @@ import h5py
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells import anndata_files, tenx
+from cellqtl.io.cells.counts import Layer
 from cellqtl.io.cells.source import Source, reading
 
 _ACCEPTED = "an h5ad file, an AnnData zarr folder or zip, a 10x h5 file or a Matrix Market folder"
@@ -21,7 +22,7 @@ _OTHER_FORMATS = {
 }
 
 
-def open_source(given: Path, layer: str | None) -> Source:
+def open_source(given: Path, layer: Layer | None) -> Source:
     import hdf5plugin  # noqa: F401 (it teaches h5py zstd, blosc and other compressions)
 
     name, path = str(given), Path(given).absolute()

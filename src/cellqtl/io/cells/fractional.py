@@ -12,6 +12,9 @@ from cellqtl.jit import kernel
 
 _UNDO_LOG = (np.expm1, lambda values: np.exp2(values) - 1)
 _LARGEST_LOG = 30
+_SECOND_COUNT = 1.5
+_CLEARLY_MORE = 1.25
+"""Corrections that take up to a third of the counts stay below this ratio, and their logarithms above it."""
 _FEWEST_VALUES = 10
 """That a cell needs in order to be judged."""
 
@@ -23,6 +26,8 @@ def transformation_of(cells: sparse.csr_array) -> str | None:
         return "they are logarithms of whole numbers"
     if _is_whole(values**2).all():
         return "they are square roots of whole numbers"
+    if values.max() < _SECOND_COUNT:
+        return "none of them comes near 2"
     each = [own for own in np.split(values, cells.indptr[1:-1]) if len(own) >= _FEWEST_VALUES]
     if _have_one_total(each):
         return "the cells are scaled to one total"
@@ -33,11 +38,31 @@ def transformation_of(cells: sparse.csr_array) -> str | None:
     just_under, just_over = (np.count_nonzero((low < values) & (values <= low + 0.15)) for low in (0.85, 1))
     if not (mostly_whole or just_under > 3 * just_over):
         return "they lie neither at nor just under whole numbers"
+    if _twos_are_compressed(values):
+        return "they lie where the logarithms or square roots of counts do"
     return None
 
 
 def _is_whole(values: np.ndarray) -> np.ndarray:
     return np.isclose(values, np.rint(values), rtol=1e-4, atol=0)
+
+
+def _twos_are_compressed(values: np.ndarray) -> bool:
+    """log2(x + 1) and the square root leave a count of 1 where it was, but take 2 to 1.58 and 1.41.
+
+    So values from 1 to 2 are compressed if clearly more of them lie just under whole numbers once that is undone.
+    """
+    twos = values[(values > 1.05) & (values <= 2)]
+    as_they_are = _n_just_under_whole(twos)
+    undone = max(_n_just_under_whole(undo(twos)) for undo in (*_UNDO_LOG, np.square))
+    is_beyond_chance = undone - as_they_are > 3 * np.sqrt(undone + as_they_are)
+    return bool(is_beyond_chance and undone > _CLEARLY_MORE * as_they_are)
+
+
+def _n_just_under_whole(values: np.ndarray) -> int:
+    """A value that was stored with few digits may be slightly over."""
+    shortfall = np.rint(values) - values
+    return int(np.count_nonzero((shortfall > -0.05) & (shortfall < 0.2)))
 
 
 def _have_one_total(cells: list[np.ndarray]) -> bool:

@@ -17,7 +17,7 @@ import pandas as pd
 from cellqtl.errors import InputError
 from cellqtl.io.cells.anndata_files import from_memory
 from cellqtl.io.cells.cell_table import describe_cells, stack_cells
-from cellqtl.io.cells.counts import is_fractional, not_counts, objection_to
+from cellqtl.io.cells.counts import Layer, is_fractional, not_counts, objection_to
 from cellqtl.io.cells.formats import open_source
 from cellqtl.io.cells.genes import align_genes, genome_of
 from cellqtl.io.cells.source import Source, reading
@@ -108,7 +108,7 @@ class Cells:
 
 
 def open_cells(
-    sources: Sequence[Path] | Path | AnnData, *, layer: str | None = None, cell_table: Sequence[Path] = ()
+    sources: Sequence[Path] | Path | AnnData, *, layer: Layer | None = None, cell_table: Sequence[Path] = ()
 ) -> Cells:
     """Read the cell and gene tables, and find the counts from a sample of each matrix's values.
 

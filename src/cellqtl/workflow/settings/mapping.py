@@ -28,6 +28,11 @@ class ReadingSettings(WorkSettings):
         Group.FILES, "take values as they are: -9 is a number, NA a name, numbered batches slopes, counts raw", False
     )
 
+    @property
+    def keeps_values(self) -> bool:
+        """Runs in the first folder format took all values as given."""
+        return self.as_given or self.first_format
+
 
 class PresetSettings(ReadingSettings):
     preset: Literal["cuomo2021", "cuomo2021-baseline", "xue2023"] | None = option(
