@@ -5,7 +5,7 @@ from genotype_files import donor_names, write_bed
 from scipy import stats
 
 import cellqtl
-from cellqtl.genetics.sex import looks_male
+from cellqtl.genetics.sex import infer_males
 
 N_DONORS, N_MALES, N_VARIANTS, N_GENES = 100, 15, 3000, 1200
 IS_MALE = np.arange(N_DONORS) < N_MALES
@@ -35,8 +35,18 @@ def test_males_are_told_despite_wrong_missing_and_pseudoautosomal_calls():
     calls[:150] = rng.binomial(2, 0.3, (150, N_DONORS))
     calls[rng.random(calls.shape) < 0.01] = 1
     calls[rng.random(calls.shape) < 0.05] = np.nan
-    assert (looks_male(calls) == IS_MALE).all()
-    assert looks_male(calls_on_x(rng, 5)) is None
+    assert (infer_males(calls, span=150_000_000, recorded=None) == IS_MALE).all()
+
+
+def test_a_locus_makes_no_female_male():
+    rng = np.random.default_rng(0)
+    haplotypes = rng.random((5, 200)) < 0.4
+    haplotypes[1, 20:] = haplotypes[0, 20:]
+    females = haplotypes[rng.integers(5, size=(2, N_DONORS))].sum(axis=0, dtype=float).T
+    assert infer_males(females, span=500_000, recorded=None) is None
+    assert (infer_males(females, span=500_000, recorded=IS_MALE) == IS_MALE).all()
+    assert infer_males(calls_on_x(rng, 5), span=150_000_000, recorded=None) is None
+    assert (infer_males(calls_on_x(rng), span=2_000_000, recorded=None) == IS_MALE).all()
 
 
 @pytest.mark.parametrize(("shift", "spread"), [(2, 1), (0, 2.5)], ids=["higher in males", "more variable in males"])
@@ -54,3 +64,24 @@ def test_a_given_sex_is_not_added_again(tmp_path):
     result = map_on_x(tmp_path, np.random.default_rng(2).normal(size=(5, N_DONORS)), covariates=tmp_path / "c.tsv")
     record = result.record["cell_types"]["all"]
     assert (record["covariates"], record["collinear_covariates"]) == (["sex=M"], [])
+
+
+def test_a_short_stretch_takes_the_sex_of_the_genotype_file(tmp_path):
+    donors, positions = donor_names(N_DONORS), [5_000_000 + 1000 * number for number in range(6)]
+    ids = [f"v{number}" for number in range(6)]
+    write_bed(
+        tmp_path / "g",
+        calls_on_x(np.random.default_rng(1), 6),
+        chroms=["X"] * 6,
+        positions=positions,
+        ids=ids,
+        donors=donors,
+    )
+    fam = pd.read_csv(tmp_path / "g.fam", sep=r"\s+", header=None)
+    fam[4] = np.where(IS_MALE, 1, 2)
+    fam.to_csv(tmp_path / "g.fam", sep="\t", header=False, index=False)
+    gene = pd.DataFrame({"#chr": ["X"], "start": 5_000_000, "end": 5_000_001, "id": "G"})
+    values = pd.DataFrame(np.random.default_rng(2).normal(size=(1, N_DONORS)), columns=donors)
+    gene.join(values).to_csv(tmp_path / "p.bed", sep="\t", index=False)
+    result = cellqtl.map(tmp_path / "p.bed", genotypes=tmp_path / "g.bed", out=tmp_path / "out")
+    assert result.record["sex"] == {"n_males": N_MALES, "n_females": N_DONORS - N_MALES}

@@ -6,13 +6,34 @@ _MOST_MALE_HETEROZYGOSITY = 0.3
 """Over that expected of a female. A male has some, from the pseudoautosomal regions and from wrong calls."""
 _LEAST_EXPECTED = 5
 """With fewer expected heterozygous calls, many females would have none."""
+_LONGEST_HOMOZYGOUS_RUN = 20_000_000
+"""Within one locus, many females are homozygous throughout. Hardly any are over so many bases."""
+_UNCLEAR_HETEROZYGOSITY = 0.05, 0.4
 
 
-def looks_male(dosages: np.ndarray) -> np.ndarray | None:
-    """For each donor, from common variants x donors with NaN for a missing call. None if the variants are too few."""
+def infer_males(dosages: np.ndarray, *, span: int, recorded: np.ndarray | None) -> np.ndarray | None:
+    """For each donor, whether male. None if neither the genotypes nor the record can tell.
+
+    `dosages` are common variants x donors, with NaN for a missing call, and cover `span` bases. `recorded` marks the
+    donors whom the genotype file calls male, if it records sex.
+    """
+    heterozygosity = _relative_heterozygosity(dosages)
+    if heterozygosity is not None and span > _LONGEST_HOMOZYGOUS_RUN:
+        return heterozygosity < _MOST_MALE_HETEROZYGOSITY
+    if recorded is not None:
+        return recorded
+    lowest, highest = _UNCLEAR_HETEROZYGOSITY
+    if heterozygosity is None or ((heterozygosity > lowest) & (heterozygosity < highest)).any():
+        return None
+    return heterozygosity < _MOST_MALE_HETEROZYGOSITY
+
+
+def _relative_heterozygosity(dosages: np.ndarray) -> np.ndarray | None:
+    """Each donor's, over that expected of a female. None if the variants are too few."""
     frequency = np.nanmean(dosages, axis=1) / 2
     expected = 2 * frequency * (1 - frequency) @ np.isfinite(dosages)
     if np.median(expected) < _LEAST_EXPECTED:
         return None
-    heterozygous = np.count_nonzero(np.abs(dosages - 1) < 0.25, axis=0)
-    return heterozygous < _MOST_MALE_HETEROZYGOSITY * expected
+    n_heterozygous = np.count_nonzero(np.abs(dosages - 1) < 0.25, axis=0)
+    # A donor without calls on X is no more likely male than female, and takes no part in its tests.
+    return np.divide(n_heterozygous, expected, out=np.ones(len(expected)), where=expected > 0)

@@ -96,7 +96,8 @@ def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
     tables, summary = [], []
     for gene_id, row, model, scan in zip(genes["gene_id"], genes["row"], unit.models, scans, strict=True):
         found, members = analyse(stretch, unit.bases, unit.kind.responses[row], model, scan), []
-        if holds_nominal_tests(unit.study.settings):  # so that a pair has the standard error that the run gave it
+        # A pair has the standard error that the run gave it.
+        if holds_nominal_tests(unit.study.settings) and not unit.study.settings.first_format:
             scan = supported_scan(scan, model, stretch.dosages, groups=unit.genotypes.groups)
         tables.append(_variants_table(unit, gene_id, scan, found))
         for number, (in_set, purity) in enumerate(zip(found.in_set, found.purity, strict=True), 1):

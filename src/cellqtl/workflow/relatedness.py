@@ -13,7 +13,7 @@ from cellqtl.genetics.descent import descent_matrix
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.genetics.inheritance import is_autosome
 from cellqtl.genetics.kinship import genotype_pcs, prune_by_ld, relationship_matrix
-from cellqtl.genetics.sex import looks_male
+from cellqtl.genetics.sex import infer_males
 from cellqtl.io.genotypes import Genotypes
 from cellqtl.workflow.settings.mapping import MappingSettings
 from cellqtl.workflow.sharing import shared
@@ -84,7 +84,17 @@ class Relatedness:
             return None
         dosages = self.genotypes.read(_every(max(1.0, len(rows) / _SAMPLE), rows), self.columns)
         common = filter_variants(dosages.copy(), maf=_MIN_MAF, hwe=0, call_rate=0.5).kept
-        return looks_male(dosages[common])
+        positions = self.genotypes.variants["pos"]
+        span = positions[rows.stop - 1].as_py() - positions[rows.start].as_py()
+        is_male = infer_males(dosages[common], span=span, recorded=self.genotypes.recorded_males(self.columns))
+        if is_male is None:
+            logger.warning(
+                "The genotypes have too little of X to tell the donors' sex, and do not record it. If some are male, "
+                "give all of X or their sex in the genotype file: otherwise genes that differ by sex give false eQTLs."
+            )
+        else:
+            logger.info("By the genotypes, %d of the %d donors are male.", is_male.sum(), len(is_male))
+        return is_male
 
     def principal_components(self, donors: list[str], n_components: int) -> np.ndarray:
         return genotype_pcs(self._among(self._standardised, donors), min(n_components, len(donors) - 1))

@@ -19,6 +19,7 @@ from cellqtl.io.chromosomes import chromosome_key, chromosome_order, has_plink_c
 from cellqtl.io.genotypes.haploid_scale import Halved, halved_in_everyone, halved_on_x
 from cellqtl.io.genotypes.pgen import PgenMatrix
 from cellqtl.io.genotypes.plink import PlinkSource, find_plink_files
+from cellqtl.io.genotypes.ploidy import Sexes
 from cellqtl.io.genotypes.source import Contents, Field, Source
 from cellqtl.io.genotypes.variants import genome_order, last_positions, with_unique_ids
 
@@ -39,6 +40,7 @@ class _Index:
     """Where each file begins in that stack."""
     halved: list[list[Halved]]
     """For each file."""
+    sexes: list[Sexes]
 
 
 class Genotypes:
@@ -114,6 +116,14 @@ class Genotypes:
     def notes(self) -> dict[str, Any]:
         """What reading found and did, for the record of a run."""
         return self._index.notes
+
+    def recorded_males(self, donors: np.ndarray) -> np.ndarray | None:
+        """Which of these donors a file records as male. None if no file records anybody's sex."""
+        sexes = self._index.sexes
+        if not any(own.males or own.females for own in sexes):
+            return None
+        by_file = [np.isin(columns[donors], own.males) for columns, own in zip(self._columns, sexes, strict=True)]
+        return np.logical_or.reduce(by_file)
 
     def read(self, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
         """Copies of the effect allele as float32, rows x donors, with NaN for missing. Both are arrays of indices."""
@@ -278,9 +288,9 @@ def _build_index(
             source.files[0].name: n_donors - len(source.donors) for source in sources if len(source.donors) < n_donors
         },
     }
-    matrices = [part.matrix for part in contents]
+    matrices, sexes = [part.matrix for part in contents], [part.sexes for part in contents]
     # One chunk a column: taking rows from several would copy the whole column each time.
-    return _Index(variants.combine_chunks(), chromosomes, notes, matrices, order, first_rows, halved)
+    return _Index(variants.combine_chunks(), chromosomes, notes, matrices, order, first_rows, halved, sexes)
 
 
 def _find_halved(source: Source, contents: Contents, rows_by_key: dict[str, np.ndarray]) -> list[Halved]:
