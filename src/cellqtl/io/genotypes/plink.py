@@ -57,6 +57,10 @@ class PlinkSource:
         return len(self._contents.variants)
 
     def preamble(self) -> tuple[list[str], list[str]]:
+        return self._preamble
+
+    @cached_property
+    def _preamble(self) -> tuple[list[str], list[str]]:
         return read_preamble(self.files[1])
 
     def load(self, *, threads: int, cancelled: Event) -> Contents:

@@ -12,8 +12,11 @@ from cellqtl.jit import kernel
 
 def last_positions(variants: pa.Table) -> dict[str, int]:
     """Of each chromosome, as the files name it."""
-    ends = variants.select(["chrom", "pos"]).group_by("chrom", use_threads=False).aggregate([("pos", "max")])
-    return dict(zip(ends["chrom"].to_pylist(), ends["pos_max"].to_pylist(), strict=True))
+    # Arrow's own grouping would import its query engine, which costs a short run more than this does.
+    names = variants["chrom"].dictionary_encode().combine_chunks()
+    ends = np.zeros(len(names.dictionary), np.int64)
+    np.maximum.at(ends, names.indices.to_numpy(), variants["pos"].to_numpy())
+    return dict(zip(names.dictionary.to_pylist(), ends.tolist(), strict=True))
 
 
 def genome_order(variants: pa.Table, *, plink_codes: bool) -> tuple[np.ndarray, dict[str, range]]:
