@@ -9,6 +9,8 @@ import numpy as np
 from cellqtl.errors import InputError, examples
 
 LEAST_GENES = 30
+_LEAST_SPARSE_GENES = 200
+"""Shallow counts are broad too if a typical sample has reads in so many genes, though not in the same ones."""
 _FEW_GENES = 5
 _MOST_OF_FEW_GENES = 0.75
 NARROW_FIX = "Give the counts of all genes, and name those to test with --only-genes."
@@ -17,7 +19,7 @@ NARROW_FIX = "Give the counts of all genes, and name those to test with --only-g
 def too_few_genes(counts: np.ndarray) -> str | None:
     """The objection to `counts` (genes x samples), if any. Genes that most samples lack say little of their sizes."""
     n_seen = np.count_nonzero(2 * np.count_nonzero(counts, axis=1) >= counts.shape[1])
-    if n_seen >= LEAST_GENES:
+    if n_seen >= LEAST_GENES or np.median(np.count_nonzero(counts, axis=0)) >= _LEAST_SPARSE_GENES:
         return None
     return f"only {n_seen} of {len(counts):,} genes have reads in half of the samples, and {LEAST_GENES} are needed"
 

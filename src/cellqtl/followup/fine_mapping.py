@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from cellqtl.association.covariance import Basis
 from cellqtl.association.lanes import tiled
@@ -61,6 +62,18 @@ def _combine(dosages: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     return total
 
 
+def supported_share(scan: Scan, supported: Scan) -> float:
+    """The share of the observations that SuSiE may count. `supported` is the scan after `supported_scan`.
+
+    Its likelihood is normal, which would make a sparse gene's sets too small. The share starts from how much of the
+    strongest t test's z^2 the donors support. Telling variants apart rests on fewer donors still, so that is squared.
+    """
+    strongest = np.argmin(scan.p_nominal)
+    held_z, plain_z = special.ndtri(np.array([supported.p_nominal[strongest], scan.p_nominal[strongest]]) / 2)
+    share_of_z2 = (held_z / plain_z) ** 2 if held_z != plain_z else 1.0
+    return float(share_of_z2**2)
+
+
 def fine_map(
     stretch: Stretch,
     bases: Sequence[Basis],
@@ -71,10 +84,11 @@ def fine_map(
     n_effects: int,
     coverage: float,
     min_purity: float,
+    support: float = 1.0,
 ) -> FineMap:
-    """`model` is the phenotype's null model, and `scan` its t tests."""
+    """`model` is the phenotype's null model, and `scan` its t tests. `support` is from `supported_share`."""
     columns = _Columns(stretch, scan.variants)
-    data = _regression(columns, model, scan)
+    data = _regression(columns, model, scan, support)
     fit = fit_susie(data, n_effects)
     if len(fit.alpha) and (len(bases) > 1 or len(bases[0].ratios) > 1):
         # The null model takes the eQTLs for a donor effect, which would blur the sets and hide weaker signals.
@@ -82,7 +96,7 @@ def fine_map(
         rest = phenotype - genetic[model.basis.design.donor_of_sample]
         (model,) = fit_null_models(bases, rest[None], restricted=True)
         (scan,) = scan_genes(stretch, [model], [columns.window], likelihood_ratio=False)
-        data = _regression(columns, model, scan)
+        data = _regression(columns, model, scan, support)
         put_back = data.times(fit.coefficients)
         data = replace(data, xy=data.xy + put_back, yy=data.yy + fit.coefficients @ (2 * data.xy + put_back))
         fit = fit_susie(data, n_effects)
@@ -95,7 +109,7 @@ def fine_map(
     return FineMap(fit.pip[own], log_bf[:, own], in_set[:, own], purity, fit.converged)
 
 
-def _regression(columns: _Columns, model: NullModel, scan: Scan) -> Regression:
+def _regression(columns: _Columns, model: NullModel, scan: Scan, support: float) -> Regression:
     basis, loadings, dosages = model.basis, model.table[:, :-1], columns.dosages
     n = int(np.subtract(*basis.design.covariates.shape))
 
@@ -111,7 +125,7 @@ def _regression(columns: _Columns, model: NullModel, scan: Scan) -> Regression:
     squares = scan.beta**2 + (n - 1) * scan.se**2
     information[scan.variants - columns.window.start] = model.residual_sum_of_squares / squares
     return Regression(
-        n=n,
+        n=1 + support * (n - 1),
         yy=model.residual_sum_of_squares,
         xy=columns.times(model.scores),
         xx=information[columns.variants - columns.window.start],

@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 256
 class Regression:
     """y = X b + independent noise of one variance."""
 
-    n: int
+    n: float
     yy: float
     xy: np.ndarray
     xx: np.ndarray

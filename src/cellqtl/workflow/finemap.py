@@ -15,7 +15,7 @@ from cellqtl.association.scan import Scan, scan_genes
 from cellqtl.association.stretch import Stretch
 from cellqtl.association.supported import supported_scan
 from cellqtl.errors import InputError, examples
-from cellqtl.followup.fine_mapping import FineMap, fine_map
+from cellqtl.followup.fine_mapping import FineMap, fine_map, supported_share
 from cellqtl.io.results import read_result_table
 from cellqtl.workflow.columns import PAIRS
 from cellqtl.workflow.follow_up import FollowUp, stage_table
@@ -95,11 +95,13 @@ def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
     )
     tables, summary = [], []
     for gene_id, row, model, scan in zip(genes["gene_id"], genes["row"], unit.models, scans, strict=True):
-        found, members = analyse(stretch, unit.bases, unit.kind.responses[row], model, scan), []
+        supported, members = scan, []
+        if holds_nominal_tests(unit.study.settings):
+            supported = supported_scan(scan, model, stretch.dosages, groups=unit.genotypes.groups)
+        support = supported_share(scan, supported)
+        found = analyse(stretch, unit.bases, unit.kind.responses[row], model, scan, support=support)
         # A pair has the standard error that the run gave it.
-        if holds_nominal_tests(unit.study.settings) and not unit.study.settings.first_format:
-            scan = supported_scan(scan, model, stretch.dosages, groups=unit.genotypes.groups)
-        tables.append(_variants_table(unit, gene_id, scan, found))
+        tables.append(_variants_table(unit, gene_id, scan if unit.study.settings.first_format else supported, found))
         for number, (in_set, purity) in enumerate(zip(found.in_set, found.purity, strict=True), 1):
             own = tables[-1].filter(in_set).sort_by([("pip", "descending")]).drop_columns("log_bf").to_pylist()
             members += [member | {"credible_set": number, "purity": purity} for member in own]
