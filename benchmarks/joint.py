@@ -95,7 +95,7 @@ def measure(design: Design, n_genes: int, seed: int, folder: Path) -> list[dict]
     real = acts.any(axis=1)[genes.index]
     bonferroni = (genes["p_best_cell_type"] * genes["n_cell_types"].astype(int)).clip(0, 1)
     for method, p in {"Bonferroni": bonferroni, "sum": genes["p_shared"], "joint": genes["p_joint"]}.items():
-        called = q_values(p.to_numpy(float), method="storey").q <= 0.05
+        called = q_values(p.to_numpy(float), method="adaptive").q <= 0.05
         rows.append({"of": "any type", "method": method} | _counts(called, real.to_numpy(), p.to_numpy(float), None))
     listed = genes.index.isin(run.genes["gene_id"][run.genes["is_egene"]])
     rows.append({"of": "any type", "method": "union", "true": (listed & real).sum(), "false": (listed & ~real).sum()})
