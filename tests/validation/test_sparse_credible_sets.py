@@ -34,5 +34,5 @@ def test_sets_of_sparse_genes_hold_the_causal_variant(public_data, tmp_path, n_d
     sets = sets.assign(is_causal=variant == causal[gene])[(has_eqtl & is_sparse)[gene]]
     covered = sets.groupby(["gene_id", "credible_set"])["is_causal"].any()
     print(f"{n_donors} donors: {covered.mean():.1%} of {len(covered)} sets")
-    assert len(covered) > 60
+    assert len(covered) > 80
     assert covered.mean() > least_coverage

@@ -18,7 +18,7 @@ _NORMAL_MISFIT = 2.5
 _SPARSE_MISFIT = 0.1
 """1 - W' of scores that a few donors dominate. Unequal weights alone give less."""
 _DECISIVE_Z2 = 60, 90
-"""No threshold in use lies past the first, a p-value of 1e-14. From there to the second, normal theory takes over."""
+"""Between these, at p-values of 1e-14 and 2e-21, the t test takes over again. No threshold in use is so strict."""
 _LEAST_Z2 = special.ndtri(0.01 / 2) ** 2
 """Above a p-value of 0.01, the shape of the scores hardly matters."""
 _N_LEVELS = 40
@@ -26,7 +26,7 @@ _N_LEVELS = 40
 
 
 def is_normal(phenotypes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """For each gene, from genes x samples and genes x donors.
+    """Whether each gene's `phenotypes` (genes x samples) and `scores` (genes x donors) both look normal.
 
     Zeros that vary with depth are not tied, so their ranks look normal. The scores show them once depth is taken out.
     """
@@ -45,7 +45,7 @@ def _misfit(rows: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=4)
 def _normal_quantiles(n_samples: int) -> np.ndarray:
-    """Of length 1."""
+    """The sorted values expected of a normal sample, scaled to a sum of squares of 1."""
     quantiles = special.ndtri((np.arange(n_samples) + 0.625) / (n_samples + 0.25))
     return quantiles / np.linalg.norm(quantiles)
 
@@ -89,7 +89,7 @@ def _inflation_by_groups(scores: np.ndarray, genotypes: np.ndarray, groups: np.n
 
 
 def plain_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray) -> np.ndarray:
-    """Of the variants' plain correlations with the scores, by which permutations are judged."""
+    """The z^2 of each variant's plain correlation with the scores, which is the statistic of the permutations."""
     genotypes, centred = dosages[variants].astype(np.float64), scores - scores.mean()
     genotypes -= genotypes.mean(axis=1, keepdims=True)
     r2 = np.square(genotypes @ centred) / (np.einsum("ij,ij->i", genotypes, genotypes) * (centred @ centred))

@@ -28,7 +28,10 @@ class GenotypeCovariance:
         return cls(np.empty((n_donors, 0)), np.empty(0))
 
     def ancestry_groups(self) -> np.ndarray:
-        """A number for each donor. Each leading axis splits the group that it parts best, where it parts it best."""
+        """Each donor's group of similar ancestry, as a number.
+
+        All donors start in one group. Each leading axis then cuts in two the group that it separates best.
+        """
         groups = np.zeros(len(self.axes), np.intp)
         for axis in self.axes.T[::-1][:_SPLITTING_AXES]:
             splits = [_best_split(axis[groups == group]) for group in range(groups.max() + 1)]
@@ -38,7 +41,7 @@ class GenotypeCovariance:
 
 
 def _best_split(places: np.ndarray) -> tuple[float, float]:
-    """The largest sum of squares between a lower and an upper part, and the highest place in the lower one."""
+    """The best cut of donors' `places` along an axis: the sum of squares between its two sides, and where it lies."""
     ascending, n = np.sort(places), len(places)
     n_lower = np.arange(_SMALLEST_GROUP, n - _SMALLEST_GROUP + 1)
     if len(n_lower) == 0:

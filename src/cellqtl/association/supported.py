@@ -16,7 +16,9 @@ from cellqtl.association.scan import Scan, nominal_p, unexplained
 from cellqtl.association.score_shape import permutation_z2, plain_z2
 
 _CLOSE_FIT = 0.7
+"""A share of the residual sum of squares that one variant explains."""
 _FAR_STRONGER = 1.5
+"""The t test's z^2 over that of the plain correlation."""
 
 
 def has_normal_tail(scan: Scan, model: NullModel, dosages: PackedDosages) -> bool:

@@ -69,8 +69,8 @@ def supported_share(scan: Scan, supported: Scan) -> float:
     strongest t test's z^2 the donors support. Telling variants apart rests on fewer donors still, so that is squared.
     """
     strongest = np.argmin(scan.p_nominal)
-    held_z, plain_z = special.ndtri(np.array([supported.p_nominal[strongest], scan.p_nominal[strongest]]) / 2)
-    share_of_z2 = (held_z / plain_z) ** 2 if held_z != plain_z else 1.0
+    supported_z, t_test_z = special.ndtri(np.array([supported.p_nominal[strongest], scan.p_nominal[strongest]]) / 2)
+    share_of_z2 = (supported_z / t_test_z) ** 2 if supported_z != t_test_z else 1.0
     return float(share_of_z2**2)
 
 

@@ -24,6 +24,7 @@ from cellqtl.association.score_shape import permutation_z2
 from cellqtl.association.stretch import Stretch
 from cellqtl.jit import kernel
 from cellqtl.precision import SMALLEST_P
+from cellqtl.significance.gene_level import chi_square_tail
 
 _WIDEST_GROUP = 2.0
 """The largest factor between the mean weights of a group's genes. It affects the speed alone."""
@@ -167,7 +168,7 @@ class TransScan:
 def _permutation_p(
     stretch: Stretch, group: _Group, found: _Found, p: np.ndarray, donor_groups: np.ndarray | None
 ) -> np.ndarray:
-    """For the pairs of genes whose phenotype is not normal, and 0 for the others."""
+    """Each pair's p-value from permuting its genotypes. It is 0 where the gene is normal and needs none."""
     z2, variants = special.ndtri(p / 2) ** 2, stretch.variant_of_row[found.rows]
     permuted = np.full(len(p), np.inf)
     for member in np.unique(found.members[~group.normal[found.members]]):
@@ -175,7 +176,7 @@ def _permutation_p(
         permuted[pairs] = permutation_z2(
             group.scores[member], stretch.dosages, variants[pairs], z2[pairs], donor_groups
         )
-    return special.chdtrc(1, permuted)
+    return chi_square_tail(permuted)
 
 
 def _screen(stretch: Stretch, block: range, group: _Group, limits: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:

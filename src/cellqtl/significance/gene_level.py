@@ -13,6 +13,7 @@ _UNDERFLOW = 1e-100
 TAIL_SHARE = 0.25
 """The beta law is fitted to this share of the permutations. Fitted to all, it makes small p-values far too large."""
 _FEWEST_COUNTED = 5
+"""The permutations vouch for a p-value if at least so many of them would reach it."""
 _FIRST_SHAPES = np.arange(0.05, 1.151, 0.01)
 """The first shape tends to 1 in the far tail. The cap keeps a sparse gene's bounded null from giving tiny p-values."""
 

@@ -92,8 +92,8 @@ def evaluate_gene(
         n_tests_of_window = permutations.n_tests(scan.variants, penalties)
         tests = _Tests(scan.variants[candidates], z2[candidates], penalties[candidates])
         p_adjusted = _held_to_donors(p_adjusted, tests, model.scores, null, permutations, n_tests_of_window)
-        least = np.flatnonzero(p_adjusted <= p_adjusted.min() * (1 + _TIED))
-        lead = int(candidates[least[_nearest_of_best(statistics[candidates[least]], distances[candidates[least]])]])
+        best = candidates[p_adjusted <= p_adjusted.min() * (1 + _TIED)]
+        lead = int(best[_nearest_of_best(statistics[best], distances[best])])
 
     knots = np.searchsorted(scale.z2, null.tail_start + penalties[lead]).clip(1, len(scale.z2) - 1) - 1 + np.arange(24)
     knots = knots[knots < len(scale.z2)]
@@ -105,12 +105,13 @@ def evaluate_gene(
 
 
 def _nearest_of_best(statistics: np.ndarray, distances: np.ndarray) -> int:
+    """Of the variants that tie for the largest statistic, the nearest to the TSS."""
     best = np.flatnonzero(statistics >= statistics.max() - _TIED * (1 + abs(statistics.max())))
     return int(best[np.argmin(np.abs(distances[best]))])
 
 
 def _is_mostly_covariates(model: NullModel, scale: DonorScale) -> bool:
-    """Then even a normal gene's tail beyond the permutations is heavier than they show."""
+    """Whether the covariates leave few effective donors. The fitted tail is then too light even for a normal gene."""
     return scale.effective_donors < min(_FEW_EFFECTIVE_DONORS, len(model.scores) / 2)
 
 

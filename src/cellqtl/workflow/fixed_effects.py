@@ -49,7 +49,7 @@ def fixed_effects(expression: Expression, samples: pd.DataFrame, phenotypes: np.
         by_donor = study.relatedness.principal_components(list(donors), settings.genotype_pcs)
         columns = np.column_stack([columns, by_donor[donor_of_sample]])
         names += [f"genotype_pc_{number + 1}" for number in range(by_donor.shape[1])]
-    if (sex := _missing_sex(columns, samples, study)) is not None:
+    if (sex := _sex_to_add(columns, samples, study)) is not None:
         columns = np.column_stack([columns, sex])
         names.append(SEX_COVARIATE)
     basis, used = orthonormal_basis(columns)
@@ -78,7 +78,7 @@ def fixed_effects(expression: Expression, samples: pd.DataFrame, phenotypes: np.
     )
 
 
-def _missing_sex(columns: np.ndarray, samples: pd.DataFrame, study: Study) -> np.ndarray | None:
+def _sex_to_add(columns: np.ndarray, samples: pd.DataFrame, study: Study) -> np.ndarray | None:
     """Each sample's sex, if the genotypes include X and the covariates do not say it already.
 
     Males' genotypes on X vary twice as much as females', so a gene that differs by sex would seem to have eQTLs there.

@@ -30,7 +30,7 @@ def new_result_id(folder: Path, record: dict[str, Any]) -> str:
 
 
 def result_id(folder: Path, record: dict[str, Any]) -> str | None:
-    """None if it can no longer be told."""
+    """The ID of the result in `folder`. None for a first-format result whose main table is missing."""
     if "result_id" in record:
         return str(record["result_id"])
     # The first format knew a result by the one file that other analyses read: the genes, or finemap's variants.

@@ -66,7 +66,7 @@ def merge_parts(
     for summary in summaries:
         variants.update(summary["variants"])
     warn_of_lost_variants(cell_type.name, variants, study)
-    _warn_of_telling_errors(cell_type, study)
+    _warn_if_errors_reveal_genotypes(cell_type, study)
     cell_type.record |= {
         "genes": genes["status"].value_counts().to_dict(),
         "variants_in_windows": dict(variants),
@@ -78,7 +78,7 @@ def merge_parts(
     return genes, significant[list(SIGNIFICANT_PAIRS)]
 
 
-def _warn_of_telling_errors(cell_type: CellType, study: Study) -> None:
+def _warn_if_errors_reveal_genotypes(cell_type: CellType, study: Study) -> None:
     """Without weights or factors, a standard error gives the exact variance of the variant among the donors."""
     is_plain = not study.settings.mixed and cell_type.record.get("n_factors") == 0
     if is_plain and 0 < (n_lacking := len(study.donors) - len(cell_type.donors)) < LEAST_DONORS:
@@ -111,15 +111,15 @@ def _correct_over_pairs(
         of_chromosome = list(group)
         p_values = [np.load(part.supported_p) for part in of_chromosome]
         rates = np.split(local_fdr(np.concatenate(p_values)), np.cumsum([len(own) for own in p_values[:-1]], dtype=int))
-        passing = [own[rate < settings.fdr].max(initial=0) for own, rate in zip(p_values, rates, strict=True)]
+        largest_passing = max(p[own < settings.fdr].max(initial=0) for p, own in zip(p_values, rates, strict=True))
         for part, own in zip(of_chromosome, rates, strict=True):
             pairs = pq.ParquetFile(part.pairs).read().append_column("p_adjusted", [np.maximum(own, SMALLEST_P)])
             by_gene = pairs.group_by("gene_id").aggregate([("p_adjusted", "min")]).to_pydict()
             least |= dict(zip(by_gene["gene_id"], by_gene["p_adjusted_min"], strict=True))
-            shared = pd.Series(max(passing) or np.nan, by_gene["gene_id"])
+            of_genes = pd.Series(largest_passing or np.nan, by_gene["gene_id"])
             # In a sparse gene, a linear model's p-value can pass although the donors do not support it.
-            unsupported = (own >= settings.fdr) & (pairs["p_nominal"].to_numpy() <= max(passing))
-            thresholds |= below_other_pairs(shared, pairs.filter(unsupported).to_pandas()).to_dict()
+            unsupported = (own >= settings.fdr) & (pairs["p_nominal"].to_numpy() <= largest_passing)
+            thresholds |= below_other_pairs(of_genes, pairs.filter(unsupported).to_pandas()).to_dict()
             significant.append(pairs.filter(own < settings.fdr))
     tests["q"], tests["p_nominal_threshold"] = tests["gene_id"].map(least), tests["gene_id"].map(thresholds)
     tests["is_egene"] = tests["q"] < settings.fdr

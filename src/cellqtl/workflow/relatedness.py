@@ -75,14 +75,14 @@ class Relatedness:
         return self._among(self._by_descent if self.settings.kinship == "ibd" else self._standardised, donors)
 
     def is_male(self, donors: list[str]) -> np.ndarray | None:
-        """None if the genotypes have too little of X to tell."""
+        """For each of these donors, whether male. None if the genotypes lack X, or cannot tell."""
         return None if self._is_male is None else self._is_male[np.searchsorted(self.donors, donors)]
 
     @cached_property
     def _is_male(self) -> np.ndarray | None:
         if (rows := self.genotypes.chromosomes.get("X")) is None:
             return None
-        dosages = self.genotypes.read(_every(max(1.0, len(rows) / _SAMPLE), rows), self.columns)
+        dosages = self.genotypes.read(_evenly_spread(rows), self.columns)
         common = filter_variants(dosages.copy(), maf=_MIN_MAF, hwe=0, call_rate=0.5).kept
         positions = self.genotypes.variants["pos"]
         span = positions[rows.stop - 1].as_py() - positions[rows.start].as_py()
@@ -151,7 +151,7 @@ def estimate_kinship(genotypes: Genotypes, donors: np.ndarray, *, by_descent: bo
 def sample_variants(genotypes: Genotypes, donors: np.ndarray) -> np.ndarray:
     """Dosages of common variants, evenly spread over the genome, with missing calls replaced by the mean."""
     rows = range(len(genotypes.variants))
-    dosages = genotypes.read(_every(max(1.0, len(rows) / _SAMPLE), rows), donors)
+    dosages = genotypes.read(_evenly_spread(rows), donors)
     return filter_variants(dosages, maf=_MIN_MAF, hwe=0, call_rate=0.5).dosages
 
 
@@ -163,6 +163,11 @@ def _stride(genotypes: Genotypes, donors: np.ndarray, autosomes: list[range]) ->
     pilot = np.concatenate([_every(max(1.0, n_variants / _BLOCK), rows) for rows in autosomes])
     n_common = n_variants * len(_read_common(genotypes, pilot, donors)) / len(pilot)
     return max(1.0, n_common / _TARGET_COMMON, n_variants / _READ_LIMIT)
+
+
+def _evenly_spread(rows: range) -> np.ndarray:
+    """A few thousand of these rows, or all if there are no more."""
+    return _every(max(1.0, len(rows) / _SAMPLE), rows)
 
 
 def _every(stride: float, rows: range) -> np.ndarray:
