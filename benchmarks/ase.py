@@ -7,9 +7,9 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+from allelic_reads import simulate_sites
 
-from cellqtl.followup.ase import allelic_imbalance
-from cellqtl.simulation.allele_counts import simulate_sites
+from cellqtl.commands.ase.statistics import allelic_imbalance
 
 NOISE = {
     "independent sites": {},

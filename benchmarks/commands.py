@@ -18,7 +18,7 @@ from command_inputs import COLUMNS, prepare
 from measure import Cost, measure
 
 import cellqtl
-from cellqtl.workflow.settings.base import flag_of
+from cellqtl.settings.base import flag_of
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
         ),
         row("simulate", **design, out=out / "simulated"),
         row("compare", ", two corrections", **cells, **genome, vary="fdr-method=storey,bh", out=out / "compared"),
-        replace(row("cache", cache=out / "cache"), is_function=False),
+        row("cache", cache=out / "cache"),
         python("`open`, and a result's slowest method", ["open", *READERS], **run),
         python("a cell type of a `Pseudobulks`", ["Pseudobulks[cell type]"], folder=out / "samples"),
         python(f"the slowest of {len(PLOTS)} `plots`, as PNG", list(PLOTS), folder=out / "guided"),

@@ -18,10 +18,10 @@ from cellqtl.association.permutations import Permutations
 from cellqtl.association.stretch import Stretch
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.cli.main import main as command
-from cellqtl.followup.conditional import GeneWindow, independent_signals
+from cellqtl.commands.conditional.command import fit_without
+from cellqtl.commands.conditional.statistics import GeneWindow, independent_signals
+from cellqtl.models.gene_models import GeneModels
 from cellqtl.simulation.genotypes import simulate_genotypes
-from cellqtl.workflow.conditional import fit_without
-from cellqtl.workflow.gene_models import GeneModels
 
 ORACLE = Path(__file__).parents[1] / "tests/validation/oracles/tensorqtl_independent/signals.tsv"
 

@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from cellqtl.io.tables import write_table
-from cellqtl.workflow.columns import GENES, PAIRS
-from cellqtl.workflow.folder import RECORD, write_json
-from cellqtl.workflow.pair_writing import write_pairs
-from cellqtl.workflow.result import open_result
+from cellqtl.results.folder import RECORD, write_json
+from cellqtl.results.pair_files import write_pairs
+from cellqtl.results.result import open_result
+from cellqtl.results.tables import GENES, PAIRS
 
 N_TYPES, N_UNITS, UNITS_PER_CHROMOSOME, N_GENES, N_VARIANTS, GENE_STEP = 14, 154, 7, 80, 4000, 400
 

@@ -16,9 +16,15 @@ from real_null import cells_of, null_cohort, real_counts
 from scipy import special, stats
 
 import cellqtl
-from cellqtl.followup.ase import LEAST_HETEROZYGOUS, Sites, allelic_imbalance, fit_dispersions, heterozygous_probability
-from cellqtl.followup.clustered import Clusters
-from cellqtl.followup.interaction import TraitModel
+from cellqtl.association.clustered import Clusters
+from cellqtl.commands.ase.statistics import (
+    LEAST_HETEROZYGOUS,
+    Sites,
+    allelic_imbalance,
+    fit_dispersions,
+    heterozygous_probability,
+)
+from cellqtl.commands.interact.statistics import TraitModel
 
 TRAITS = ("halves", "level of 10", "skewed")
 LEVELS = (0.05, 1e-2, 1e-3, 1e-4, 1e-5)

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.io.cells import open_cells
-from cellqtl.workflow.cell_labels import label_cells
-from cellqtl.workflow.pseudobulk import Pseudobulk, build_pseudobulk
+from cellqtl.samples.cell_labels import label_cells
+from cellqtl.samples.pseudobulk import Pseudobulk, build_pseudobulk
 
 PANEL_SIZES = (5, 10, 20, 30, 50, 100, 300, 1000)
 METHODS = {

@@ -35,8 +35,8 @@ cells <- scran::computeSumFactors(cells, clusters = scran::quickCluster(cells))
 OURS = """
 import sys
 from cellqtl.io.cells import open_cells
-from cellqtl.workflow.cell_labels import label_cells
-from cellqtl.workflow.pseudobulk import build_pseudobulk
+from cellqtl.samples.cell_labels import label_cells
+from cellqtl.samples.pseudobulk import build_pseudobulk
 cells = open_cells(sys.argv[1])
 labels = label_cells(cells, donor="donor", run=None, cell_type=None)
 build_pseudobulk(cells, labels, aggregate="mean", normaliser=sys.argv[2])["all"].values_of()

@@ -24,7 +24,7 @@ import cellqtl
 N_VARIANTS = 5000
 LOOK_UP = """
 import sys, pandas
-from cellqtl.workflow.references import ReferenceSettings, open_references
+from cellqtl.cis.references import ReferenceSettings, open_references
 leads = pandas.read_parquet(sys.argv[2])
 found = open_references(ReferenceSettings(reference=sys.argv[1]), build="GRCh38").look_up(leads).table
 assert (found["status"] == "matched").sum() == leads["is_listed"].sum()

@@ -5,8 +5,8 @@ import numpy as np
 from cellqtl.association.covariance import Design, build_bases, scaled_kinship
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.stretch import Stretch
+from cellqtl.commands.trans.statistics import TransScan
 from cellqtl.expression.transforms import transform
-from cellqtl.followup.trans import TransScan
 
 N_DONORS, N_VARIANTS, N_GENES, FST = 120, 20_000, 1000, 0.1
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cellqtl.association.zinb import count_histograms, fit_variants
+from cellqtl.association.zinb.model import count_histograms, fit_variants
 
 PSCL = Path(__file__).parents[1] / "tests" / "validation" / "oracles" / "pscl" / "answers.R"
 N_DONORS, N_VARIANTS, N_PSCL_VARIANTS = 100, 500, 3

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from cellqtl.cli.arguments import COMMANDS, explanation, grouped_options, spelling, usage_of
+from cellqtl.cli.arguments import explanation, grouped_options, spelling, usage_of
+from cellqtl.registry import COMMANDS
 
 PAGE = Path(__file__).with_name("options.md")
 INTRODUCTION = """# Options
@@ -19,7 +20,7 @@ def rows_of(command: str) -> dict[tuple[str, str], str]:
     """Each option's spelling and explanation, and the heading that it has in `--help`."""
     return {
         (spelling(option, field), explanation(field)): title
-        for title, options in grouped_options(COMMANDS[command]).items()
+        for title, options in grouped_options(COMMANDS[command].settings).items()
         for option, field in options.items()
     }
 
@@ -27,7 +28,7 @@ def rows_of(command: str) -> dict[tuple[str, str], str]:
 def section(command: str) -> str:
     """A command that shares many options with `run` lists only its own."""
     rows, of_run = rows_of(command), rows_of("run")
-    parts = [f"## {command}", f"    {usage_of(command)}", str(COMMANDS[command].__doc__)]
+    parts = [f"## {command}", f"    {usage_of(command)}", str(COMMANDS[command].settings.__doc__)]
     shared = [row for row in rows if row in of_run]
     if command != "run" and len(shared) > 10:
         own = {usage.split()[0] for usage, _ in rows}

@@ -7,7 +7,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Literal, Union, get_args, get_origin
 
 import cellqtl
-from cellqtl.cli.arguments import COMMANDS
+from cellqtl.registry import COMMANDS
 
 STUB = Path(cellqtl.__file__).with_suffix(".pyi")
 HEAD = """# Made from the settings by tests/api_stub.py.
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Literal
 from pandas import DataFrame
 from cellqtl import plots as plots
-from cellqtl.workflow.session import Progress
+from cellqtl.running.session import Progress
 """
 
 
@@ -56,7 +56,7 @@ def stub_text():
         for outcome in outcomes:
             if outcome.__module__.startswith("cellqtl") and outcome.__name__ not in cellqtl.__all__:
                 imports.add(f"{outcome.__module__} import {outcome.__name__}")
-        summary = COMMANDS[name].__doc__ if name in COMMANDS else found.__doc__
+        summary = COMMANDS[name].settings.__doc__ if name in COMMANDS else found.__doc__
         returned = " | ".join(outcome.__name__ for outcome in outcomes)
         functions.append(f'def {name}({", ".join(parameters)}) -> {returned}:\n    """{summary}"""\n')
     return HEAD + "".join(f"from {line}\n" for line in sorted(imports)) + "\n".join(functions)

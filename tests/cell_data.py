@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cellqtl.io.cell_store import CellStore
 from cellqtl.io.cells import open_cells
+from cellqtl.io.counts.cell_store import CellStore
 
 
 def make_adata(counts, **obs):

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from cellqtl.workflow.references import open_references
-from cellqtl.workflow.settings.references import ReferenceSettings
+from cellqtl.cis.references import open_references
+from cellqtl.settings.references import ReferenceSettings
 
 N_GENES, N_VARIANTS = 30, 20
 

@@ -1,69 +1,34 @@
-"""Single-cell eQTL mapping: counts and genotypes in, calibrated cis-eQTLs for every cell type out."""
+"""Single-cell eQTL mapping: counts and genotypes in, calibrated cis-eQTLs for every cell type out.
+
+Each command is a function of the same name, whose keywords are the command's flags. `open` reads a finished run.
+"""
 
 from importlib import import_module
-from typing import Any
 
-from cellqtl._version import __version__
-from cellqtl.errors import InputError
+from cellqtl._version import __version__ as __version__
+from cellqtl.errors import InputError as InputError
+from cellqtl.registry import COMMANDS
 
-__all__ = [
-    "InputError",
-    "LatentFactors",
-    "Pseudobulks",
-    "Result",
-    "__version__",
-    "ase",
-    "check",
-    "coloc",
-    "compare",
-    "conditional",
-    "demo",
-    "effects",
-    "export",
-    "factors",
-    "fdr",
-    "finemap",
-    "interact",
-    "joint",
-    "map",
-    "merge",
-    "open",
-    "plots",
-    "pseudobulk",
-    "replicate",
-    "report",
-    "run",
-    "simulate",
-    "sweep",
-    "trans",
-]
-
-# Imported on first use, so that `cellqtl --help` does not wait for NumPy. The others have a module of their own name.
-_MODULES = {
-    "LatentFactors": "factors",
-    "Pseudobulks": "pseudobulk_result",
-    "Result": "result",
-    "map": "from_table",
-    "merge": "merge_shards",
-    "open": "result",
-    "pseudobulk": "aggregation",
-    "run": "from_cells",
+# Everything is imported on first use, so that `cellqtl --help` does not wait for NumPy.
+_MODULE_AND_NAME = {
+    "LatentFactors": ("cellqtl.commands.factors.command", "LatentFactors"),
+    "Pseudobulks": ("cellqtl.commands.pseudobulk.result", "Pseudobulks"),
+    "Result": ("cellqtl.results.result", "Result"),
+    "open": ("cellqtl.results.result", "open_result"),
 }
-_FUNCTIONS = {"map": "map_phenotypes", "open": "open_result"}
+__all__ = sorted(["InputError", "__version__", "plots", *_MODULE_AND_NAME, *COMMANDS])
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
+    if command := COMMANDS.get(name):
+        import_module("cellqtl.settings.keywords").show_keywords(command.function, command.settings)
+        return command.function
+    if name in _MODULE_AND_NAME:
+        module, attribute = _MODULE_AND_NAME[name]
+        return getattr(import_module(module), attribute)
     if name == "plots":
         return import_module("cellqtl.plots")
-    if name not in __all__:
-        raise AttributeError(f"module 'cellqtl' has no attribute {name!r}")
-    home = import_module(f"cellqtl.workflow.{_MODULES.get(name, name)}")
-    found = getattr(home, _FUNCTIONS.get(name, name))
-    # A command's module has imported its settings, which are named after it.
-    kind = f"{name.capitalize()}Settings"
-    if settings := getattr(home, f"Spread{kind}", None) or getattr(home, kind, None):
-        import_module("cellqtl.workflow.keywords").show_keywords(found, settings)
-    return found
+    raise AttributeError(f"module 'cellqtl' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

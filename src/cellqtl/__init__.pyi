@@ -5,24 +5,25 @@ from pathlib import Path
 from typing import Any, Literal
 from pandas import DataFrame
 from cellqtl import plots as plots
-from cellqtl.workflow.session import Progress
+from cellqtl.running.session import Progress
 from cellqtl._version import __version__ as __version__
+from cellqtl.commands.cache.command import Cache
+from cellqtl.commands.check.command import Check
+from cellqtl.commands.coloc.command import Colocalised
+from cellqtl.commands.compare.command import Comparison
+from cellqtl.commands.conditional.command import Conditional
+from cellqtl.commands.demo.command import Demo
+from cellqtl.commands.effects.command import Effects
+from cellqtl.commands.factors.command import LatentFactors as LatentFactors
+from cellqtl.commands.finemap.command import Finemapped
+from cellqtl.commands.interact.command import Interactions
+from cellqtl.commands.joint.command import Joint
+from cellqtl.commands.pseudobulk.result import Pseudobulks as Pseudobulks
+from cellqtl.commands.replicate.command import Replication
+from cellqtl.commands.simulate.command import Simulation
+from cellqtl.commands.trans.command import Trans
 from cellqtl.errors import InputError as InputError
-from cellqtl.workflow.check import Check
-from cellqtl.workflow.coloc import Colocalised
-from cellqtl.workflow.compare import Comparison
-from cellqtl.workflow.conditional import Conditional
-from cellqtl.workflow.demo import Demo
-from cellqtl.workflow.effects import Effects
-from cellqtl.workflow.factors import LatentFactors as LatentFactors
-from cellqtl.workflow.finemap import Finemapped
-from cellqtl.workflow.interact import Interactions
-from cellqtl.workflow.joint import Joint
-from cellqtl.workflow.pseudobulk_result import Pseudobulks as Pseudobulks
-from cellqtl.workflow.replicate import Replication
-from cellqtl.workflow.result import Result as Result
-from cellqtl.workflow.simulate import Simulation
-from cellqtl.workflow.trans import Trans
+from cellqtl.results.result import Result as Result
 
 def ase(
     folder: Path | str | None = ...,
@@ -42,9 +43,19 @@ def ase(
 ) -> DataFrame:
     """Test a run's eQTLs for allele-specific expression."""
 
+def cache(
+    *,
+    progress: Progress | None = ...,
+    cache: Path | str | None = ...,
+    clear: bool | None = ...,
+    config: Path | str | None = ...,
+) -> Cache:
+    """Show the cache of converted genotypes, or empty it."""
+
 def check(
     cells: Any = ...,
     *,
+    progress: Progress | None = ...,
     donor: str | None = ...,
     genotypes: Path | str | Sequence[Path | str] | None = ...,
     reference: Path | str | Sequence[Path | str] | None = ...,

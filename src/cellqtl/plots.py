@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 
 from cellqtl.figures.axes import draw
 from cellqtl.reporting import charts, model_charts
-from cellqtl.workflow.report_file import view_of
-from cellqtl.workflow.result import Result
+from cellqtl.reporting.report_file import view_of
+from cellqtl.results.result import Result
 
 __all__ = [
     "cells_per_sample",

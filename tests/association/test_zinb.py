@@ -4,8 +4,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from scipy.stats import chi2, nbinom
 
-from cellqtl.association.zinb import count_histograms, donor_scores, fit_variants
-from cellqtl.association.zinb_likelihood import log_likelihood
+from cellqtl.association.zinb.likelihood import log_likelihood
+from cellqtl.association.zinb.model import count_histograms, donor_scores, fit_variants
 from cellqtl.errors import InputError
 
 PARTS = ["mean", "zeros", "both"]

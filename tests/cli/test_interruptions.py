@@ -13,14 +13,14 @@ import pytest
 from small_study import SmallStudy, tables_of
 
 import cellqtl
-from cellqtl.workflow.folder import UNFINISHED
-from cellqtl.workflow.plan import MOST_GENES
+from cellqtl.cis.plan import MOST_GENES
+from cellqtl.results.folder import UNFINISHED
 
 # Units of a given size, and a kill just before the n-th change of a file's name: every state that a kill can leave.
 DRIVER = """
 import os, signal, sys
 from cellqtl.cli.main import main
-from cellqtl.workflow import plan
+from cellqtl.cis import plan
 plan.MOST_GENES = int(os.environ["GENES"])
 left, out = int(os.environ["CHANGES"]), sys.argv[-1]
 def count(event, arguments):

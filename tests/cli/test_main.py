@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from cellqtl.cli.arguments import COMMANDS
 from cellqtl.cli.main import main
-from cellqtl.workflow.settings.base import flag_of
+from cellqtl.registry import COMMANDS
+from cellqtl.settings.base import flag_of
 
 
 def flags(files):
@@ -75,7 +75,7 @@ def test_the_overview_lists_each_command_once_and_answers_a_bare_call(capsys):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_lists_each_option_once(command, capsys):
     listed = re.findall(r"^  (--[\w-]+)", help_of(capsys, command), re.MULTILINE)
-    fields = COMMANDS[command].model_fields
+    fields = COMMANDS[command].settings.model_fields
     expected = [flag_of(name) for name, field in fields.items() if not field.json_schema_extra["positional"]]
     assert sorted(listed) == sorted([*expected, "--config"])
 

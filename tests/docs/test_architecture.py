@@ -55,7 +55,7 @@ def test_imports_go_in_one_direction(imports):
 def test_no_modules_import_each_other(imports):
     """A cycle raises an error that names its modules."""
     order = list(TopologicalSorter(imports).static_order())
-    assert order.index("cellqtl.workflow.result") < order.index("cellqtl.workflow.session")
+    assert order.index("cellqtl.results.result") < order.index("cellqtl.running.session")
 
 
 def test_only_the_command_line_prints():

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import cellqtl
-from cellqtl.cli.arguments import COMMANDS, build_parser
-from cellqtl.workflow import columns
-from cellqtl.workflow.settings.base import flag_of
+from cellqtl.cli.arguments import build_parser
+from cellqtl.registry import COMMANDS
+from cellqtl.results import tables as columns
+from cellqtl.settings.base import flag_of
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -44,7 +45,7 @@ def anchors(page):
 
 
 def flags_of(*commands):
-    fields = [item for command in commands for item in COMMANDS[command].model_fields.items()]
+    fields = [item for command in commands for item in COMMANDS[command].settings.model_fields.items()]
     negated = [f"no_{name}" for name, field in fields if field.default is True]
     return set(map(flag_of, [*dict(fields), *negated, "config", "help", "version"]))
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cellqtl.followup.clustered import Clusters, clustered_fit
-from cellqtl.followup.differences import compare_effects
-from cellqtl.followup.fold_change import fold_changes
-from cellqtl.followup.interaction import TraitModel
+from cellqtl.association.clustered import Clusters, clustered_fit
+from cellqtl.association.fold_change import fold_changes
+from cellqtl.commands.interact.differences import compare_effects
+from cellqtl.commands.interact.statistics import TraitModel
 
 N_DONORS = 100
 DONOR = np.arange(N_DONORS)

@@ -6,8 +6,8 @@ import pytest
 from text_files import saved
 
 from cellqtl.errors import InputError
-from cellqtl.io.annotation import read_annotation
 from cellqtl.io.gene_results import read_gene_results
+from cellqtl.io.genes.annotation import read_annotation
 from cellqtl.io.sumstats.gwas_effects import effect_batches
 from cellqtl.io.sumstats.gwas_layouts import open_gwas
 

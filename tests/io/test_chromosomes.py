@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from cellqtl.io.annotation import locate_genes
 from cellqtl.io.chromosomes import has_plink_codes
+from cellqtl.io.genes.annotation import locate_genes
 
 MB = 1_000_000
 

@@ -4,7 +4,7 @@ import pytest
 from text_files import saved
 
 from cellqtl.io.covariate_codes import decoded
-from cellqtl.workflow.covariates import encode, open_covariates, read_trait
+from cellqtl.samples.covariates import encode, open_covariates, read_trait
 
 QUANTITIES = ["age_at_experiment", "age_at_batch", "reads_library", "days_since_run", "cells_pool", "distance_to_site"]
 SAMPLES = pd.DataFrame(dict.fromkeys(("sample", "label", "donor"), tuple("abcdef")))

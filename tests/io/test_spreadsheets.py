@@ -9,8 +9,8 @@ from small_study import tables_of
 from text_files import saved
 
 from cellqtl.errors import InputError
-from cellqtl.io.annotation import read_annotation
 from cellqtl.io.covariates import read_covariates
+from cellqtl.io.genes.annotation import read_annotation
 from cellqtl.io.kinship import read_kinship
 from cellqtl.io.phenotypes import read_phenotypes
 from cellqtl.io.samples import read_samples

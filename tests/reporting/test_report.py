@@ -10,10 +10,10 @@ from small_study import SmallStudy, pairs_of
 
 import cellqtl
 from cellqtl import plots
+from cellqtl.cis.report_data import boxes
 from cellqtl.figures.chart import thinned
 from cellqtl.reporting.methods import methods
 from cellqtl.reporting.problems import _shape_fault
-from cellqtl.workflow.report_data import boxes
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_loci_and_boxes_agree_with_the_pairs_even_if_those_are_not_kept(study):
 
 
 def test_the_strongest_genes_are_found_among_several_units(study, monkeypatch):
-    monkeypatch.setattr("cellqtl.workflow.plan.MOST_GENES", 8)
+    monkeypatch.setattr("cellqtl.cis.plan.MOST_GENES", 8)
     result = study.map(pairs=False)
     assert result.genes["p_gene"].count() > 8
     strongest = result.genes.sort_values(["p_gene", "p_nominal"])["gene_id"][:6]
@@ -98,16 +98,16 @@ def test_which_boxes_are_shown_does_not_depend_on_who_is_missing():
         assert [box is not None for box in boxes(np.cos(np.arange(50)), dosages, in_study)] == [True, True, False]
 
 
-@pytest.mark.parametrize("broken", ["report_file.page", "report_data.boxes"])
+@pytest.mark.parametrize("broken", ["reporting.report_file.page", "cis.report_data.boxes"])
 def test_a_fault_in_the_report_costs_no_mapping(study, monkeypatch, caplog, broken):
-    monkeypatch.setattr(f"cellqtl.workflow.{broken}", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(f"cellqtl.{broken}", lambda *arguments: 1 / 0)
     assert study.map().genes["is_egene"].any()
     assert "division by zero" in caplog.text
 
 
 def test_a_stale_report_goes_even_if_no_new_one_can_be_written(study, monkeypatch):
     result = study.map()
-    monkeypatch.setattr("cellqtl.workflow.report_file.page", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("cellqtl.reporting.report_file.page", lambda *arguments: 1 / 0)
     study.map(out=result.folder, maf=0.2, overwrite=True)
     assert not (result.folder / "report.html").exists()
 

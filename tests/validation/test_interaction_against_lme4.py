@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cellqtl.followup.clustered import Clusters
-from cellqtl.followup.interaction import TraitModel
+from cellqtl.association.clustered import Clusters
+from cellqtl.commands.interact.statistics import TraitModel
 
 ORACLE = Path(__file__).parent / "oracles" / "interaction"
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import cellqtl
-from cellqtl.io.annotation import locate_genes, read_annotation
+from cellqtl.io.genes.annotation import locate_genes, read_annotation
 from cellqtl.simulation.files import write_plink
 from cellqtl.simulation.genotypes import simulate_genotypes
 from cellqtl.simulation.thinning import thin_counts

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cellqtl.followup.susie import Regression, credible_sets, fit_susie
+from cellqtl.association.susie import Regression, credible_sets, fit_susie
 
 ORACLE = Path(__file__).parent / "oracles" / "susie"
 

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import nbinom, poisson
 
-from cellqtl.association.zinb import count_histograms, fit_variants
+from cellqtl.association.zinb.model import count_histograms, fit_variants
 
 ORACLE = Path(__file__).parent / "oracles" / "pscl"
 

@@ -2,67 +2,14 @@
 
 import argparse
 import textwrap
+from itertools import groupby
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from cellqtl._version import __version__
-from cellqtl.workflow.settings import mapping
-from cellqtl.workflow.settings.ase import AseSettings
-from cellqtl.workflow.settings.base import Group, Settings, flag_of
-from cellqtl.workflow.settings.coloc import ColocSettings
-from cellqtl.workflow.settings.compare import CompareSettings
-from cellqtl.workflow.settings.conditional import ConditionalSettings
-from cellqtl.workflow.settings.correction import FdrSettings
-from cellqtl.workflow.settings.effects import EffectsSettings
-from cellqtl.workflow.settings.export import ExportSettings
-from cellqtl.workflow.settings.finemap import FinemapSettings
-from cellqtl.workflow.settings.interact import InteractSettings
-from cellqtl.workflow.settings.joint import JointSettings
-from cellqtl.workflow.settings.merge import MergeSettings, SpreadMapSettings, SpreadRunSettings
-from cellqtl.workflow.settings.replicate import ReplicateSettings
-from cellqtl.workflow.settings.report import ReportSettings
-from cellqtl.workflow.settings.simulate import SimulateSettings
-from cellqtl.workflow.settings.trans import TransSettings
-
-COMMAND_GROUPS: dict[str, dict[str, type[Settings]]] = {
-    "start here": {
-        "demo": mapping.DemoSettings,
-        "check": mapping.CheckSettings,
-        "run": SpreadRunSettings,
-    },
-    "one step at a time": {
-        "pseudobulk": mapping.PseudobulkSettings,
-        "factors": mapping.FactorsSettings,
-        "sweep": mapping.SweepSettings,
-        "map": SpreadMapSettings,
-        "merge": MergeSettings,
-        "fdr": FdrSettings,
-    },
-    "analyse a finished run": {
-        "joint": JointSettings,
-        "conditional": ConditionalSettings,
-        "finemap": FinemapSettings,
-        "coloc": ColocSettings,
-        "interact": InteractSettings,
-        "effects": EffectsSettings,
-        "trans": TransSettings,
-        "replicate": ReplicateSettings,
-        "ase": AseSettings,
-    },
-    "share results": {
-        "report": ReportSettings,
-        "export": ExportSettings,
-    },
-    "plan a study": {
-        "simulate": SimulateSettings,
-        "compare": CompareSettings,
-    },
-    "housekeeping": {
-        "cache": mapping.CacheSettings,
-    },
-}
-COMMANDS = {name: settings for group in COMMAND_GROUPS.values() for name, settings in group.items()}
+from cellqtl.registry import COMMANDS
+from cellqtl.settings.base import Group, Settings, flag_of
 
 _COMMON = (
     *("cells", "phenotypes", "genotypes", "genes", "donor", "run", "cell_type", "cell_covariates", "covariates"),
@@ -82,7 +29,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"cellqtl {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", prog="cellqtl", help=argparse.SUPPRESS)
-    for name, settings in COMMANDS.items():
+    for name, row in COMMANDS.items():
+        settings = row.settings
         command = commands.add_parser(
             name,
             description=settings.__doc__,
@@ -121,7 +69,7 @@ def grouped_options(settings: type[Settings]) -> dict[str, dict[str, FieldInfo]]
 
 
 def usage_of(command: str) -> str:
-    required = grouped_options(COMMANDS[command]).get("required", {})
+    required = grouped_options(COMMANDS[command].settings).get("required", {})
     return " ".join(["cellqtl", command, *(spelling(*item) for item in required.items()), "[options]"])
 
 
@@ -145,12 +93,11 @@ def explanation(field: FieldInfo) -> str:
 def _list_commands() -> str:
     width = max(map(len, COMMANDS)) + 4
     lines = []
-    for title, commands in COMMAND_GROUPS.items():
+    for title, commands in groupby(COMMANDS.values(), key=lambda command: command.group):
         lines += ["", f"{title}:"]
-        for name, settings in commands.items():
-            lines += textwrap.wrap(
-                str(settings.__doc__), 100, initial_indent=f"  {name}".ljust(width), subsequent_indent=" " * width
-            )
+        for command in commands:
+            purpose, name = str(command.settings.__doc__), f"  {command.name}".ljust(width)
+            lines += textwrap.wrap(purpose, 100, initial_indent=name, subsequent_indent=" " * width)
     return "\n".join(lines[1:])
 
 

@@ -6,14 +6,11 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Any
 
-import cellqtl
 from cellqtl.cli import display
 from cellqtl.cli.arguments import build_parser
 from cellqtl.errors import InputError
-from cellqtl.workflow.settings.mapping import CacheSettings
+from cellqtl.registry import COMMANDS, Command
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -28,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     try:
-        _run(command, options)
+        _run(COMMANDS[command], options)
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
@@ -40,22 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(130)
 
 
-def _run(command: str, options: dict[str, Any]) -> None:
-    if command == "cache":
-        _manage_cache(CacheSettings.resolve(**options))
-        return
+def _run(command: Command, options: dict[str, object]) -> None:
     with display.reporting() as progress:
-        outcome = getattr(cellqtl, command)(**options, **({} if command == "check" else {"progress": progress}))
-    import_module(f"cellqtl.cli.summaries.{'run' if command in ('map', 'merge') else command}").show(outcome)
-
-
-def _manage_cache(settings: CacheSettings) -> None:
-    from cellqtl.io.genotypes.cache import cache_folder, cache_size, clear_cache
-
-    if settings.clear:
-        print(f"Removed {display.size(clear_cache(settings.cache))} from {cache_folder(settings.cache)}.")
-    else:
-        print(f"{cache_folder(settings.cache)} holds {display.size(cache_size(settings.cache))}. --clear empties it.")
+        outcome = command.function(**options, progress=progress)
+    for line in command.summary(outcome):
+        print(line)
 
 
 def _explain(error: OSError, out: str | None) -> str:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from cellqtl.io.cell_store import CellStore
+from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.jit import kernel
 
 MAX_DENSE_VALUES = 2**23  # held at once for a median

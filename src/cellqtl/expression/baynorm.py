@@ -7,7 +7,7 @@ import numpy as np
 
 from cellqtl.expression.averages import scaled_moments
 from cellqtl.expression.count_summary import CountSummary, summarise_counts
-from cellqtl.io.cell_store import CellStore
+from cellqtl.io.counts.cell_store import CellStore
 
 MEAN_CAPTURE = 0.06
 _HALVINGS = 20

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cellqtl.io.cell_store import BATCH, CellStore
+from cellqtl.io.counts.cell_store import BATCH, CellStore
 
 MIN_CLUSTER_SIZE = 100  # pooling needs about this many cells
 MAX_CLUSTERS = 20

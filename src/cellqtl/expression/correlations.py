@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy import sparse
 
-from cellqtl.io.blocks import Block
-from cellqtl.io.cell_store import BATCH, CellStore
+from cellqtl.io.counts.blocks import Block
+from cellqtl.io.counts.cell_store import BATCH, CellStore
 from cellqtl.jit import kernel
 
 MAX_EXACT_CELLS = 3000

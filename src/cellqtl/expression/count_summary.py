@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 from scipy.special import digamma, zeta
 
-from cellqtl.io.cell_store import CellStore
+from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.jit import kernel
 
 N_NODES = 128

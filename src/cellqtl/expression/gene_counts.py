@@ -3,9 +3,9 @@
 import numpy as np
 import scipy
 
-from cellqtl.io.blocks import Block
-from cellqtl.io.cell_store import CellStore
-from cellqtl.io.spill import Spill
+from cellqtl.io.counts.blocks import Block
+from cellqtl.io.counts.cell_store import CellStore
+from cellqtl.io.counts.spill import Spill
 
 _COUNT = np.dtype(np.uint32)
 

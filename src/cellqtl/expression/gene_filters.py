@@ -3,7 +3,7 @@
 import numpy as np
 
 from cellqtl.expression.averages import scaled_moments
-from cellqtl.io.cell_store import CellStore
+from cellqtl.io.counts.cell_store import CellStore
 
 
 def gene_status(counts: np.ndarray, *, min_detected: float, min_mean_count: float) -> np.ndarray:

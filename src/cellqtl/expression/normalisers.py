@@ -10,7 +10,7 @@ from cellqtl.expression.baynorm import fit_baynorm
 from cellqtl.expression.clusters import rough_clusters
 from cellqtl.expression.sctransform import fit_sctransform
 from cellqtl.expression.size_factors import pooled_size_factors
-from cellqtl.io.cell_store import CellStore
+from cellqtl.io.counts.cell_store import CellStore
 
 Normaliser = Literal["scran", "library", "sctransform", "sct-counts", "baynorm"]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cellqtl.expression.count_summary import CountSummary, summarise_counts
 from cellqtl.expression.smoothing import evenly_spread, local_outliers, sheather_jones, smooth
-from cellqtl.io.cell_store import CellStore
+from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.jit import kernel
 
 MIN_CELLS = 5  # in which a gene must be seen

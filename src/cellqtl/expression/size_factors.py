@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from cellqtl.io.cell_store import BATCH, CellStore
+from cellqtl.io.counts.cell_store import BATCH, CellStore
 from cellqtl.jit import kernel
 
 logger = logging.getLogger(__name__)

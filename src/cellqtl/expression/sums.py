@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from cellqtl.io.blocks import Block
+from cellqtl.io.counts.blocks import Block
 from cellqtl.jit import kernel
 
 

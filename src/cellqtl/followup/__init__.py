@@ -1,1 +1,1 @@
-"""Analyses of a finished run's eQTLs. These take arrays and tables, and know nothing of files."""
+"""What the analyses of a finished run share."""

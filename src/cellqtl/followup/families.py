@@ -1,28 +1,28 @@
-"""Groups of donors whom close kinship connects."""
+"""The independent groups of a study's donors, by which errors are clustered."""
 
 import numpy as np
-from scipy import linalg, stats
-from scipy.sparse.csgraph import connected_components
+import pandas as pd
 
-_CLOSE = 2**-2.5
-"""Between the relationships of second-degree (1/4) and third-degree (1/8) relatives."""
-_MOST_CLOSE_RELATIVES = 20
-_ANCESTRY_AXES = 5
+from cellqtl.errors import InputError
+from cellqtl.genetics.families import families_of
+from cellqtl.models.cell_type import CellType
+from cellqtl.study.join import Study
 
-
-def families_of(kinship: np.ndarray) -> np.ndarray:
-    """A number for each donor. What a donor shares with many others is ancestry, and does not count."""
-    roots = np.sqrt(kinship.diagonal()).clip(1e-9)
-    related = kinship / roots / roots[:, None]
-    place = len(related) - 1 - min(_MOST_CLOSE_RELATIVES + 1, len(related) // 2)
-    usual = np.partition(related, place, axis=1)[:, place].clip(0)
-    # Chance links would chain strangers together. However noisy the kinship, first-degree relatives still count.
-    least = usual + np.clip(3 * _noise(related), _CLOSE, 2 * _CLOSE) * (1 - usual)
-    return connected_components((related > least) & (related > least[:, None]), directed=False)[1]
+_LEAST_FAMILIES = 20
 
 
-def _noise(related: np.ndarray) -> float:
-    """The robust standard deviation of pairs, beyond the leading axes."""
-    values, axes = linalg.eigh(related, subset_by_index=[max(len(related) - _ANCESTRY_AXES, 0), len(related) - 1])
-    pairs = (related - axes * values @ axes.T)[np.triu_indices(len(related), 1)]
-    return float(stats.median_abs_deviation(pairs, scale="normal"))
+def study_families(study: Study) -> pd.Series:
+    """By donor, a number below that of donors. It is the same in all cell types."""
+    kinship = study.relatedness.kinship(study.donors)
+    return pd.Series(np.arange(len(study.donors)) if kinship is None else families_of(kinship), study.donors)
+
+
+def sample_families(cell_type: CellType, families: pd.Series) -> np.ndarray:
+    n_families, n_donors = families[cell_type.donors].nunique(), len(cell_type.donors)
+    if n_families < min(_LEAST_FAMILIES, n_donors):
+        raise InputError(
+            f"The run's kinship joins the {n_donors} donors of {cell_type.name!r} into {n_families} families, and "
+            f"errors clustered by family need {_LEAST_FAMILIES}. If the donors are not so related, map again with "
+            "genome-wide genotypes or a --kinship file."
+        )
+    return families[cell_type.samples["donor"]].to_numpy()

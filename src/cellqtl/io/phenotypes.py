@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cellqtl.errors import InputError, examples
-from cellqtl.io import gene_positions as columns
+from cellqtl.io.genes import positions as columns
 from cellqtl.io.samples import DONOR
 from cellqtl.io.table_layout import Layout, column_key
 from cellqtl.io.tables import Table, read_blocks, require_unique

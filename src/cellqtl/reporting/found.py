@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 
 from cellqtl.figures.chart import Chart
-from cellqtl.io.results import GENES_FILE
 from cellqtl.reporting import charts, model_charts
 from cellqtl.reporting.markup import Html, gene_labels, note, row, searchable, tag
 from cellqtl.reporting.view import View
+from cellqtl.results.files import GENES_FILE
+from cellqtl.settings.limits import LEAST_DONORS
 
 _MOST_HITS = 70_000
 
@@ -35,7 +36,7 @@ def found(view: View) -> Iterator[str | Chart]:
     yield tag("h3", "The strongest eGenes")
     yield note(
         "Boxes span the middle half of the donors, after covariates and factors, with the median. "
-        f"No donor is drawn, nor any genotype that fewer than {model_charts.LEAST_DONORS} may have."
+        f"No donor is drawn, nor any genotype that fewer than {LEAST_DONORS} may have."
     )
     yield by_cell_type(view, lambda name: _top_genes(view, name))
 

@@ -90,3 +90,8 @@ def _values(column: pd.Series) -> list[Any]:
 def gene_labels(genes: pd.DataFrame) -> pd.Series:
     """Names, and IDs where there are none."""
     return genes["gene_name"].where(~genes["gene_name"].fillna("").isin(["", "NA"]), genes["gene_id"])
+
+
+def labelled(**types: str) -> dict[str, str]:
+    """The types of the columns that a section shows: these, and the labels that most tables have."""
+    return dict.fromkeys(["cell_type", "gene_id", "gene_name", "variant_id", "effect_allele"], "string") | types

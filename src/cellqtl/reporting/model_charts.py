@@ -8,9 +8,6 @@ from cellqtl.errors import InputError, examples
 from cellqtl.figures.chart import INK, ORANGE, Chart, Line, Mark, Points, Rectangles, heat_map, span, up_to
 from cellqtl.reporting.view import View
 
-LEAST_DONORS = 5
-"""No fewer are ever summarised beside a genotype."""
-
 
 def _summary(view: View, cell_type: str, part: str) -> Any:
     view.genes_of(cell_type)

@@ -2,20 +2,19 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from importlib.resources import files
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from cellqtl.figures.chart import Chart
-from cellqtl.io.results import REPORT_START
+from cellqtl.registry import ANALYSES, COMMANDS
 from cellqtl.reporting.found import found
 from cellqtl.reporting.markup import Html, Section, note, table, tag
 from cellqtl.reporting.methods import methods
 from cellqtl.reporting.problems import problems
 from cellqtl.reporting.trust import trust
 from cellqtl.reporting.view import View
+from cellqtl.results.files import REPORT_START
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +57,8 @@ def page(view: View, follow_ups: dict[str, dict[str, Any]], flag_of: Callable[[s
 
 
 def _section(command: str, folder: Path, record: dict[str, Any]) -> Section:
-    module = f"{__package__}.follow_ups.{command}"
-    if command.isidentifier() and find_spec(module):
-        return import_module(module).section(folder, record)
+    if command in COMMANDS and COMMANDS[command].group == ANALYSES:
+        return COMMANDS[command].section(folder, record)
     names = sorted({name.split("/")[0] for name in record["files"]})
     return Section(f"cellqtl {command}", [tag("p", f"Its results are in {', '.join(names)}.")])
 

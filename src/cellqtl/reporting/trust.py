@@ -6,11 +6,11 @@ from typing import Any
 
 from cellqtl.errors import InputError
 from cellqtl.figures.chart import Chart
-from cellqtl.io.results import SWAPS_FILE, read_result_table
 from cellqtl.reporting import charts, model_charts
 from cellqtl.reporting.found import by_cell_type
 from cellqtl.reporting.markup import Html, note, row, searchable, table, tag
 from cellqtl.reporting.view import View
+from cellqtl.results.files import SWAPS_FILE, read_result_table
 
 _REASONS = {"maf": "rare", "hwe": "out of Hardy-Weinberg equilibrium", "call_rate": "too many missing calls"}
 _REASONS |= {"other_donors": "donor missing from an input"}

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cellqtl.errors import missing_name
-from cellqtl.io.results import SAMPLES_FILE, read_result_table
+from cellqtl.results.files import SAMPLES_FILE, read_result_table
 
 
 class View:

@@ -20,7 +20,7 @@ from cellqtl.errors import InputError, examples
 from cellqtl.io.cells.counts import Layer, find_counts, named_counts
 from cellqtl.io.cells.frames import read_frame
 from cellqtl.io.cells.source import Source, reading
-from cellqtl.io.matrices import Compressed, DamagedMatrix, Matrix, as_matrix
+from cellqtl.io.counts.matrices import Compressed, DamagedMatrix, Matrix, as_matrix
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -13,7 +13,7 @@ from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.io.cells.fractional import transformation_of
 from cellqtl.io.cells.matrix_market import MatrixMarket
 from cellqtl.io.cells.source import AnyMatrix
-from cellqtl.io.matrices import as_matrix, non_count
+from cellqtl.io.counts.matrices import as_matrix, non_count
 from cellqtl.io.table_layout import column_key
 
 logger = logging.getLogger(__name__)

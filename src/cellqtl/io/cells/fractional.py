@@ -6,8 +6,8 @@ They must be told from normalised and logged values, which are fractional too, a
 import numpy as np
 from scipy import sparse
 
-from cellqtl.io.blocks import Block
-from cellqtl.io.cell_store import scramble
+from cellqtl.io.counts.blocks import Block
+from cellqtl.io.counts.cell_store import scramble
 from cellqtl.jit import kernel
 
 _UNDO_LOG = (np.expm1, lambda values: np.exp2(values) - 1)

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from cellqtl.io.matrices import text_attribute
+from cellqtl.io.counts.matrices import text_attribute
 
 _LEVELS = "__categories"
 

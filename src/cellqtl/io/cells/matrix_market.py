@@ -11,8 +11,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from cellqtl.errors import InputError
-from cellqtl.io.blocks import Block
-from cellqtl.io.matrices import DamagedMatrix
+from cellqtl.io.counts.blocks import Block
+from cellqtl.io.counts.matrices import DamagedMatrix
 from cellqtl.io.text import is_gzip
 
 _BYTES_PER_ENTRY = 8

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples
-from cellqtl.io.blocks import Block
 from cellqtl.io.cells.study import Cells
+from cellqtl.io.counts.blocks import Block
 
 _FEWEST_COUNTS = 20
 """Emptier cells can have the same counts by chance."""

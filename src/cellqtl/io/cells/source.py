@@ -9,7 +9,7 @@ import pandas as pd
 
 from cellqtl.errors import InputError
 from cellqtl.io.cells.matrix_market import MatrixMarket
-from cellqtl.io.matrices import Matrix
+from cellqtl.io.counts.matrices import Matrix
 
 AnyMatrix = Matrix | MatrixMarket
 

@@ -11,12 +11,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from cellqtl.io.blocks import Block
 from cellqtl.io.cells.counts import not_counts
 from cellqtl.io.cells.fractional import rounded
 from cellqtl.io.cells.matrix_market import MatrixMarket
 from cellqtl.io.cells.source import Source, reading
-from cellqtl.io.matrices import DamagedMatrix, Transposed, non_count
+from cellqtl.io.counts.blocks import Block
+from cellqtl.io.counts.matrices import DamagedMatrix, Transposed, non_count
 
 ShareDone = Callable[[float], None]
 Visit = Callable[[Block], None]

@@ -10,7 +10,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells.matrix_market import MatrixMarket
 from cellqtl.io.cells.source import Source, reading
-from cellqtl.io.matrices import Compressed
+from cellqtl.io.counts.matrices import Compressed
 from cellqtl.io.text import open_text
 
 MATRIX_ENDINGS = (".mtx", ".mtx.gz")

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cellqtl.errors import InputError, examples, missing_name
-from cellqtl.io.gene_positions import GENE_NAME
+from cellqtl.io.genes.positions import GENE_NAME
 from cellqtl.io.table_layout import column_key
 
 # The usual names of each role's column, the likeliest first.

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from scipy.special import ndtr, ndtri
 
 from cellqtl.errors import InputError, examples
-from cellqtl.io.annotation import without_version
+from cellqtl.io.genes.annotation import without_version
 from cellqtl.io.sumstats.layouts import Columns
 from cellqtl.io.sumstats.scan import Scan
 from cellqtl.io.sumstats.stream import UNDERFLOWING_P

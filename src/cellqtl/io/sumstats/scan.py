@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cellqtl.io.annotation import without_version
+from cellqtl.io.genes.annotation import without_version
 from cellqtl.io.sumstats.stream import SummaryTable, numbers
 from cellqtl.io.sumstats.variants import positions_in
 

@@ -1,0 +1,1 @@
+"""The zero-inflated negative binomial model of single cells."""

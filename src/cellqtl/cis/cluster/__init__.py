@@ -1,0 +1,1 @@
+"""The same mapping on several machines, as shards or on Dask."""

@@ -1,0 +1,25 @@
+"""Where `run` and `map` do their work: here, as one shard, or on Dask."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cellqtl.cis.cluster.on_dask import map_on_dask
+from cellqtl.cis.cluster.shards import Shard, map_shard
+from cellqtl.cis.mapping import map_inputs
+from cellqtl.results.result import Result, open_result
+from cellqtl.running.session import Launch, Progress
+from cellqtl.settings.cluster import SpreadSettings
+from cellqtl.study.join import Inputs
+
+
+def map_anywhere(
+    command: str, settings: SpreadSettings, open_inputs: Callable[[Any], Inputs], progress: Progress | None
+) -> Result | Shard:
+    with Launch(command, settings, progress) as launch:
+        if settings.shard is not None:
+            return map_shard(open_inputs(settings), launch, *settings.shard_numbers)
+        if settings.scheduler is not None:
+            map_on_dask(settings, open_inputs, launch)
+        else:
+            map_inputs(open_inputs(settings), launch)
+    return open_result(settings.out)

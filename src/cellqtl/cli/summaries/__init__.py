@@ -1,1 +1,0 @@
-"""A module for each command, whose `show` prints what the command's function returned."""

@@ -1,0 +1,26 @@
+"""`cache`: the size of the converted genotypes, and their removal."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cellqtl.commands.cache.settings import CacheSettings
+from cellqtl.io.genotypes.cache import cache_folder, cache_size, clear_cache
+from cellqtl.running.session import Progress
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The outcome of `cache`."""
+
+    folder: Path
+    n_bytes: int
+    """What the folder holds or, if it was cleared, what it held."""
+    cleared: bool
+
+
+def cache(*, progress: Progress | None = None, **options: Any) -> Cache:
+    """Measure the cache of converted genotypes, or empty it."""
+    settings = CacheSettings.resolve(**options)
+    n_bytes = clear_cache(settings.cache) if settings.clear else cache_size(settings.cache)
+    return Cache(cache_folder(settings.cache), n_bytes, settings.clear)

@@ -1,0 +1,14 @@
+"""The settings of `effects`."""
+
+from typing import Literal
+
+from cellqtl.settings.base import Group, option
+from cellqtl.settings.reopening import ReopeningSettings
+
+
+class EffectsSettings(ReopeningSettings):
+    """Give each eQTL's allelic fold change in every cell type."""
+
+    scale: Literal["linear", "log2", "ln", "log2p1", "log1p"] | None = option(
+        Group.MODEL, "what the phenotypes of a `map` are: normalised abundances, their log, or that of 1 more", None
+    )

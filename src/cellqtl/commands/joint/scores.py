@@ -1,0 +1,61 @@
+"""Each cell type's donor scores. They wait on disk, so that one type's model is in memory at a time."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cellqtl.association.covariance import build_bases
+from cellqtl.cis.plan import MOST_GENES
+from cellqtl.followup.reopen import Reopened
+from cellqtl.models.cell_type import CellType
+from cellqtl.running.parts import Work, read_parts, run_parts
+from cellqtl.running.session import Session
+from cellqtl.study.join import Study
+
+_LEAST_RELIABILITY = 0.25
+
+
+@dataclass(frozen=True)
+class TypeScores:
+    donors: list[str]
+    part_of_gene: dict[str, Path]
+
+    def of(self, gene_ids: Iterable[str]) -> dict[str, np.ndarray]:
+        """A score per donor for each of these genes that the type has, and for some of their neighbours."""
+        parts = {self.part_of_gene[gene] for gene in gene_ids if gene in self.part_of_gene}
+        return dict(read_parts(parts, ["gene_id", "scores"]).itertuples(index=False))
+
+
+def scores_by_type(session: Session, reopened: Reopened, tested: pd.DataFrame) -> dict[str, TypeScores]:
+    """For the `tested` rows of genes.tsv."""
+    study, found = reopened.study, {}
+    for cell_type, _ in reopened.cell_types(session, only=set(tested["cell_type"])):
+        gene_ids = tested["gene_id"][tested["cell_type"] == cell_type.name]
+        genes = cell_type.genes.set_index("gene_id")["row"].loc[gene_ids]
+        batches = [genes.iloc[start : start + MOST_GENES] for start in range(0, len(genes), MOST_GENES)]
+        prepare = partial(_fitter, cell_type, study)
+        parts = run_parts(session, f"Fitting {cell_type.name}", batches, prepare, threads=study.settings.threads)
+        part_of_gene = {gene: parts[number // MOST_GENES] for number, gene in enumerate(gene_ids)}
+        found[cell_type.name] = TypeScores(cell_type.donors, part_of_gene)
+    return found
+
+
+def _fitter(cell_type: CellType, study: Study, apply: Callable) -> Work[pd.Series]:
+    assert cell_type.design is not None
+    bases, kind = build_bases(cell_type.design, apply=apply), cell_type.models_for(study.settings.test)
+    standardised = cell_type.gene_models is None and study.settings.transform != "none"
+
+    def fit(rows: pd.Series) -> pd.DataFrame:
+        scores = np.empty((len(rows), len(cell_type.donors)), np.float32)
+        for row, model in zip(scores, kind.fit(bases, rows.to_numpy()), strict=True):
+            n_samples, n_covariates = model.basis.design.covariates.shape
+            # Standardising shrinks an effect where sampling noise takes much of the variance.
+            reliability = max(1 - model.variance_shares[1], _LEAST_RELIABILITY) if standardised else 1
+            row[:] = model.scores * (np.sqrt(reliability) * (n_samples - n_covariates) / model.residual_sum_of_squares)
+        return pd.DataFrame({"gene_id": rows.index, "scores": list(scores)})
+
+    return fit

@@ -1,0 +1,3 @@
+"""`merge` prints what `run` does."""
+
+from cellqtl.commands.run.show import summary as summary

@@ -1,0 +1,1 @@
+"""A cell type's model of expression, for each value of `--model`."""

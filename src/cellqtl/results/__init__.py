@@ -1,0 +1,1 @@
+"""The output folder: its tables, its record, and `Result`, which reads them."""

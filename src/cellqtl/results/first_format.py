@@ -1,0 +1,185 @@
+"""Makes what is passed on from a run in the first folder format safe to share.
+
+Such a run counted alleles and filtered variants in each cell type's own donors. Where two cell types differ by one
+donor, the frequencies give that donor's genotypes, and a variant that passed in only one shows that donor's allele.
+"""
+
+import logging
+from collections.abc import Iterable
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cellqtl.io.tables import write_table
+from cellqtl.results.files import (
+    CANDIDATES_FOLDER,
+    DATA_FILE,
+    GENES_FILE,
+    PAIRS_FOLDER,
+    SAMPLES_FILE,
+    SIGNIFICANT_PAIRS_FILE,
+    read_result_table,
+)
+from cellqtl.results.folder import read_json, replacing, write_json
+from cellqtl.results.pair_files import write_pairs
+from cellqtl.results.result import Result, has_first_format
+from cellqtl.settings.limits import LEAST_DONORS
+
+logger = logging.getLogger(__name__)
+
+_FREQUENCY = "effect_allele_freq"
+
+
+def donors_by_cell_type(run: Result) -> dict[str, list[str]]:
+    """Of those that have pairs, the one with the most donors first."""
+    samples = read_result_table(run.folder / SAMPLES_FILE, {"cell_type": "string", "donor": "string"})
+    donors = {
+        str(name): sorted(set(own))
+        for name, own in samples.groupby("cell_type")["donor"]
+        if run.record["cell_types"][name]["n_pairs"]
+    }
+    return dict(sorted(donors.items(), key=lambda item: -len(item[1])))
+
+
+def gives_away_genotypes(run: Result) -> bool:
+    if not has_first_format(run) or len(run.record["cell_types"]) == 1:
+        return False
+    return len(set(map(tuple, donors_by_cell_type(run).values()))) > 1
+
+
+class SafePairs:
+    """Gives each variant the frequency of the largest cell type that tested it, and leaves out telling pairs.
+
+    It changes nothing of a run that gives nothing away.
+    """
+
+    def __init__(self, run: Result) -> None:
+        self._frequency: pd.Series | None = None
+        self._telling: dict[str, pd.Index] = {}
+        if not gives_away_genotypes(run):
+            return
+        donors = donors_by_cell_type(run)
+        tested = {name: _Tested(_pair_files(run, name)) for name in donors}
+        frequencies = pd.concat([own.variants[_FREQUENCY] for own in tested.values()])
+        of_largest = _first_of_each(frequencies)
+        if frequencies.equals(of_largest[frequencies.index]):  # a copy that was made safe before
+            return
+        self._frequency = of_largest
+        self._telling = dict.fromkeys(donors, pd.Index([]))
+        # Without all pairs, a variant's absence tells nothing.
+        if run.record["settings"]["pairs"]:
+            self._find_telling(tested, donors, leads=pd.Index(run.genes["variant_id"].dropna()))
+        logger.warning(
+            "%s was mapped by an earlier version, whose frequencies give away genotypes: do not share that folder. "
+            "What is written now has the frequencies of the largest cell type, and lacks the pairs of %d variants "
+            "whose passing the filters hung on a few donors. Map again to have them all.",
+            *(run.folder.name, len(set().union(*self._telling.values()))),
+        )
+
+    def of_table(self, pairs: pa.Table) -> pa.Table:
+        """`pairs` are of one cell type, and have `variant_id` as a dictionary."""
+        if self._frequency is None or not len(pairs):
+            return pairs
+        variants = pairs["variant_id"].combine_chunks()
+        ids, places = pd.Index(variants.dictionary.to_pylist()), variants.indices.to_numpy()
+        frequency = self._frequency[ids].to_numpy()[places]
+        pairs = pairs.set_column(pairs.schema.get_field_index(_FREQUENCY), _FREQUENCY, [frequency])
+        return pairs.filter(~ids.isin(self._telling[pairs["cell_type"][0].as_py()])[places])
+
+    def of_frame(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        """Genes, or pairs of any cell types."""
+        if self._frequency is None:
+            return pairs
+        for name, variants in self._telling.items():
+            pairs = pairs[~((pairs["cell_type"] == name) & pairs["variant_id"].isin(variants))]
+        return pairs.assign(**{_FREQUENCY: pairs["variant_id"].map(self._frequency)})
+
+    def _find_telling(self, tested: dict[str, "_Tested"], donors: dict[str, list[str]], leads: pd.Index) -> None:
+        """Variants that passed in only one of two cell types with nearly the same donors. A gene keeps its lead."""
+        for one, other in permutations(donors, 2):
+            if 0 < len(set(donors[one]) ^ set(donors[other])) < LEAST_DONORS:
+                own = tested[one].variants
+                failed_there = tested[other].covers(own) & ~own.index.isin(tested[other].variants.index)
+                self._telling[one] = self._telling[one].union(own.index[failed_there].difference(leads))
+        # A frequency at the threshold would show why a variant is missing from the cell type that it comes from.
+        in_larger = pd.Index([])
+        without_frequency = pd.Index([])
+        for name, own_tests in tested.items():
+            without_frequency = without_frequency.union(self._telling[name].difference(in_larger))
+            self._telling[name] = self._telling[name].union(without_frequency)
+            in_larger = in_larger.union(own_tests.variants.index)
+
+
+class _Tested:
+    """One cell type's variants, and the stretch that each gene's variants span."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        variants, spans = [], []
+        for path in files:
+            text = ["gene_id", "variant_id", "chrom"]
+            pairs = pq.read_table(path, columns=[*text, "pos", _FREQUENCY], read_dictionary=text).to_pandas()
+            variants.append(pairs.drop_duplicates("variant_id").drop(columns="gene_id"))
+            by_gene = pairs.groupby("gene_id", observed=True)
+            spans.append(by_gene.agg(chrom=("chrom", "first"), start=("pos", "min"), end=("pos", "max")))
+        self.variants = _first_of_each(pd.concat(variants).astype({"variant_id": str}).set_index("variant_id"))
+        self._spans = pd.concat(spans).sort_values("start")
+
+    def covers(self, variants: pd.DataFrame) -> np.ndarray:
+        covered = np.zeros(len(variants), bool)
+        for chrom, spans in self._spans.groupby("chrom", observed=True):
+            here = (variants["chrom"] == chrom).to_numpy()
+            positions = variants["pos"].to_numpy()[here]
+            n_started = np.searchsorted(spans["start"], positions, side="right")
+            covered[here] = positions <= np.append(0, spans["end"].cummax())[n_started]
+        return covered
+
+
+def _first_of_each(table: Any) -> Any:
+    return table[~table.index.duplicated()]
+
+
+def _pair_files(run: Result, cell_type: str) -> list[Path]:
+    if run.record["settings"]["pairs"]:
+        return [file.path for file in run.pair_files.of(cell_type)]
+    return [run.folder / CANDIDATES_FOLDER / f"{list(run.record['cell_types']).index(cell_type):04d}.parquet"]
+
+
+def safe_summaries(run: Result) -> dict[str, Any]:
+    """The cell types' parts of `report_data.json`, without the sizes of genotype groups."""
+    summaries: dict[str, Any] = (read_json(run.folder / DATA_FILE) or {}).get("cell_types", {})
+    if not has_first_format(run):
+        return summaries
+    genes = [gene for summary in summaries.values() for gene in summary.get("top_genes", [])]
+    # A group that is just too small in one cell type and not in another shows one donor's genotype.
+    hidden = {(gene["variant_id"], copies) for gene in genes for copies, box in enumerate(gene["boxes"]) if not box}
+    for gene in genes:
+        gene["boxes"] = [
+            None if (gene["variant_id"], copies) in hidden else {"quartiles": box["quartiles"]}
+            for copies, box in enumerate(gene["boxes"])
+        ]
+    return summaries
+
+
+def make_copy_safe(run: Result, copy: Result) -> None:
+    """Replaces the files of `copy`, which is `run` under another correction, and corrects its record's counts."""
+    if not gives_away_genotypes(run):
+        return
+    safe, folder = SafePairs(run), copy.folder
+    for path in (folder / PAIRS_FOLDER).glob("[!.]*.parquet"):
+        text = ["cell_type", "gene_id", "variant_id", "chrom", "effect_allele", "other_allele"]
+        write_pairs([safe.of_table(pq.read_table(path, read_dictionary=text))], path)
+    for path in (folder / CANDIDATES_FOLDER).glob("[!.]*.parquet"):
+        candidates = safe.of_frame(pd.read_parquet(path))
+        with replacing(path) as temporary:
+            candidates.to_parquet(temporary, index=False)
+    significant = safe.of_frame(copy.significant_pairs)
+    write_table(significant, folder / SIGNIFICANT_PAIRS_FILE)
+    write_table(safe.of_frame(copy.genes), folder / GENES_FILE)
+    write_json({"cell_types": safe_summaries(run)}, folder / DATA_FILE)
+    for name, record in copy.record["cell_types"].items():
+        record["n_significant_pairs"] = int((significant["cell_type"] == name).sum())

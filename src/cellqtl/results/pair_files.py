@@ -1,0 +1,158 @@
+"""Finds pairs among a run's Parquet files, from `genes.tsv` and the footers of a few of them."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cellqtl.errors import InputError
+from cellqtl.io.chromosomes import chromosome_key, chromosome_order, had_plink_codes
+from cellqtl.results.folder import replacing
+from cellqtl.results.tables import PAIRS
+
+SCHEMA = pa.schema(PAIRS.items())
+_TEXT = [name for name, kind in PAIRS.items() if kind == "string"]
+LOOKED_UP = ("cell_type", "gene_id", "gene_name", "chrom", "status", "pos")
+"""The columns of `genes.tsv` that finding pairs takes; `pos` is the lead variant's."""
+_GENE, _POS = (list(PAIRS).index(name) for name in ("gene_id", "pos"))
+_ROWS_PER_READ = 32_768
+
+
+@dataclass(frozen=True)
+class Region:
+    """Counted from 1, with both ends."""
+
+    chromosome: str
+    start: int = 0
+    end: int = 2**62
+
+    @classmethod
+    def parse(cls, text: str, *, plink_codes: bool = True) -> "Region":
+        found = re.fullmatch(r"([^:]+)(?::(\d{1,18})(?:-(\d{1,18}))?)?", re.sub(r"[,\s]", "", str(text)))
+        if not found or (found[3] and int(found[3]) < int(found[2])):
+            raise InputError(f"The region is {text!r}. Write chr1:100-200 (start first), chr1:100 or chr1.")
+        bounds = (int(found[2]), int(found[3] or found[2])) if found[2] else ()
+        return cls(chromosome_key(found[1], plink_codes=plink_codes), *bounds)
+
+
+@dataclass(frozen=True)
+class PairFile:
+    """Neighbouring genes of one cell type and chromosome."""
+
+    path: Path
+    chromosome: str
+    first: int
+    last: int
+
+    def read(self) -> pa.Table:
+        """With text as dictionaries."""
+        with pq.ParquetFile(self.path, read_dictionary=_TEXT) as file:
+            return file.read().unify_dictionaries().combine_chunks()
+
+    def select(self, gene_ids: Sequence[str] | None, region: Region | None) -> pa.Table:
+        """Decodes the other columns only as far as the last row that is wanted."""
+        with pq.ParquetFile(self.path, read_dictionary=_TEXT) as file:
+            wanted = np.ones(file.metadata.num_rows, bool)
+            if gene_ids is not None:
+                blocks = file.read(["gene_id"])[0].chunks
+                wanted &= np.concatenate(
+                    [np.isin(block.dictionary.to_pylist(), gene_ids)[block.indices.to_numpy()] for block in blocks]
+                )
+            if region is not None:
+                positions = file.read(["pos"])[0].to_numpy()
+                wanted &= (region.start <= positions) & (positions <= region.end)
+            found, batches = [SCHEMA.empty_table()], file.iter_batches(_ROWS_PER_READ, use_threads=False)
+            while wanted.any():
+                batch = next(batches)
+                own, wanted = wanted[: len(batch)], wanted[len(batch) :]
+                if own.any():
+                    found.append(pa.table(batch.filter(own)).cast(SCHEMA))
+        return pa.concat_tables(found)
+
+
+class PairFiles:
+    """A cell type's files start with its number, and sort in the order of the chromosomes."""
+
+    def __init__(self, folder: Path, genes: pd.DataFrame, record: dict[str, Any]) -> None:
+        names = sorted(name.partition("/")[2] for name in record["files"] if name.startswith(f"{folder.name}/"))
+        if not names:
+            raise InputError(f"{folder.parent} has only the significant pairs. Map again without --no-pairs for all.")
+        self.folder = folder
+        self._names = {
+            cell_type: [name for name in names if name.startswith(f"{number:04d}-")]
+            for number, cell_type in enumerate(record["cell_types"])
+        }
+        self.genes = genes.astype(dict.fromkeys(genes.columns.drop("pos"), "category"))
+        located = self.genes[self.genes["status"] == "tested"].drop_duplicates("gene_id")
+        self._chrom_of = dict(zip(located["gene_id"].tolist(), located["chrom"].tolist(), strict=True))
+        self.plink_codes = had_plink_codes(record)
+        names_of_chromosomes = dict.fromkeys(self._chrom_of.values())
+        self._key_of = {name: chromosome_key(name, plink_codes=self.plink_codes) for name in names_of_chromosomes}
+        self.chromosomes = {key: name for name, key in self._key_of.items()}
+        """The genotypes' spelling of each that has pairs, by key."""
+
+    def on(self, cell_type: str, chromosome: str) -> list[PairFile]:
+        def rank(name: str) -> tuple[int, int, str]:
+            return chromosome_order(self._describe(name).chromosome)
+
+        names, sought = self._names[cell_type], chromosome_order(chromosome)
+        first = bisect_left(names, sought, key=rank)
+        return [self._describe(name) for name in names[first : bisect_right(names, sought, first, key=rank)]]
+
+    def of(self, cell_type: str) -> Iterator[PairFile]:
+        return map(self._describe, self._names[cell_type])
+
+    def fetch(self, cell_type: str, genes: pd.DataFrame | None, region: Region | None) -> Iterator[pa.Table]:
+        """`genes` are rows of `self.genes`."""
+        if genes is None:
+            gene_ids, files = None, self.on(cell_type, region.chromosome) if region else list(self.of(cell_type))
+        else:
+            genes = genes[(genes["cell_type"] == cell_type) & (genes["status"] == "tested")]
+            gene_ids, files = genes["gene_id"].tolist(), []
+            for chrom, leads in genes.groupby("chrom", observed=True)["pos"]:
+                on_chromosome = self.on(cell_type, self._key_of[chrom])
+                files += [file for file in on_chromosome if leads.between(file.first, file.last).any()]
+        for file in files:
+            if region is None or (
+                file.chromosome == region.chromosome and file.first <= region.end and region.start <= file.last
+            ):
+                yield file.select(gene_ids, region)
+
+    def _describe(self, name: str) -> PairFile:
+        path = self.folder / name
+        try:
+            footer = pq.read_metadata(path)
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(f"Cannot read {path}: {error}. Copy the whole folder, or map again.") from error
+        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+        spans = [group.column(_POS).statistics for group in groups]
+        chromosome = self._key_of[self._chrom_of[groups[0].column(_GENE).statistics.min]]
+        return PairFile(path, chromosome, min(span.min for span in spans), max(span.max for span in spans))
+
+
+def write_pairs(tables: Iterable[pa.Table], path: Path) -> None:
+    """There is at least one table."""
+    first = next(tables := iter(tables))
+    # Columns that cannot be null are a quarter quicker to write.
+    schema = pa.schema([column.with_nullable(False) for column in first.schema])
+    with (
+        replacing(path) as temporary,
+        pq.ParquetWriter(
+            temporary,
+            schema,
+            use_dictionary=[column.name for column in schema if pa.types.is_dictionary(column.type)],
+            write_statistics=["gene_id", "pos"],
+            write_batch_size=65_536,
+            store_schema=False,  # so that readers get plain text columns, whatever each file's dictionaries were
+        ) as writer,
+    ):
+        for table in chain([first], tables):
+            writer.write_table(pa.table(table.columns, schema=schema))

@@ -1,0 +1,1 @@
+"""From cells to samples and their phenotypes."""

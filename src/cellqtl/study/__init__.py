@@ -1,0 +1,1 @@
+"""The inputs of a study, joined by donor and by gene."""

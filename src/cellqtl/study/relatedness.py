@@ -1,0 +1,180 @@
+"""Kinship and sex from the study's own genotypes."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cellqtl.errors import InputError, examples
+from cellqtl.genetics.descent import descent_matrix
+from cellqtl.genetics.filters import filter_variants
+from cellqtl.genetics.inheritance import is_autosome
+from cellqtl.genetics.kinship import genotype_pcs, prune_by_ld, relationship_matrix
+from cellqtl.genetics.sex import infer_males
+from cellqtl.io.genotypes import Genotypes
+from cellqtl.running.reuse import shared
+from cellqtl.settings.mapping import MappingSettings
+
+logger = logging.getLogger(__name__)
+
+_MIN_MAF = 0.05
+_MIN_CALL_RATE = 0.95
+# Thinning aims at this many common variants before pruning, and never reads more than the limit to find them.
+_TARGET_COMMON = 60_000
+_READ_LIMIT = 1_000_000
+_BLOCK = 2048
+_SAMPLE = 4096
+
+
+@dataclass(frozen=True)
+class Kinship:
+    matrix: np.ndarray
+    n_variants: int
+
+
+@dataclass
+class Relatedness:
+    """The kinship that a study's settings ask for. Nothing is estimated until it is needed."""
+
+    genotypes: Genotypes
+    donors: list[str]
+    """Sorted."""
+    columns: np.ndarray
+    table: pd.DataFrame | None
+    settings: MappingSettings
+
+    @cached_property
+    def source(self) -> str:
+        """`file`, `genotypes`, or `none` for independent donors."""
+        if self.table is not None:
+            return "file"
+        if not self.settings.mixed or self.settings.kinship == "none":
+            return "none"
+        if sum(map(is_autosome, self.genotypes.chromosomes)) < 2:
+            problem = "the genotypes cover fewer than two autosomes, so it would absorb the tested variants"
+        elif self._standardised.n_variants < len(self.donors):
+            problem = f"{self._standardised.n_variants} independent variants are too few for {len(self.donors)} donors"
+        else:
+            return "genotypes"
+        logger.warning(
+            "Kinship is not estimated: %s. Donors are taken as unrelated; if they are related or of mixed ancestry, "
+            "give genome-wide genotypes or a --kinship file.",
+            problem,
+        )
+        return "none"
+
+    def kinship(self, donors: list[str]) -> np.ndarray | None:
+        """The covariance of these donors' effects, or None if they are independent."""
+        if self.table is not None:
+            return self.table.loc[donors, donors].to_numpy()
+        if self.source == "none":
+            return None
+        return self._among(self._by_descent if self.settings.kinship == "ibd" else self._standardised, donors)
+
+    def is_male(self, donors: list[str]) -> np.ndarray | None:
+        """For each of these donors, whether male. None if the genotypes lack X, or cannot tell."""
+        return None if self._is_male is None else self._is_male[np.searchsorted(self.donors, donors)]
+
+    @cached_property
+    def _is_male(self) -> np.ndarray | None:
+        if (rows := self.genotypes.chromosomes.get("X")) is None:
+            return None
+        dosages = self.genotypes.read(_evenly_spread(rows), self.columns)
+        common = filter_variants(dosages.copy(), maf=_MIN_MAF, hwe=0, call_rate=0.5).kept
+        positions = self.genotypes.variants["pos"]
+        span = positions[rows.stop - 1].as_py() - positions[rows.start].as_py()
+        is_male = infer_males(dosages[common], span=span, recorded=self.genotypes.recorded_males(self.columns))
+        if is_male is None:
+            logger.warning(
+                "The genotypes have too little of X to tell the donors' sex, and do not record it. If some are male, "
+                "give all of X or their sex in the genotype file: otherwise genes that differ by sex give false eQTLs."
+            )
+        else:
+            logger.info("By the genotypes, %d of the %d donors are male.", is_male.sum(), len(is_male))
+        return is_male
+
+    def principal_components(self, donors: list[str], n_components: int) -> np.ndarray:
+        return genotype_pcs(self._among(self._standardised, donors), min(n_components, len(donors) - 1))
+
+    @cached_property
+    def _standardised(self) -> Kinship:
+        return self._estimate(by_descent=False)
+
+    @cached_property
+    def _by_descent(self) -> Kinship:
+        return self._estimate(by_descent=True)
+
+    def _estimate(self, *, by_descent: bool) -> Kinship:
+        key = "kinship", self.settings.genotypes, self.settings.genotype_field, self.columns, by_descent
+        return shared(lambda: estimate_kinship(self.genotypes, self.columns, by_descent=by_descent), key)
+
+    def _among(self, kinship: Kinship, donors: list[str]) -> np.ndarray:
+        rows = np.searchsorted(self.donors, donors)
+        return kinship.matrix[np.ix_(rows, rows)]
+
+
+def estimate_kinship(genotypes: Genotypes, donors: np.ndarray, *, by_descent: bool = False) -> Kinship:
+    """The relationship matrix of these donors, from common, well-called, LD-pruned variants across the autosomes.
+
+    It is the standardised one or, with `by_descent`, the share of the genome that is identical by descent.
+    """
+    autosomes = [rows for key, rows in genotypes.chromosomes.items() if is_autosome(key)]
+    stride = _stride(genotypes, donors, autosomes)
+    n_used: list[int] = []
+
+    def markers() -> Iterator[np.ndarray]:
+        for rows in autosomes:
+            candidates = _every(stride, rows)
+            for start in range(0, len(candidates), _BLOCK):
+                dosages = _read_common(genotypes, candidates[start : start + _BLOCK], donors)
+                kept = prune_by_ld(dosages)
+                n_used.append(len(kept))
+                yield dosages[kept]
+
+    matrix = (descent_matrix if by_descent else relationship_matrix)(markers(), n_donors=len(donors))
+    if sum(n_used) == 0:
+        raise InputError(
+            f"Kinship cannot be estimated: no variant on a numbered chromosome (there are: "
+            f"{examples(genotypes.chromosomes)}) has MAF {_MIN_MAF} and call rate {_MIN_CALL_RATE} in these "
+            f"{len(donors)} donors. Give a kinship file, or set kinship to none."
+        )
+    if np.isnan(matrix).any():
+        n_unknown = np.isnan(matrix).sum(axis=1)
+        worst = [genotypes.donors[donor] for donor in np.asarray(donors)[n_unknown == n_unknown.max()]]
+        raise InputError(f"Kinship cannot be estimated: too many calls are missing for {examples(worst)}. Drop them.")
+    return Kinship(matrix, sum(n_used))
+
+
+def sample_variants(genotypes: Genotypes, donors: np.ndarray) -> np.ndarray:
+    """Dosages of common variants, evenly spread over the genome, with missing calls replaced by the mean."""
+    rows = range(len(genotypes.variants))
+    dosages = genotypes.read(_evenly_spread(rows), donors)
+    return filter_variants(dosages, maf=_MIN_MAF, hwe=0, call_rate=0.5).dosages
+
+
+def _stride(genotypes: Genotypes, donors: np.ndarray, autosomes: list[range]) -> float:
+    """Variants per candidate. Sequencing finds mostly rare variants, so a pilot measures the common share."""
+    n_variants = sum(map(len, autosomes))
+    if n_variants <= _TARGET_COMMON:
+        return 1.0
+    pilot = np.concatenate([_every(max(1.0, n_variants / _BLOCK), rows) for rows in autosomes])
+    n_common = n_variants * len(_read_common(genotypes, pilot, donors)) / len(pilot)
+    return max(1.0, n_common / _TARGET_COMMON, n_variants / _READ_LIMIT)
+
+
+def _evenly_spread(rows: range) -> np.ndarray:
+    """A few thousand of these rows, or all if there are no more."""
+    return _every(max(1.0, len(rows) / _SAMPLE), rows)
+
+
+def _every(stride: float, rows: range) -> np.ndarray:
+    return rows.start + (np.arange(np.ceil(len(rows) / stride)) * stride).astype(np.int64).clip(max=len(rows) - 1)
+
+
+def _read_common(genotypes: Genotypes, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
+    """Missing calls stay missing. There is no HWE filter: it would remove the markers of ancestry."""
+    dosages = genotypes.read(rows, donors)
+    return dosages[filter_variants(dosages.copy(), maf=_MIN_MAF, hwe=0, call_rate=_MIN_CALL_RATE).kept]

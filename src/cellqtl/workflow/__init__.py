@@ -1,1 +1,0 @@
-"""Settings, the joining of inputs, units of work and the output folder."""

@@ -1,1 +1,0 @@
-"""The settings of each command. These modules load quickly: they import nothing numerical."""

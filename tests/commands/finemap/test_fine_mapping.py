@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from dense_model import common_calls, covariance, draw_phenotypes, random_design
+from scipy import linalg, stats
+
+from cellqtl.association.covariance import build_bases
+from cellqtl.association.null_model import fit_null_models
+from cellqtl.association.scan import scan_genes
+from cellqtl.association.stretch import Stretch
+from cellqtl.association.susie import Regression, credible_sets, fit_susie, log_bayes_factor
+from cellqtl.commands.finemap.statistics import fine_map
+
+
+def test_the_bayes_factor_is_a_ratio_of_normal_densities():
+    beta, variance = np.array([0, -0.3, 2.0]), np.array([0.5, 0.01, 0.04])
+    expected = stats.norm.logpdf(beta, scale=np.sqrt(variance + 0.2)) - stats.norm.logpdf(beta, scale=np.sqrt(variance))
+    np.testing.assert_allclose(log_bayes_factor(beta, variance, 0.2), expected)
+
+
+def whitened(design, shares, genotypes, y):
+    """Every variant as a column of its own, on the contrasts that the covariates leave."""
+    contrasts = linalg.null_space(design.covariates.T).T
+    whitener = np.linalg.solve(np.linalg.cholesky(contrasts @ covariance(design, shares) @ contrasts.T), contrasts)
+    x, y = whitener @ genotypes, whitener @ y
+    gram, ones = x.T @ x, np.ones(x.shape[1], int)
+    return Regression(len(y), y @ y, x.T @ y, gram.diagonal(), ones, gram.dot, lambda a, b: gram[np.ix_(a, b)])
+
+
+@pytest.mark.parametrize("kinship", [True, False])
+@pytest.mark.parametrize("fractional", [True, False])
+def test_the_fit_is_that_of_explicitly_whitened_data_under_refitted_variances(kinship, fractional):
+    rng = np.random.default_rng(1)
+    design, calls = random_design(rng, 120, kinship=kinship), common_calls(rng, 120, 900)
+    if fractional:
+        calls = (calls + rng.normal(0, 0.1, calls.shape)).clip(0, 2).astype(np.float32)
+    calls[101], calls[102], window = calls[100], 2 - calls[100], range(37, len(calls) - 20)
+    genotypes = calls[window][:, design.donor_of_sample].T.astype(np.float64)
+    y = draw_phenotypes(rng, design, (0.3, 0.3, 0.4), 1)[0] + stats.zscore(genotypes[:, [63, 300]]) @ [1, -0.8]
+    bases, stretch = build_bases(design), Stretch(calls)
+    (model,) = fit_null_models(bases, y[None], restricted=True)
+    (scan,) = scan_genes(stretch, [model], [window], likelihood_ratio=False)
+    found = fine_map(stretch, bases, y, model, scan, n_effects=10, coverage=0.95, min_purity=0.5)
+
+    first = fit_susie(whitened(design, model.variance_shares, genotypes, y), 10)
+    (refitted,) = fit_null_models(bases, (y - genotypes @ first.coefficients)[None], restricted=True)
+    assert refitted.variance_shares[0] < model.variance_shares[0] - 0.1
+    data = whitened(design, refitted.variance_shares, genotypes, y)
+    fit = fit_susie(data, 10)
+    sets = credible_sets(data, fit, coverage=0.95, min_purity=0.5)
+    np.testing.assert_allclose(found.pip, fit.pip, atol=1e-4)
+    np.testing.assert_allclose(found.log_bf, fit.log_bf[[own.effect for own in sets]], atol=1e-2)
+    np.testing.assert_allclose(found.purity, [own.purity for own in sets], atol=1e-5)
+    assert [set(np.flatnonzero(row)) for row in found.in_set] == [set(own.columns) for own in sets]
+    assert found.in_set[:, [63, 64, 65, 300]].any(axis=0).all()
