@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import cellqtl
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.permutations import Permutations
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.cli.main import main as command
 from cellqtl.commands.conditional.command import fit_without
@@ -66,8 +66,8 @@ def simulate(n_genes: int, shares: tuple[float, ...], *, threshold: float = 0.05
         causal = calls[rng.integers(len(calls), size=n_genes)]
         by_donor += causal * rng.choice([-1, 1], (n_genes, 1)) * share**0.5 / causal.std(axis=1, keepdims=True)
     noise = rng.normal(0, np.sqrt(0.3 + 0.3 * design.scaled_sampling), (n_genes, len(donor)))
-    frequencies, stretch = calls.mean(axis=1) / 2, Stretch(calls)
-    permutations = Permutations(stretch, GenotypeCovariance.of_exchangeable(120), n_permutations=1000)
+    frequencies, region = calls.mean(axis=1) / 2, RegionGenotypes(calls)
+    permutations = Permutations(region, GenotypeCovariance.of_exchangeable(120), n_permutations=1000)
     counts, squares = [], []
     kind, bases = GeneModels(by_donor[:, donor] + noise), build_bases(design)
     for gene, model in enumerate(kind.fit(bases, np.arange(n_genes))):
@@ -75,7 +75,7 @@ def simulate(n_genes: int, shares: tuple[float, ...], *, threshold: float = 0.05
         generator = partial(np.random.default_rng, gene)
         window = GeneWindow(
             model,
-            stretch,
+            region,
             permutations,
             *place,
             generator,

@@ -10,10 +10,10 @@ from jobs import MAF, PERMUTATIONS, Job
 from report import markdown_table
 from threadpoolctl import threadpool_limits
 
-from cellqtl.association.lanes import add_multiple, aligned_zeros, load, store, tiled
 from cellqtl.association.packed import pack
 from cellqtl.association.permutations import TILE, Permutations
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
+from cellqtl.association.simd import add_multiple, aligned_zeros, load, store, tiled
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.io.genotypes import open_genotypes
@@ -50,13 +50,13 @@ def paragraphs(job: Job) -> Iterator[str]:
     genotypes, kinship = open_genotypes([job.genotypes]), read_kinship(job.kinship).to_numpy()
     n_donors, rng = len(kinship), np.random.default_rng(0)
     read = partial(genotypes.read, np.arange(UNIT), np.arange(n_donors))
-    unit, stretch = read(), Stretch(genotypes.read(np.arange(WINDOW), np.arange(n_donors)))
-    permutations = Permutations(stretch, GenotypeCovariance.of_exchangeable(n_donors), n_permutations=PERMUTATIONS)
+    unit, region = read(), RegionGenotypes(genotypes.read(np.arange(WINDOW), np.arange(n_donors)))
+    permutations = Permutations(region, GenotypeCovariance.of_exchangeable(n_donors), n_permutations=PERMUTATIONS)
     scores, genes, variants = rng.normal(size=n_donors), rng.normal(size=(GENES, n_donors)), np.arange(WINDOW)
     rotation, table = tiled(kinship, np.float32), tiled(kinship[:, :COLUMNS], np.float64)
-    rows = stretch.rows_of(range(WINDOW))
-    blocks = [block for block, _ in stretch.shared_blocks([rows])]
-    entries = len(stretch.forest.step)
+    rows = region.rows_of(range(WINDOW))
+    blocks = [block for block, _ in region.shared_blocks([rows])]
+    entries = len(region.forest.step)
     # By name: the work, its multiply-adds or genotypes, and what limits it.
     kernels = {
         "permutations": (
@@ -65,11 +65,11 @@ def paragraphs(job: Job) -> Iterator[str]:
             "int16",
         ),
         "rotating genotypes": (
-            lambda: [stretch.product(rotation, b).shape for b in blocks],
+            lambda: [region.product(rotation, b).shape for b in blocks],
             entries * n_donors,
             "float32",
         ),
-        "scores and covariates": (lambda: stretch.product(table, rows), entries * COLUMNS, "float64"),
+        "scores and covariates": (lambda: region.product(table, rows), entries * COLUMNS, "float64"),
         "rotating phenotypes (BLAS)": (lambda: genes @ kinship, GENES * n_donors**2, "float64"),
         # Reducing takes 2/3 D^3, dividing and conquering up to 2/3, and turning back 1.
         "eigendecomposition (LAPACK)": (lambda: np.linalg.eigh(kinship), 7 / 3 * n_donors**3, "float64"),

@@ -4,7 +4,7 @@ import numpy as np
 
 from cellqtl.association.covariance import Design, build_bases, scaled_kinship
 from cellqtl.association.null_model import fit_null_models
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.commands.trans.statistics import TransScan
 from cellqtl.expression.transforms import transform
 
@@ -41,7 +41,7 @@ def main() -> None:
         phenotypes = transform(np.maximum(values, np.quantile(values, zeros, axis=1, keepdims=True)), "rint")
         scan = TransScan(fit_null_models(bases, phenotypes, restricted=True), threshold=1e-5)
         for bounds, calls in variants.items():
-            hits = scan.hits(Stretch(calls.copy()), *np.zeros((2, N_GENES), int))
+            hits = scan.hits(RegionGenotypes(calls.copy()), *np.zeros((2, N_GENES), int))
             n_tests = len(calls) * N_GENES
             rates = [(hits["p_nominal"] <= p).sum() / (p * n_tests) for p in (1e-5, 1e-6)]
             print(zeros, bounds, np.round(rates, 2), f"{n_tests:,} tests", flush=True)

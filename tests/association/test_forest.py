@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from cellqtl.association.forest import BLOCK
 from cellqtl.association.forest_growth import grow_forest
-from cellqtl.association.lanes import tiled
 from cellqtl.association.packed import pack, stacked
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
+from cellqtl.association.simd import tiled
 
 
 def recombined(rng, n_variants, n_donors):
@@ -30,11 +30,11 @@ def test_products_equal_the_dense_ones(n_variants, n_donors, n_columns, fraction
     changed = rng.random(dosages.shape) < fractional
     dosages[changed] = rng.integers(0, 9, changed.sum()) / 4
     table = rng.normal(size=(n_donors, n_columns))
-    stretch = Stretch(dosages.copy())
+    region = RegionGenotypes(dosages.copy())
     variants = range(rng.integers(n_variants), n_variants)
-    rows = stretch.rows_of(variants)
-    products = stretch.product(tiled(table, np.float64), rows)[stretch.row_of_variant[variants] - rows.start]
-    by_minor_allele = np.where(stretch.sign[:, None] < 0, 2 - dosages, dosages)
+    rows = region.rows_of(variants)
+    products = region.product(tiled(table, np.float64), rows)[region.row_of_variant[variants] - rows.start]
+    by_minor_allele = np.where(region.sign[:, None] < 0, 2 - dosages, dosages)
     np.testing.assert_allclose(products[:, :n_columns], by_minor_allele[variants] @ table, atol=1e-10)
 
 
@@ -69,19 +69,19 @@ def test_calls_are_the_rounded_dosages(fractional):
 def test_equal_variants_share_a_row_beside_imputed_ones():
     calls = np.tile(np.float32([0, 1, 2, 0, 0, 1, 0, 0]), (4, 1))
     calls[0, 0], calls[2, 3] = 0.25, 0.125
-    stretch = Stretch(calls)
-    assert (stretch.row_of_variant.tolist(), stretch.variant_of_row.tolist()) == ([0, 1, 2, 1], [0, 1, 2])
+    region = RegionGenotypes(calls)
+    assert (region.row_of_variant.tolist(), region.variant_of_row.tolist()) == ([0, 1, 2, 1], [0, 1, 2])
 
 
 def test_ld_makes_the_forest_small():
     calls = common_calls(np.random.default_rng(0), 300, 4 * BLOCK)
-    forest = Stretch(calls).forest
+    forest = RegionGenotypes(calls).forest
     assert len(forest.parent) < 0.8 * len(calls)
     assert len(forest.step) < 0.25 * np.count_nonzero(calls)
 
 
 def test_loans_shorten_differences_that_recur():
-    stretch = Stretch(recombined(np.random.default_rng(0), BLOCK, 1000))
-    forest, calls = stretch.forest, stretch.dosages[stretch.variant_of_row]
+    region = RegionGenotypes(recombined(np.random.default_rng(0), BLOCK, 1000))
+    forest, calls = region.forest, region.dosages[region.variant_of_row]
     from_parents = calls - np.where(forest.parent[:, None] >= 0, calls[forest.parent], 0)
     assert len(forest.step) < 0.8 * np.count_nonzero(from_parents)

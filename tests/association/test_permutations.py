@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cellqtl.association.covariance import build_bases
-from cellqtl.association.donor_scale import donor_scale, scales_of_genes
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations, arrange, gene_generator, permuted_scores, whole_scores
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.stretch import Stretch
 from cellqtl.association.structure import GenotypeCovariance
+from cellqtl.association.tails.donor_scale import donor_scale, scales_of_genes
 from cellqtl.significance.gene_test import evaluate_gene
 
 
@@ -24,11 +24,11 @@ def test_the_kernel_equals_plain_correlations(n_donors, n_axes, n_males, blurred
     dosages = common_calls(rng, n_donors, 2500)
     blurred = rng.random(len(dosages)) < blurred_share
     dosages[blurred] = 0.5 * dosages[blurred] + rng.random(dosages[blurred].shape)
-    stretch = Stretch(dosages.copy())
+    region = RegionGenotypes(dosages.copy())
     axes = np.linalg.qr(np.column_stack([np.ones(n_donors), rng.normal(size=(n_donors, n_axes))]))[0][:, 1:]
     is_male = rng.permutation(n_donors) < n_males
     covariance = GenotypeCovariance(axes, np.ones(n_axes))
-    permutations = Permutations(stretch, covariance, n_permutations=300, groups=is_male if n_males else None)
+    permutations = Permutations(region, covariance, n_permutations=300, groups=is_male if n_males else None)
     variants = np.delete(np.arange(600, 1400), slice(None, None, 7))
     scores, penalties = rng.standard_t(3, n_donors), rng.uniform(0, 8, len(variants))
     found = permutations.draw(scores, variants, penalties, gene_generator(1, "gene"))
@@ -37,7 +37,7 @@ def test_the_kernel_equals_plain_correlations(n_donors, n_axes, n_males, blurred
     for sex in np.unique(is_male):
         own = whole_scores(scores)[is_male == sex]
         permuted[is_male == sex] = permuted_scores(arrange(own, 300, generator))[:, :300]
-    used = np.where(permutations.in_forest[:, None], np.rint(stretch.dosages[:]), dosages)[variants]
+    used = np.where(permutations.in_forest[:, None], np.rint(region.dosages[:]), dosages)[variants]
     r2 = (stats.zscore(used - used @ axes @ axes.T, axis=1) @ stats.zscore(permuted.astype(float)) / n_donors) ** 2
     assert np.exp(-found / (n_donors - 2.5)) == pytest.approx(
         ((1 - r2) * np.exp(penalties / (n_donors - 2.5))[:, None]).min(axis=0), abs=5e-6
@@ -47,7 +47,7 @@ def test_the_kernel_equals_plain_correlations(n_donors, n_axes, n_males, blurred
 def test_imputed_variants_whose_calls_are_constant_take_part_by_their_dosages():
     dosages = np.random.default_rng(0).uniform(0.55, 1.45, (300, 70)).astype(np.float32)
     assert not Permutations(
-        Stretch(dosages), GenotypeCovariance.of_exchangeable(70), n_permutations=100
+        RegionGenotypes(dosages), GenotypeCovariance.of_exchangeable(70), n_permutations=100
     ).in_forest.any()
 
 
@@ -105,11 +105,11 @@ def test_gene_level_p_values_follow_the_literal_procedure():
     dosages = common_calls(rng, 60, 150)
     phenotypes = draw_phenotypes(rng, design, (4, 3, 3), 60) + 0.7 * dosages[20, design.donor_of_sample]
     models = fit_null_models(build_bases(design), phenotypes, restricted=True)
-    stretch = Stretch(dosages.copy())
-    permutations = Permutations(stretch, GenotypeCovariance.of_exchangeable(60), n_permutations=4000)
+    region = RegionGenotypes(dosages.copy())
+    permutations = Permutations(region, GenotypeCovariance.of_exchangeable(60), n_permutations=4000)
     shuffled = np.stack([dosages[:, rng.permutation(60)] for _ in range(1500)], dtype=float)
     ratios = []
-    scans = scan_genes(stretch, models, [range(len(dosages))] * len(models), likelihood_ratio=False)
+    scans = scan_genes(region, models, [range(len(dosages))] * len(models), likelihood_ratio=False)
     for y, model, scan in zip(phenotypes, models, scans, strict=True):
         options = {
             "distances": scan.variants,

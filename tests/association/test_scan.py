@@ -5,8 +5,8 @@ from scipy import stats
 
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.null_model import fit_null_models
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import nominal_p, scan_genes
-from cellqtl.association.stretch import Stretch
 
 MODELS = {
     "mixed": {},
@@ -17,7 +17,7 @@ MODELS = {
 
 def scan(design, phenotypes, dosages, windows, likelihood_ratio=False):
     models = fit_null_models(build_bases(design), phenotypes, restricted=not likelihood_ratio)
-    return models, list(scan_genes(Stretch(dosages.copy()), models, windows, likelihood_ratio=likelihood_ratio))
+    return models, list(scan_genes(RegionGenotypes(dosages.copy()), models, windows, likelihood_ratio=likelihood_ratio))
 
 
 @pytest.mark.parametrize("fractional", [0, 0.01, 0.5], ids=["calls", "imputed calls", "dosages"])
@@ -58,11 +58,11 @@ def test_tabulated_p_values_are_the_t_distributions(n_donors):
 
 def test_each_of_many_genes_gets_its_own_product_with_dense_dosages():
     rng = np.random.default_rng(3)
-    stretch = Stretch(rng.uniform(0, 2, (2000, 30)).astype(np.float32))
-    rows = [stretch.rows_of(range(start, start + 400)) for start in rng.integers(1600, size=40)]
+    region = RegionGenotypes(rng.uniform(0, 2, (2000, 30)).astype(np.float32))
+    rows = [region.rows_of(range(start, start + 400)) for start in rng.integers(1600, size=40)]
     tables = [rng.normal(size=(30, rng.integers(1, 5))) for _ in rows]
-    for table, own, product in zip(tables, rows, stretch.products(tables, rows), strict=True):
-        np.testing.assert_allclose(product, stretch.dosages[own] @ table, atol=1e-12)
+    for table, own, product in zip(tables, rows, region.products(tables, rows), strict=True):
+        np.testing.assert_allclose(product, region.dosages[own] @ table, atol=1e-12)
 
 
 def test_a_perfect_predictor_has_a_positive_p_and_a_covariate_is_not_tested():

@@ -7,11 +7,11 @@ from scipy import stats
 
 from cellqtl.association.covariance import Basis, Design, build_bases
 from cellqtl.association.null_model import fit_null_models
-from cellqtl.association.saddlepoint import log_tails
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.score_shape import is_normal, score_levels
-from cellqtl.association.stretch import Stretch
-from cellqtl.association.supported import supported_scan
+from cellqtl.association.tails.saddlepoint import log_tails
+from cellqtl.association.tails.score_shape import is_normal, score_levels
+from cellqtl.association.tails.supported import supported_scan
 from cellqtl.expression.transforms import transform
 
 
@@ -63,10 +63,10 @@ def test_a_decisive_eqtl_keeps_its_t_test():
     calls = rng.binomial(2, 0.3, (1, 150)).astype(np.float32)
     basis = Basis(Design(np.arange(150), np.full((150, 1), 150**-0.5)), 0.0)
     (model,) = fit_null_models([basis], 8 * calls + rng.normal(size=150), restricted=True)
-    stretch = Stretch(calls)
-    (scan,) = scan_genes(stretch, [model], [range(1)], likelihood_ratio=False)
+    region = RegionGenotypes(calls)
+    (scan,) = scan_genes(region, [model], [range(1)], likelihood_ratio=False)
     assert not model.normal
-    assert supported_scan(scan, model, stretch.dosages).se == scan.se
+    assert supported_scan(scan, model, region.dosages).se == scan.se
 
 
 def test_only_genes_that_are_not_normal_change_and_their_errors_match_their_p_values():
@@ -75,11 +75,11 @@ def test_only_genes_that_are_not_normal_change_and_their_errors_match_their_p_va
     calls = common_calls(rng, 60, 3000)
     dense = draw_phenotypes(rng, design, (1, 1, 1), 1)[0]
     phenotypes = transform(np.stack([dense, np.maximum(dense, np.quantile(dense, 0.92))]), "rint")
-    models, stretch = fit_null_models(build_bases(design), phenotypes, restricted=True), Stretch(calls)
-    scans = list(scan_genes(stretch, models, [range(len(calls))] * 2, likelihood_ratio=False))
-    assert supported_scan(scans[0], models[0], stretch.dosages) is scans[0]
+    models, region = fit_null_models(build_bases(design), phenotypes, restricted=True), RegionGenotypes(calls)
+    scans = list(scan_genes(region, models, [range(len(calls))] * 2, likelihood_ratio=False))
+    assert supported_scan(scans[0], models[0], region.dosages) is scans[0]
 
-    sparse = supported_scan(scans[1], models[1], stretch.dosages)
+    sparse = supported_scan(scans[1], models[1], region.dosages)
     assert (sparse.p_nominal >= scans[1].p_nominal).all()
     assert (sparse.p_nominal > 2 * scans[1].p_nominal).any()
     degrees_of_freedom = np.subtract(*design.covariates.shape) - 1

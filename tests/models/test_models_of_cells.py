@@ -9,10 +9,10 @@ from small_study import SmallStudy, pairs_of, tables_of
 
 import cellqtl
 from cellqtl.association.covariance import Basis, Design, mixed_kinship
-from cellqtl.association.donor_scale import donor_scale
 from cellqtl.association.negative_binomial import log_fold_factors
 from cellqtl.association.null_model import likeliest_model
 from cellqtl.association.structure import GenotypeCovariance
+from cellqtl.association.tails.donor_scale import donor_scale
 from cellqtl.association.zinb.model import count_histograms, fit_variants
 from cellqtl.errors import InputError
 from cellqtl.expression.gene_counts import GeneCounts

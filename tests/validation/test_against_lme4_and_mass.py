@@ -10,8 +10,8 @@ from scipy import optimize, stats
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.negative_binomial import fit_count_models, fit_regressions, working_model
 from cellqtl.association.null_model import fit_null_models
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.stretch import Stretch
 
 ORACLE = Path(__file__).parent / "oracles" / "cell_models"
 CELLS, DONORS = (pd.read_csv(ORACLE / name, sep="\t") for name in ("cells.tsv.gz", "donors.tsv"))
@@ -22,8 +22,8 @@ COUNTS, SIZES = DONORS[GLM_NB.index].to_numpy(float).T, DONORS["size"].to_numpy(
 
 
 def scanned(models):
-    stretch = Stretch(DONORS["genotype"].to_numpy(np.float32)[None])
-    scans = list(scan_genes(stretch, models, [range(1)] * len(models), likelihood_ratio=False))
+    region = RegionGenotypes(DONORS["genotype"].to_numpy(np.float32)[None])
+    scans = list(scan_genes(region, models, [range(1)] * len(models), likelihood_ratio=False))
     return (np.concatenate([getattr(scan, name) for scan in scans]) for name in ("beta", "se", "explained"))
 
 

@@ -13,10 +13,10 @@ import cellqtl
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.stretch import Stretch
 from cellqtl.association.structure import fit_genotype_covariance, seen_covariance
-from cellqtl.association.supported import supported_scan
+from cellqtl.association.tails.supported import supported_scan
 from cellqtl.expression.tmm import log_cpm
 from cellqtl.expression.transforms import transform
 from cellqtl.significance.gene_test import evaluate_gene
@@ -50,16 +50,16 @@ def test_nominal_tails_of_sparse_genes(public_data, n_donors):
     design = Design(np.arange(n_donors), covariates, donor_effect=True, sampling_variance=1 / n_reads)
     models = fit_null_models(build_bases(design), phenotypes, restricted=True)
     calls = rng.binomial(2, rng.uniform(0.05, 0.5, (200_000, 1)), (200_000, n_donors))
-    stretch = Stretch(calls[np.ptp(calls, axis=1) > 0].astype(np.float32))
+    region = RegionGenotypes(calls[np.ptp(calls, axis=1) > 0].astype(np.float32))
 
     levels, by_t, supported, n_pairs = np.array([1e-5, 1e-6, 1e-7]), 0, 0, 0
-    windows = [range(len(stretch.dosages))] * len(models)
+    windows = [range(len(region.dosages))] * len(models)
     for start in range(0, len(models), 50):
         some = models[start : start + 50]
-        for model, scan in zip(some, scan_genes(stretch, some, windows[:50], likelihood_ratio=False), strict=True):
+        for model, scan in zip(some, scan_genes(region, some, windows[:50], likelihood_ratio=False), strict=True):
             small = type(scan)(*(values[scan.p_nominal <= levels[0]] for values in vars(scan).values()))
             by_t += (small.p_nominal[:, None] <= levels).sum(axis=0)
-            supported += (supported_scan(small, model, stretch.dosages).p_nominal[:, None] <= levels).sum(axis=0)
+            supported += (supported_scan(small, model, region.dosages).p_nominal[:, None] <= levels).sum(axis=0)
             n_pairs += len(scan.variants)
     assert by_t[-1] > 5 * n_pairs * levels[-1], "these genes should defeat the t test"
     assert (supported <= 2 * n_pairs * levels).all()
@@ -124,11 +124,11 @@ def test_genes_that_one_ancestry_expresses_are_null():
     counts = rng.poisson(np.where(is_minority, 1.0, 0.01), (400, 80)) * rng.uniform(0.5, 2, 80)
     covariates = np.linalg.qr(np.column_stack([np.ones(80), is_minority]))[0]
     models = fit_null_models(build_bases(Design(np.arange(80), covariates)), transform(counts, "rint"), restricted=True)
-    stretch = Stretch(calls[:300].copy())
-    scans = list(scan_genes(stretch, models, [range(300)] * len(models), likelihood_ratio=False))
+    region = RegionGenotypes(calls[:300].copy())
+    scans = list(scan_genes(region, models, [range(300)] * len(models), likelihood_ratio=False))
 
     def share_under_5_percent(groups):
-        permutations = Permutations(stretch, covariance, n_permutations=200, groups=groups)
+        permutations = Permutations(region, covariance, n_permutations=200, groups=groups)
         options = {"frequencies": 0.5, "weigh_by_distance": False, "likelihood_ratio": False}
         tests = (
             evaluate_gene(scan, model, permutations, rng, distances=scan.variants, **options)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cellqtl.association.lanes import (
+from cellqtl.association.simd import (
     add_multiple,
     aligned_empty,
     aligned_zeros,

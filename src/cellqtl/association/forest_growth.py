@@ -3,7 +3,7 @@
 import numpy as np
 
 from cellqtl.association.forest import BLOCK, REACH, Forest, add_entries
-from cellqtl.association.lanes import add_multiple, aligned_zeros, load, popcount, store
+from cellqtl.association.simd import add_multiple, aligned_zeros, load, popcount, store
 from cellqtl.jit import kernel
 
 _MOST_LOANS = 8

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cellqtl.association.lanes import tiled
+from cellqtl.association.simd import tiled
 
 _LEFT_OUT = 1e-11
 _MOST_COLUMNS_PER_DONOR = 2

@@ -12,7 +12,7 @@ from numpy.polynomial import polynomial
 
 from cellqtl.association.covariance import LOG_RATIOS, Basis, Design, genes_by_basis, mixed_kinship, sampling_shares
 from cellqtl.association.modes import Modes
-from cellqtl.association.score_shape import is_normal
+from cellqtl.association.tails.score_shape import is_normal
 
 _INDEPENDENT_SHARES = (0.0, 0.1, 0.5, 0.9)
 _GENES_FOR_SHARE = 500

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cellqtl.association.forest import add_entries
-from cellqtl.association.lanes import aligned_empty, bits_above, load, popcount, store
+from cellqtl.association.simd import aligned_empty, bits_above, load, popcount, store
 from cellqtl.jit import kernel
 
 _HALF, _UNDER_ONE_AND_A_HALF = np.float32(0.5), np.nextafter(np.float32(1.5), np.float32(0))

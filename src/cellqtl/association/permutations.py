@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from cellqtl.association.lanes import aligned_empty, tiled
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
+from cellqtl.association.simd import aligned_empty, tiled
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.jit import kernel
 
@@ -37,18 +37,23 @@ def wallace_factor(n_donors: Any) -> Any:
 
 
 class Permutations:
-    """Draws null statistics for the genes of one stretch."""
+    """Draws null statistics for the genes of one region."""
 
     def __init__(
-        self, stretch: Stretch, genotypes: GenotypeCovariance, *, n_permutations: int, groups: np.ndarray | None = None
+        self,
+        region: RegionGenotypes,
+        genotypes: GenotypeCovariance,
+        *,
+        n_permutations: int,
+        groups: np.ndarray | None = None,
     ) -> None:
         """With `groups`, a label for each donor, scores move only among donors with the same label."""
         self.genotypes, self.groups = genotypes, groups
         self.axes = genotypes.axes.astype(np.float32)
         self.n_permutations = n_permutations
-        dosages = self.dosages = stretch.dosages
+        dosages = self.dosages = region.dosages
         self.n_donors = dosages.n_donors
-        forest = self.forest = stretch.forest
+        forest = self.forest = region.forest
         self.members = [np.arange(self.n_donors)]
         self.row_of_donor: np.ndarray | slice = slice(None)
         if groups is not None:
@@ -72,7 +77,7 @@ class Permutations:
     def draw(
         self, scores: np.ndarray, variants: np.ndarray, penalties: np.ndarray, generator: np.random.Generator
     ) -> np.ndarray:
-        """The gene's statistic under each permutation, over these variants of the stretch (ascending)."""
+        """The gene's statistic under each permutation, over these variants of the region (ascending)."""
         rounded = whole_scores(scores)
         tables = self.arrange(rounded, generator)
         score_spread = np.square(rounded, dtype=np.float64).sum()

@@ -10,7 +10,7 @@ from scipy import special
 
 from cellqtl.association.modes import Modes
 from cellqtl.association.null_model import NullModel
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.precision import SMALLEST_P
 
 _LARGEST_Z, _Z_STEP = 37.25, 2.0**-10
@@ -23,7 +23,7 @@ class Scan:
     """One gene's tests, for the variants that the covariates do not explain."""
 
     variants: np.ndarray
-    """Positions in the stretch, ascending."""
+    """Positions in the region, ascending."""
     beta: np.ndarray
     se: np.ndarray
     p_nominal: np.ndarray
@@ -32,11 +32,11 @@ class Scan:
 
 
 def scan_genes(
-    stretch: Stretch, models: Sequence[NullModel], windows: Sequence[range], *, likelihood_ratio: bool
+    region: RegionGenotypes, models: Sequence[NullModel], windows: Sequence[range], *, likelihood_ratio: bool
 ) -> Iterator[Scan]:
     """Test each gene's window of variants, none of them empty, with its variance components held fixed."""
     for model, window, (own_rows, total, products) in zip(
-        models, windows, _products(stretch, models, windows), strict=True
+        models, windows, _products(region, models, windows), strict=True
     ):
         score, loadings = products[:, -1], products[:, :-1]
         information = total - np.einsum("ij,ij->i", loadings, loadings)
@@ -47,36 +47,36 @@ def scan_genes(
         se = np.sqrt(unexplained(model, explained) / (degrees_of_freedom * information))
         p_nominal = nominal_p(model, explained, likelihood_ratio=likelihood_ratio)
 
-        row = stretch.row_of_variant[window.start : window.stop] - own_rows.start
+        row = region.row_of_variant[window.start : window.stop] - own_rows.start
         testable = np.flatnonzero(np.isfinite(information[row]))
         variants, row = window.start + testable, row[testable]
-        yield Scan(variants, beta[row] * stretch.sign[variants], se[row], p_nominal[row], explained[row])
+        yield Scan(variants, beta[row] * region.sign[variants], se[row], p_nominal[row], explained[row])
 
 
 def scan_nested(
-    stretch: Stretch, models: Sequence[NullModel], windows: Sequence[range], n_covariates: np.ndarray
+    region: RegionGenotypes, models: Sequence[NullModel], windows: Sequence[range], n_covariates: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each gene: the sums of squares that distinct genotypes explain under each number of leading covariates
     (0 where they are not tested), and which of those rows each variant of the window has."""
     for model, window, (own_rows, total, products) in zip(
-        models, windows, _products(stretch, models, windows), strict=True
+        models, windows, _products(region, models, windows), strict=True
     ):
         kept, to_scores = model.nested(n_covariates)
         information = total[:, None] - np.square(products) @ kept
         information[information <= LEAST_INDEPENDENT * total[:, None]] = np.inf
         yield (
             np.square(products @ to_scores) / information,
-            stretch.row_of_variant[window.start : window.stop] - own_rows.start,
+            region.row_of_variant[window.start : window.stop] - own_rows.start,
         )
 
 
 def _products(
-    stretch: Stretch, models: Sequence[NullModel], windows: Sequence[range]
+    region: RegionGenotypes, models: Sequence[NullModel], windows: Sequence[range]
 ) -> Iterator[tuple[range, np.ndarray, np.ndarray]]:
-    """Each gene's rows of the stretch, their g' Z' V^-1 Z g, and their products with the model's table."""
-    rows = [stretch.rows_of(window) for window in windows]
+    """Each gene's rows of the region, their g' Z' V^-1 Z g, and their products with the model's table."""
+    rows = [region.rows_of(window) for window in windows]
     tables = (model.table - model.table.mean(axis=0) for model in models)
-    return zip(rows, _weighted_squares(stretch, models, rows), stretch.products(tables, rows), strict=True)
+    return zip(rows, _weighted_squares(region, models, rows), region.products(tables, rows), strict=True)
 
 
 def nominal_p(model: NullModel, explained: np.ndarray, *, likelihood_ratio: bool) -> np.ndarray:
@@ -110,7 +110,7 @@ def unexplained(model: NullModel, explained: np.ndarray) -> np.ndarray:
     return np.maximum(model.residual_sum_of_squares - explained, 1e-12 * model.residual_sum_of_squares)
 
 
-def _weighted_squares(stretch: Stretch, models: Sequence[NullModel], rows: Sequence[range]) -> list[np.ndarray]:
+def _weighted_squares(region: RegionGenotypes, models: Sequence[NullModel], rows: Sequence[range]) -> list[np.ndarray]:
     """g' Z' V^-1 Z g of each gene's rows of centred genotypes. Genes that chose one basis share its rotation."""
     genes_of_basis: dict[Modes | None, list[int]] = defaultdict(list)
     for gene, model in enumerate(models):
@@ -121,8 +121,8 @@ def _weighted_squares(stretch: Stretch, models: Sequence[NullModel], rows: Seque
             weights = np.stack([models[gene].weights * models[gene].basis.donor_precision for gene in genes])
         else:
             weights = np.stack([models[gene].weights for gene in genes], dtype=np.float32)
-        for block, sharing in stretch.shared_blocks([rows[gene] for gene in genes]):
-            rotated = stretch.centred(block) if modes is None else stretch.product(modes.genotype_rotation(), block)
+        for block, sharing in region.shared_blocks([rows[gene] for gene in genes]):
+            rotated = region.centred(block) if modes is None else region.product(modes.genotype_rotation(), block)
             sums = weights[sharing] @ np.square(rotated, out=rotated)[:, : weights.shape[1]].T
             for place, own_sums in zip(sharing, sums, strict=True):
                 gene = genes[place]

@@ -11,8 +11,8 @@ import pandas as pd
 from cellqtl.association.covariance import Basis
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_nested
-from cellqtl.association.stretch import Stretch
 from cellqtl.cis.plan import Unit, plan_units
 from cellqtl.cis.unit_genotypes import UnitGenotypes, read_unit
 from cellqtl.latent.how_many import greedy_choice
@@ -95,7 +95,7 @@ def sweep_cell_type(prepared: CellType, power: np.ndarray, study: Study, session
 
 def _nested_p_genes(
     genotypes: UnitGenotypes,
-    stretch: Stretch,
+    region: RegionGenotypes,
     permutations: Permutations,
     cell_type: CellType,
     settings: MappingSettings,
@@ -107,7 +107,7 @@ def _nested_p_genes(
     phenotypes, windows = cell_type.phenotypes[genotypes.genes["row"]], genotypes.windows
     models = fit_null_models(bases, phenotypes, restricted=settings.test == "t", n_covariates=counts[reference])
     p_genes = np.empty((len(models), len(counts)))
-    for gene, (explained, row_of_variant) in enumerate(scan_nested(stretch, models, windows, counts)):
+    for gene, (explained, row_of_variant) in enumerate(scan_nested(region, models, windows, counts)):
         variants = np.arange(windows[gene].start, windows[gene].stop)
         p_genes[gene] = nested_p_genes(
             explained,

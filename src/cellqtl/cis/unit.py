@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cellqtl.association.covariance import Basis
-from cellqtl.association.donor_scale import scales_of_genes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.supported import supported_scan
+from cellqtl.association.tails.donor_scale import scales_of_genes
+from cellqtl.association.tails.supported import supported_scan
 from cellqtl.cis.plan import Unit
 from cellqtl.cis.report_loci import strongest_loci
 from cellqtl.cis.unit_genotypes import UnitGenotypes, read_unit
@@ -87,16 +87,16 @@ def _test_genes(
     likelihood_ratio = settings.test == "lrt"
     kind = cell_type.models_for(settings.test)
     rows = genes["row"].to_numpy()
-    stretch, permutations = genotypes.engine(cell_type, study)
+    region, permutations = genotypes.engine(cell_type, study)
     models = kind.fit(bases, rows)
-    scans = scan_genes(stretch, models, genotypes.windows, likelihood_ratio=likelihood_ratio)
+    scans = scan_genes(region, models, genotypes.windows, likelihood_ratio=likelihood_ratio)
     scales = scales_of_genes(models, permutations.genotypes)
     for gene, (gene_id, model, scan, scale) in enumerate(zip(genes["gene_id"], models, scans, scales, strict=True)):
         if len(scan.variants) == 0 or genes["status"].iat[gene] == NOT_SELECTED:
             continue
         if holds_nominal_tests(settings):
             held_to = scale if kind.donor_level else None
-            scan = supported_scan(scan, model, stretch.dosages, groups=genotypes.groups, scale=held_to)
+            scan = supported_scan(scan, model, region.dosages, groups=genotypes.groups, scale=held_to)
         distances = genotypes.distances(gene, scan.variants)
         test = evaluate_gene(
             scan,
@@ -110,7 +110,7 @@ def _test_genes(
             donor_level=kind.donor_level,
             scale=scale,
         )
-        if reported := kind.reported(rows[gene], scan, stretch, slice(None) if settings.pairs else test.candidates):
+        if reported := kind.reported(rows[gene], scan, region, slice(None) if settings.pairs else test.candidates):
             if reported.p_nominal is not scan.p_nominal:  # no threshold on those tells which pairs are significant
                 test = replace(test, threshold_curve=test.threshold_curve * [[1], [np.nan]])
             scan = reported

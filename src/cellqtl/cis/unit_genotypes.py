@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cellqtl.association.packed import PackedDosages, pack, stacked
 from cellqtl.association.permutations import Permutations, gene_generator
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.cis.plan import Unit
 from cellqtl.expression.transforms import ranks_on_own_scale
 from cellqtl.genetics.filters import FilteredVariants, filter_variants
@@ -48,11 +48,11 @@ class UnitGenotypes:
         """A gene is known by its place, so that the spelling of its ID cannot change a result."""
         return gene_generator(seed, f"{self.genes['chromosome'].iat[gene]}:{self.genes['tss'].iat[gene]}")
 
-    def engine(self, cell_type: CellType, study: Study) -> tuple[Stretch, Permutations]:
+    def engine(self, cell_type: CellType, study: Study) -> tuple[RegionGenotypes, Permutations]:
         assert cell_type.genotype_covariance is not None
-        stretch = Stretch(self.dosages)
+        region = RegionGenotypes(self.dosages)
         covariance, n_permutations = cell_type.genotype_covariance, study.settings.permutations
-        return stretch, Permutations(stretch, covariance, n_permutations=n_permutations, groups=self.groups)
+        return region, Permutations(region, covariance, n_permutations=n_permutations, groups=self.groups)
 
 
 def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool = False) -> UnitGenotypes:

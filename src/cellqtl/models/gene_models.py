@@ -8,8 +8,8 @@ import numpy as np
 from cellqtl.association.covariance import Basis
 from cellqtl.association.negative_binomial import fit_count_models, log_fold_factors
 from cellqtl.association.null_model import NullModel, fit_null_models
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan
-from cellqtl.association.stretch import Stretch
 from cellqtl.association.zinb.model import Histograms, Part, count_histograms, donor_scores, fit_variants
 from cellqtl.expression.tmm import tmm_factors
 from cellqtl.expression.transforms import transform
@@ -32,7 +32,7 @@ class GeneModels:
         scatter = None if self.scatter is None else self.scatter[rows]
         return fit_null_models(bases, self.responses[rows], restricted=self.restricted, scatter=scatter)
 
-    def reported(self, row: int, scan: Scan, stretch: Stretch, wanted: np.ndarray | slice) -> Scan | None:
+    def reported(self, row: int, scan: Scan, region: RegionGenotypes, wanted: np.ndarray | slice) -> Scan | None:
         """The scan with other tests of the `wanted` variants, if those to report are not the scan's own."""
         return None
 
@@ -46,8 +46,8 @@ class CountModels(GeneModels):
     def fit(self, bases: Sequence[Basis], rows: np.ndarray) -> list[NullModel]:
         return fit_count_models(bases[0].design, self.responses[rows].astype(np.float64), self.library_sizes)
 
-    def reported(self, row: int, scan: Scan, stretch: Stretch, wanted: np.ndarray | slice) -> Scan:
-        stretching = log_fold_factors(scan.beta * stretch.sign[scan.variants], stretch.dosages[scan.variants])
+    def reported(self, row: int, scan: Scan, region: RegionGenotypes, wanted: np.ndarray | slice) -> Scan:
+        stretching = log_fold_factors(scan.beta * region.sign[scan.variants], region.dosages[scan.variants])
         return replace(scan, beta=scan.beta * stretching, se=scan.se * stretching)
 
 
@@ -61,12 +61,12 @@ class ZinbModels(GeneModels):
     histograms_of: Callable[[int], Histograms | None]
     part: Part
 
-    def reported(self, row: int, scan: Scan, stretch: Stretch, wanted: np.ndarray | slice) -> Scan:
+    def reported(self, row: int, scan: Scan, region: RegionGenotypes, wanted: np.ndarray | slice) -> Scan:
         histograms, variants = self.histograms_of(row), scan.variants[wanted]
         assert histograms is not None
-        fits = fit_variants(histograms, stretch.dosages[variants], self.part)
+        fits = fit_variants(histograms, region.dosages[variants], self.part)
         columns = np.full((3, len(scan.variants)), np.nan)
-        columns[:, wanted] = fits.beta * stretch.sign[variants], fits.se, fits.p
+        columns[:, wanted] = fits.beta * region.sign[variants], fits.se, fits.p
         return replace(scan, beta=columns[0], se=columns[1], p_nominal=columns[2])
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from cellqtl.association.donor_scale import DonorScale, donor_scale, donor_scales
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.power import BORDERLINE_Z2
 from cellqtl.association.scan import Scan, nominal_p
-from cellqtl.association.score_shape import permutation_z2, plain_z2
-from cellqtl.association.supported import at_donor_level, has_normal_tail
+from cellqtl.association.tails.donor_scale import DonorScale, donor_scale, donor_scales
+from cellqtl.association.tails.score_shape import permutation_z2, plain_z2
+from cellqtl.association.tails.supported import at_donor_level, has_normal_tail
 from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import BonferroniBound, NullDistribution, chi_square_tail, distance_penalties
 
@@ -22,7 +22,7 @@ _FEW_EFFECTIVE_DONORS = 20
 
 
 class _Tests(NamedTuple):
-    """Of some variants of a stretch, on the permutations' scale."""
+    """Of some variants of a region, on the permutations' scale."""
 
     variants: np.ndarray
     z2: np.ndarray

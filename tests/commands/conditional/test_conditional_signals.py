@@ -8,7 +8,7 @@ from dense_model import common_calls, covariance, draw_phenotypes, generalised_l
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.commands.conditional.command import fit_without
 from cellqtl.commands.conditional.statistics import GeneWindow, conditioned, independent_signals
@@ -18,12 +18,12 @@ from cellqtl.models.gene_models import GeneModels
 def window_of(design, calls, y, likelihood_ratio=False, refit=False):
     kind, bases = GeneModels(y[None], restricted=not likelihood_ratio), build_bases(design)
     (model,) = kind.fit(bases, np.arange(1))
-    stretch = Stretch(calls.copy())
-    permutations = Permutations(stretch, GenotypeCovariance.of_exchangeable(design.n_donors), n_permutations=1000)
+    region = RegionGenotypes(calls.copy())
+    permutations = Permutations(region, GenotypeCovariance.of_exchangeable(design.n_donors), n_permutations=1000)
     place = range(len(calls)), np.arange(len(calls)), calls.mean(axis=1) / 2
     return GeneWindow(
         model,
-        stretch,
+        region,
         permutations,
         *place,
         partial(np.random.default_rng, 0),

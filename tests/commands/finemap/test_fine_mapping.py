@@ -5,8 +5,8 @@ from scipy import linalg, stats
 
 from cellqtl.association.covariance import build_bases
 from cellqtl.association.null_model import fit_null_models
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.stretch import Stretch
 from cellqtl.association.susie import Regression, credible_sets, fit_susie, log_bayes_factor
 from cellqtl.commands.finemap.statistics import fine_map
 
@@ -36,10 +36,10 @@ def test_the_fit_is_that_of_explicitly_whitened_data_under_refitted_variances(ki
     calls[101], calls[102], window = calls[100], 2 - calls[100], range(37, len(calls) - 20)
     genotypes = calls[window][:, design.donor_of_sample].T.astype(np.float64)
     y = draw_phenotypes(rng, design, (0.3, 0.3, 0.4), 1)[0] + stats.zscore(genotypes[:, [63, 300]]) @ [1, -0.8]
-    bases, stretch = build_bases(design), Stretch(calls)
+    bases, region = build_bases(design), RegionGenotypes(calls)
     (model,) = fit_null_models(bases, y[None], restricted=True)
-    (scan,) = scan_genes(stretch, [model], [window], likelihood_ratio=False)
-    found = fine_map(stretch, bases, y, model, scan, n_effects=10, coverage=0.95, min_purity=0.5)
+    (scan,) = scan_genes(region, [model], [window], likelihood_ratio=False)
+    found = fine_map(region, bases, y, model, scan, n_effects=10, coverage=0.95, min_purity=0.5)
 
     first = fit_susie(whitened(design, model.variance_shares, genotypes, y), 10)
     (refitted,) = fit_null_models(bases, (y - genotypes @ first.coefficients)[None], restricted=True)

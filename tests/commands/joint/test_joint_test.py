@@ -3,7 +3,7 @@ import pytest
 from scipy import special
 
 from cellqtl.association.permutations import Permutations
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.commands.joint.statistics import Window, best_of_tests, evaluate_jointly, plain_basis, shared_scores
 from cellqtl.simulation.genotypes import simulate_genotypes
@@ -25,8 +25,8 @@ def test_p_agrees_with_literally_shuffling_the_donors_of_all_types():
     rng = np.random.default_rng(0)
     calls = simulate_genotypes(rng, n_donors=N_DONORS, n_variants=120, length=10**5).calls
     calls = calls[np.abs(calls.mean(axis=1) - 1) < 0.8].astype(np.float32)
-    stretch, basis = Stretch(calls.copy()), plain_basis(N_DONORS)
-    permutations = Permutations(stretch, GenotypeCovariance.of_exchangeable(N_DONORS), n_permutations=1000)
+    region, basis = RegionGenotypes(calls.copy()), plain_basis(N_DONORS)
+    permutations = Permutations(region, GenotypeCovariance.of_exchangeable(N_DONORS), n_permutations=1000)
     centred = calls - calls.mean(axis=1, keepdims=True)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True)
     orders = np.vstack([np.arange(N_DONORS), [rng.permutation(N_DONORS) for _ in range(6000)]])
@@ -37,7 +37,7 @@ def test_p_agrees_with_literally_shuffling_the_donors_of_all_types():
         p = 1 - np.argsort(np.argsort(best, axis=1), axis=1) / len(orders)
         least = (p * [[2], [6], [6], [6]]).min(axis=0)
         if 0.005 < (chance := np.mean(least <= least[0])) < 0.5:
-            window = Window(stretch, permutations, range(len(calls)), *np.zeros((2, len(calls))), False, seed)
+            window = Window(region, permutations, range(len(calls)), *np.zeros((2, len(calls))), False, seed)
             found.append(evaluate_jointly(scores, p[1:, 0], window, basis).p)
             literal.append(chance)
             bonferroni.append(least[0])

@@ -7,7 +7,7 @@ from scipy import stats
 
 from cellqtl.association.covariance import build_bases
 from cellqtl.association.null_model import fit_null_models
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.commands.trans import statistics as trans
 
 
@@ -26,7 +26,7 @@ def test_hits_are_the_dense_models(kinship, fractional, widest, monkeypatch):
         calls = (0.9 * calls + 0.2 * rng.random(calls.shape)).astype(np.float32)
     models = [replace(model, normal=True) for model in fit_null_models(build_bases(design), y, restricted=True)]
     first = rng.integers(len(calls), size=len(y))
-    hits = trans.TransScan(models, threshold=0.01).hits(Stretch(calls.copy()), first, first + 200)
+    hits = trans.TransScan(models, threshold=0.01).hits(RegionGenotypes(calls.copy()), first, first + 200)
 
     expected, df = set(), y.shape[1] - 5
     for gene, model in enumerate(models):

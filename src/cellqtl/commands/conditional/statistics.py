@@ -10,9 +10,9 @@ import numpy as np
 from cellqtl.association.covariance import Basis
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.permutations import Permutations
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan, scan_genes
-from cellqtl.association.stretch import Stretch
-from cellqtl.association.supported import supported_scan
+from cellqtl.association.tails.supported import supported_scan
 from cellqtl.significance.gene_test import evaluate_gene
 
 _NOTHING_LEFT = 1e-8
@@ -22,7 +22,7 @@ _NOTHING_LEFT = 1e-8
 @dataclass(frozen=True)
 class Signal:
     variant: int
-    """The lead's place in the stretch."""
+    """The lead's place in the region."""
     p_gene: float
     beta: float
     se: float
@@ -34,7 +34,7 @@ class GeneWindow:
     """One gene as its gene-level test sees it. `distances` and `frequencies` are of the variants in `span`."""
 
     model: NullModel
-    stretch: Stretch
+    region: RegionGenotypes
     permutations: Permutations
     span: range
     distances: np.ndarray
@@ -49,16 +49,16 @@ class GeneWindow:
 
     def scan(self, given: Iterable[int], span: range) -> tuple[NullModel, Scan] | None:
         """With these variants as covariates, if they leave anything to test."""
-        leads = self.stretch.dosages[sorted(given)]
+        leads = self.region.dosages[sorted(given)]
         model = reduce(conditioned, leads, self.model)
         if model.scores @ model.scores < _NOTHING_LEFT * (self.model.scores @ self.model.scores):
             return None
         if self.fit_without and len(leads):
             # The run's model takes the leads for a donor effect, which would hide weaker signals.
             model = reduce(conditioned, leads, self.fit_without(_explained_by(leads, self.model)))
-        scan = next(scan_genes(self.stretch, [model], [span], likelihood_ratio=self.likelihood_ratio))
+        scan = next(scan_genes(self.region, [model], [span], likelihood_ratio=self.likelihood_ratio))
         if self.supported:
-            scan = supported_scan(scan, model, self.stretch.dosages, groups=self.permutations.groups)
+            scan = supported_scan(scan, model, self.region.dosages, groups=self.permutations.groups)
         return (model, scan) if len(scan.variants) else None
 
     def best(self, given: Iterable[int]) -> Signal | None:

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan, scan_genes
-from cellqtl.association.stretch import Stretch
-from cellqtl.association.supported import supported_scan
+from cellqtl.association.tails.supported import supported_scan
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.statistics import FineMap, fine_map, supported_share
 from cellqtl.errors import InputError, examples
@@ -88,8 +88,8 @@ def _write(session: Session, *, reopened: Reopened, settings: FinemapSettings) -
 
 def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
     """All variants, and in the summary each gene's sets."""
-    genes, stretch = unit.genotypes.genes, Stretch(unit.genotypes.dosages)
-    scans = scan_genes(stretch, unit.models, unit.genotypes.windows, likelihood_ratio=False)
+    genes, region = unit.genotypes.genes, RegionGenotypes(unit.genotypes.dosages)
+    scans = scan_genes(region, unit.models, unit.genotypes.windows, likelihood_ratio=False)
     analyse = partial(
         fine_map, n_effects=settings.max_effects, coverage=settings.coverage, min_purity=settings.min_purity
     )
@@ -97,9 +97,9 @@ def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
     for gene_id, row, model, scan in zip(genes["gene_id"], genes["row"], unit.models, scans, strict=True):
         supported, members = scan, []
         if holds_nominal_tests(unit.study.settings):
-            supported = supported_scan(scan, model, stretch.dosages, groups=unit.genotypes.groups)
+            supported = supported_scan(scan, model, region.dosages, groups=unit.genotypes.groups)
         support = supported_share(scan, supported)
-        found = analyse(stretch, unit.bases, unit.kind.responses[row], model, scan, support=support)
+        found = analyse(region, unit.bases, unit.kind.responses[row], model, scan, support=support)
         # A pair has the standard error that the run gave it.
         tables.append(_variants_table(unit, gene_id, scan if unit.study.settings.first_format else supported, found))
         for number, (in_set, purity) in enumerate(zip(found.in_set, found.purity, strict=True), 1):

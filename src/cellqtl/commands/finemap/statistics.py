@@ -11,10 +11,10 @@ import numpy as np
 from scipy import special
 
 from cellqtl.association.covariance import Basis
-from cellqtl.association.lanes import tiled
 from cellqtl.association.null_model import NullModel, fit_null_models
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan, scan_genes
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.simd import tiled
 from cellqtl.association.susie import Regression, credible_sets, fit_susie
 from cellqtl.jit import kernel
 
@@ -32,19 +32,19 @@ class FineMap:
 
 
 class _Columns:
-    """The distinct genotypes among some variants of a stretch."""
+    """The distinct genotypes among some variants of a region."""
 
-    def __init__(self, stretch: Stretch, variants: np.ndarray) -> None:
-        self.stretch, self.window = stretch, range(variants[0], variants[-1] + 1)
+    def __init__(self, region: RegionGenotypes, variants: np.ndarray) -> None:
+        self.region, self.window = region, range(variants[0], variants[-1] + 1)
         self.rows, first, self.of_variant, self.copies = np.unique(
-            stretch.row_of_variant[variants], return_index=True, return_inverse=True, return_counts=True
+            region.row_of_variant[variants], return_index=True, return_inverse=True, return_counts=True
         )
         self.variants = variants[first]
-        self.dosages = stretch.dosages[self.variants]
+        self.dosages = region.dosages[self.variants]
 
     def times(self, by_donor: np.ndarray) -> np.ndarray:
-        rows = self.stretch.rows_of(self.window)
-        return self.stretch.product(tiled(by_donor[:, None], np.float64), rows)[self.rows - rows.start, 0]
+        rows = self.region.rows_of(self.window)
+        return self.region.product(tiled(by_donor[:, None], np.float64), rows)[self.rows - rows.start, 0]
 
     def combined(self, coefficients: np.ndarray) -> np.ndarray:
         return _combine(self.dosages, coefficients)
@@ -75,7 +75,7 @@ def supported_share(scan: Scan, supported: Scan) -> float:
 
 
 def fine_map(
-    stretch: Stretch,
+    region: RegionGenotypes,
     bases: Sequence[Basis],
     phenotype: np.ndarray,
     model: NullModel,
@@ -87,7 +87,7 @@ def fine_map(
     support: float = 1.0,
 ) -> FineMap:
     """`model` is the phenotype's null model, and `scan` its t tests. `support` is from `supported_share`."""
-    columns = _Columns(stretch, scan.variants)
+    columns = _Columns(region, scan.variants)
     data = _regression(columns, model, scan, support)
     fit = fit_susie(data, n_effects)
     if len(fit.alpha) and (len(bases) > 1 or len(bases[0].ratios) > 1):
@@ -95,7 +95,7 @@ def fine_map(
         genetic = columns.combined(fit.coefficients)
         rest = phenotype - genetic[model.basis.design.donor_of_sample]
         (model,) = fit_null_models(bases, rest[None], restricted=True)
-        (scan,) = scan_genes(stretch, [model], [columns.window], likelihood_ratio=False)
+        (scan,) = scan_genes(region, [model], [columns.window], likelihood_ratio=False)
         data = _regression(columns, model, scan, support)
         put_back = data.times(fit.coefficients)
         data = replace(data, xy=data.xy + put_back, yy=data.yy + fit.coefficients @ (2 * data.xy + put_back))

@@ -13,8 +13,8 @@ from scipy import optimize
 from cellqtl.association.covariance import Basis, Design
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.stretch import Stretch
 from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import distance_penalties
 from cellqtl.significance.gene_test import evaluate_gene
@@ -31,7 +31,7 @@ _TAIL_POWER = 0.1
 class Window:
     """A gene's variants among all donors."""
 
-    stretch: Stretch
+    region: RegionGenotypes
     permutations: Permutations
     variants: range
     distances: np.ndarray
@@ -42,7 +42,7 @@ class Window:
     def test(self, scores: np.ndarray, basis: Basis) -> tuple[float, int]:
         """The p-value and the lead, with the scores as a phenotype: covariates and random effects are out already."""
         (model,) = fit_null_models([basis], scores[None], restricted=True)
-        (scan,) = scan_genes(self.stretch, [model], [self.variants], likelihood_ratio=False)
+        (scan,) = scan_genes(self.region, [model], [self.variants], likelihood_ratio=False)
         test = evaluate_gene(
             scan,
             model,
@@ -69,7 +69,7 @@ class JointTest:
     p: float
     p_shared: float
     shared_lead: int
-    """A position in the stretch."""
+    """A position in the region."""
     shared_wins: bool
 
 

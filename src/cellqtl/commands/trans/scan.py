@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.association.covariance import build_bases
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.cis.plan import windows
 from cellqtl.cis.unit_genotypes import exchangeable_groups, read_filtered
 from cellqtl.commands.trans.settings import TransSettings
@@ -104,7 +104,7 @@ def _test_part(
     summary = {"n_variants": len(rows), "n_tests": int((len(rows) - (stop - first)).sum())}
     if summary["n_tests"] == 0:
         return pd.DataFrame({"p_robust": np.empty(0)}), summary
-    hits = scan.hits(Stretch(filtered.dosages), first, stop, exchangeable_groups(chromosome, cell_type, study))
+    hits = scan.hits(RegionGenotypes(filtered.dosages), first, stop, exchangeable_groups(chromosome, cell_type, study))
     variant, own = hits.pop("variant").to_numpy(), genes.iloc[hits.pop("gene")]
     variants = study.genotypes.variants.take(rows[variant]).to_pandas()
     named = {"gene_id": "gene_id", "gene_name": "gene_name", "gene_chrom": "chromosome", "gene_tss": "tss"}

@@ -17,11 +17,11 @@ import pandas as pd
 from scipy import special
 
 from cellqtl.association.covariance import Basis
-from cellqtl.association.lanes import tiled
 from cellqtl.association.null_model import NullModel
+from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import LEAST_INDEPENDENT
-from cellqtl.association.score_shape import permutation_z2
-from cellqtl.association.stretch import Stretch
+from cellqtl.association.simd import tiled
+from cellqtl.association.tails.score_shape import permutation_z2
 from cellqtl.jit import kernel
 from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import chi_square_tail
@@ -62,9 +62,9 @@ class _Group:
         loadings = basis.to_donors((self.least_weights[:, None] * basis.covariates_between) @ self.whiteners[-1].T)
         self.least_loadings = tiled(loadings - loadings.mean(axis=0), np.float64)
 
-    def least_information(self, stretch: Stretch, block: range, total: np.ndarray) -> np.ndarray:
+    def least_information(self, region: RegionGenotypes, block: range, total: np.ndarray) -> np.ndarray:
         """For each row, a lower bound on g' Pd g in all genes that can test it. `total` is that without covariates."""
-        loadings = stretch.product(self.least_loadings, block)
+        loadings = region.product(self.least_loadings, block)
         bound = total * (1 - _ROUNDING) - np.einsum("ij,ij->i", loadings, loadings)
         return np.maximum(bound, total * (LEAST_INDEPENDENT - _ROUNDING))
 
@@ -79,7 +79,7 @@ class _Group:
 
 @dataclass(frozen=True)
 class _Found:
-    """Pairs of a stretch's rows and a group's members, with g' r and g' Pd g for a y' P y of 1."""
+    """Pairs of a region's rows and a group's members, with g' r and g' Pd g for a y' P y of 1."""
 
     rows: np.ndarray
     members: np.ndarray
@@ -109,16 +109,20 @@ class TransScan:
         """The squared partial correlation that reaches the threshold."""
 
     def hits(
-        self, stretch: Stretch, cis_first: np.ndarray, cis_stop: np.ndarray, donor_groups: np.ndarray | None = None
+        self,
+        region: RegionGenotypes,
+        cis_first: np.ndarray,
+        cis_stop: np.ndarray,
+        donor_groups: np.ndarray | None = None,
     ) -> pd.DataFrame:
         """By variant and gene. A gene is not tested against the variants from its `cis_first` up to its `cis_stop`.
 
         `donor_groups` are those of `permutation_z2`.
         """
-        by_row = np.argsort(stretch.row_of_variant, kind="stable")
-        starts = np.searchsorted(stretch.row_of_variant[by_row], np.arange(len(stretch.variant_of_row) + 1))
+        by_row = np.argsort(region.row_of_variant, kind="stable")
+        starts = np.searchsorted(region.row_of_variant[by_row], np.arange(len(region.variant_of_row) + 1))
         parts = [_NO_HITS]
-        for group, found in self._passing(stretch):
+        for group, found in self._passing(region):
             # Variants with equal genotypes share a row.
             copies = starts[found.rows + 1] - starts[found.rows]
             pair = np.repeat(np.arange(len(copies)), copies)
@@ -126,35 +130,35 @@ class TransScan:
             gene = group.genes[found.members[pair]]
             distant = (variant < cis_first[gene]) | (variant >= cis_stop[gene])
             if distant.any():
-                tests = self._tests(stretch, group, found, donor_groups)
+                tests = self._tests(region, group, found, donor_groups)
                 tests = {name: values[pair[distant]] for name, values in tests.items()}
-                tests["beta"] *= stretch.sign[variant[distant]]
+                tests["beta"] *= region.sign[variant[distant]]
                 parts.append({"variant": variant[distant], "gene": gene[distant]} | tests)
         hits = pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in _NO_HITS})
         return hits[hits["p_nominal"] <= self.threshold].sort_values(["variant", "gene"], ignore_index=True)
 
-    def _passing(self, stretch: Stretch) -> Iterator[tuple[_Group, _Found]]:
-        for start, stop in pairwise(stretch.block_starts.tolist()):
+    def _passing(self, region: RegionGenotypes) -> Iterator[tuple[_Group, _Found]]:
+        for start, stop in pairwise(region.block_starts.tolist()):
             block = range(start, stop)
             for basis, groups in self.groups.items():
                 if basis.rotation is None:
-                    rotated = stretch.centred(block) * np.sqrt(basis.donor_precision)
+                    rotated = region.centred(block) * np.sqrt(basis.donor_precision)
                 else:
-                    rotated = stretch.product(self.rotations[basis], block)[:, : basis.design.n_donors]
+                    rotated = region.product(self.rotations[basis], block)[:, : basis.design.n_donors]
                 totals = np.stack([group.least_weights for group in groups]) @ np.square(rotated).T
                 for group, total in zip(groups, totals, strict=True):
-                    limits = np.sqrt(self.least_share * group.least_information(stretch, block, total))
-                    for rows, members, score in _screen(stretch, block, group, limits):
+                    limits = np.sqrt(self.least_share * group.least_information(region, block, total))
+                    for rows, members, score in _screen(region, block, group, limits):
                         information = group.information(rotated[rows], members)
                         if (kept := score**2 >= self.least_share * information).any():
                             yield group, _Found(start + rows[kept], members[kept], score[kept], information[kept])
 
     def _tests(
-        self, stretch: Stretch, group: _Group, found: _Found, donor_groups: np.ndarray | None
+        self, region: RegionGenotypes, group: _Group, found: _Found, donor_groups: np.ndarray | None
     ) -> dict[str, np.ndarray]:
         unexplained = np.maximum(1 - found.score**2 / found.information, 1e-12)
         p = np.maximum(special.betainc(self.degrees_of_freedom / 2, 0.5, unexplained), SMALLEST_P)
-        p_robust = np.maximum(p, _permutation_p(stretch, group, found, p, donor_groups))
+        p_robust = np.maximum(p, _permutation_p(region, group, found, p, donor_groups))
         length = group.lengths[found.members]
         beta = length * found.score / found.information
         se = length * np.sqrt(unexplained / (self.degrees_of_freedom * found.information))
@@ -166,23 +170,23 @@ class TransScan:
 
 
 def _permutation_p(
-    stretch: Stretch, group: _Group, found: _Found, p: np.ndarray, donor_groups: np.ndarray | None
+    region: RegionGenotypes, group: _Group, found: _Found, p: np.ndarray, donor_groups: np.ndarray | None
 ) -> np.ndarray:
     """Each pair's p-value from permuting its genotypes. It is 0 where the gene is normal and needs none."""
-    z2, variants = special.ndtri(p / 2) ** 2, stretch.variant_of_row[found.rows]
+    z2, variants = special.ndtri(p / 2) ** 2, region.variant_of_row[found.rows]
     permuted = np.full(len(p), np.inf)
     for member in np.unique(found.members[~group.normal[found.members]]):
         pairs = found.members == member
-        permuted[pairs] = permutation_z2(
-            group.scores[member], stretch.dosages, variants[pairs], z2[pairs], donor_groups
-        )
+        permuted[pairs] = permutation_z2(group.scores[member], region.dosages, variants[pairs], z2[pairs], donor_groups)
     return chi_square_tail(permuted)
 
 
-def _screen(stretch: Stretch, block: range, group: _Group, limits: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+def _screen(
+    region: RegionGenotypes, block: range, group: _Group, limits: np.ndarray
+) -> Iterator[tuple[np.ndarray, ...]]:
     """The rows of the block and the members whose g' r reaches the row's limit, with that product."""
     for tile, part in zip(group.tiles, _slices(len(group.genes), _GENES_PER_TILE), strict=True):
-        scores = stretch.product(tile, block)
+        scores = region.product(tile, block)
         rows, columns = np.divmod(_reaching(scores, part.stop - part.start, limits), scores.shape[1])
         for pairs in _slices(len(rows), _PAIRS_AT_ONCE):
             yield rows[pairs], part.start + columns[pairs], scores[rows[pairs], columns[pairs]]

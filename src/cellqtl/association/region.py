@@ -1,4 +1,4 @@
-"""The genotypes of a stretch of one chromosome, in whichever form multiplies fastest."""
+"""The genotypes of a region of one chromosome, in whichever form multiplies fastest."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
@@ -7,16 +7,16 @@ import numpy as np
 
 from cellqtl.association.forest import BLOCK
 from cellqtl.association.forest_growth import grow_forest
-from cellqtl.association.lanes import tiled
 from cellqtl.association.packed import PackedDosages, pack
+from cellqtl.association.simd import tiled
 
 _GENES_TOGETHER = 16
-"""Of a dense stretch: their products are in memory at once."""
+"""Of a dense region: their products are in memory at once."""
 _MOST_FRACTIONAL = 0.25
 """With a larger share of fractional dosages, a dense product beats adding their remainders one by one."""
 
 
-class Stretch:
+class RegionGenotypes:
     """Variants x donors, coded by the minor allele. Variants with equal genotypes may share one row of results."""
 
     def __init__(self, dosages: PackedDosages | np.ndarray) -> None:

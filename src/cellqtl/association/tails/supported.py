@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from cellqtl.association.donor_scale import DonorScale
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.packed import PackedDosages
 from cellqtl.association.permutations import wallace_factor
 from cellqtl.association.scan import Scan, nominal_p, unexplained
-from cellqtl.association.score_shape import permutation_z2, plain_z2
+from cellqtl.association.tails.donor_scale import DonorScale
+from cellqtl.association.tails.score_shape import permutation_z2, plain_z2
 
 _CLOSE_FIT = 0.7
 """A share of the residual sum of squares that one variant explains."""

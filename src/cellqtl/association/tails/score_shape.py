@@ -11,7 +11,7 @@ from scipy import special
 
 from cellqtl.association.packed import PackedDosages
 from cellqtl.association.permutations import wallace_factor
-from cellqtl.association.saddlepoint import log_tails
+from cellqtl.association.tails.saddlepoint import log_tails
 
 _NORMAL_MISFIT = 2.5
 """N (1 - W') is about 1 in a normal sample of any size N, and exceeds this in about one of twenty."""
