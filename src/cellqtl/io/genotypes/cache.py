@@ -1,6 +1,5 @@
 """The private cache of converted genotype files: where it is, and how an entry is written, checked and removed."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -10,10 +9,11 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from cellqtl.errors import InputError
+from cellqtl.io.locks import LockHeld, LocksUnsupported, acquire_lock
 
 # Raise it whenever the same input would convert to something else.
 _FORMAT_VERSION = 3
@@ -84,7 +84,7 @@ class Entry:
             partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.partial-", dir=parent))
             try:
                 partial.chmod(0o700)
-                with _locked(partial):
+                with _mark_in_progress(partial):
                     yield partial
                     if self._name() != self.folder.name:
                         raise InputError(f"{self._source} changed while it was read. Run again once it is complete.")
@@ -141,26 +141,27 @@ def _size(folder: Path) -> int:
     return size
 
 
-@contextmanager
-def _locked(partial: Path) -> Iterator[None]:
-    """The system drops the lock when its process dies. The file gets its name only once it is locked."""
-    unnamed = partial / f"{_LOCK}.new"
-    with unnamed.open("w") as stream:
-        with suppress(OSError):  # Some cluster file systems have no locks.
-            fcntl.flock(stream, fcntl.LOCK_EX)
-            unnamed.rename(partial / _LOCK)
-        yield
+def _mark_in_progress(partial: Path) -> AbstractContextManager[object]:
+    """Hold a lock that shows other processes that this conversion is alive. They test it, and never wait for it."""
+    # The file is renamed once it is locked, because an unlocked one would mark the conversion as abandoned.
+    pending = partial / f"{_LOCK}.new"
+    try:
+        lock = acquire_lock(pending)
+    except LocksUnsupported:
+        return nullcontext()
+    pending.rename(partial / _LOCK)
+    return lock
 
 
 def _is_abandoned(partial: Path) -> bool:
+    """Whether a conversion's process has ended. On a file system without locks, only its age can tell."""
     try:
         if not (partial / _LOCK).exists():
             return time.time() - partial.stat().st_mtime > _UNLOCKED_SECONDS
-        with (partial / _LOCK).open("r+") as stream:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
+        with acquire_lock(partial / _LOCK, wait=False):
+            return True
+    except (LockHeld, LocksUnsupported, OSError):
         return False
-    return True
 
 
 def _seal(partial: Path) -> None:

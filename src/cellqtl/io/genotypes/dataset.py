@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event, Lock
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ import pyarrow as pa
 from cellqtl.errors import InputError, examples
 from cellqtl.io.chromosomes import chromosome_key, chromosome_order, has_plink_codes
 from cellqtl.io.genotypes.haploid_scale import Halved, halved_in_everyone, halved_on_x
+from cellqtl.io.genotypes.notes import GenotypeNotes
 from cellqtl.io.genotypes.pgen import PgenMatrix
 from cellqtl.io.genotypes.plink import PlinkSource, find_plink_files
 from cellqtl.io.genotypes.ploidy import Sexes
@@ -32,7 +33,7 @@ _COMPANIONS = (".tbi", ".csi", ".bgi", ".sample", ".log", ".nosex", ".hh")
 class _Index:
     variants: pa.Table
     chromosomes: dict[str, range]
-    notes: dict[str, Any]
+    notes: GenotypeNotes
     matrices: list[PgenMatrix]
     stacked_rows: np.ndarray
     """Each variant's row if the files' matrices stood one below the other."""
@@ -113,7 +114,7 @@ class Genotypes:
         return self._index.chromosomes
 
     @property
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> GenotypeNotes:
         """What reading found and did, for the record of a run."""
         return self._index.notes
 
@@ -273,7 +274,7 @@ def _build_index(
         _find_halved(source, part, {key: rows - first for key, rows in haploid.items()})
         for source, part, first in zip(sources, contents, first_rows, strict=True)
     ]
-    notes = {
+    notes: GenotypeNotes = {
         "formats": sorted({source.format for source in sources}),
         "ref_is_provisional": any(part.ref_is_provisional for part in contents),
         "plink_chromosome_codes": plink_codes,
