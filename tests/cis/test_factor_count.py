@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from factor_choice import sweep_cohort, write_cohort
 
 import cellqtl
+from benchmarks.power.factor_choice import sweep_cohort, write_cohort
 from cellqtl.cli.main import main
 from cellqtl.latent.how_many import greedy_choice
 

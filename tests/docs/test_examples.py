@@ -8,9 +8,9 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from jobs import QTLTOOLS_EXAMPLE
 
 import cellqtl
+from benchmarks.shared.jobs import QTLTOOLS_EXAMPLE
 
 ROOT = Path(__file__).parents[2]
 INSTALLATION = re.compile(r"^.*(pip|apt-get) install.*$", re.MULTILINE)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from commands import rows, untimed
+from benchmarks.speed.commands import rows, untimed
 
 
 def test_the_benchmark_has_every_command_and_function():

@@ -1,9 +1,10 @@
-"""Real counts with unrelated genotypes and random traits. `benchmarks/follow_up_null.py` takes larger samples."""
+"""Real counts with unrelated genotypes and random traits. The benchmark of the same name takes larger samples."""
 
 import numpy as np
 import pytest
-from follow_up_null import TRAITS, ase_p_values, covered, follow_ups, pair_p_values
 from scipy import stats
+
+from benchmarks.analyses.follow_up_null import TRAITS, ase_p_values, covered, follow_ups, pair_p_values
 
 pytestmark = pytest.mark.slow
 

@@ -2,12 +2,12 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from calibration import null_p_values
 from cell_data import make_store, poisson_counts
 from scipy import stats
 from small_study import SmallStudy, pairs_of, tables_of
 
 import cellqtl
+from benchmarks.calibration.null_genes import null_p_values
 from cellqtl.association.covariance import Basis, Design, mixed_kinship
 from cellqtl.association.negative_binomial import log_fold_factors
 from cellqtl.association.null_model import likeliest_model

@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from privacy import guess_from_errors, hardy_weinberg, information_lost, without_donor
 
 import cellqtl
+from benchmarks.analyses.privacy import guess_from_errors, hardy_weinberg, information_lost, without_donor
 from cellqtl.settings.base import Settings
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort

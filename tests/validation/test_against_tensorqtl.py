@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-import agreement
-import jobs
 import pandas as pd
 import pytest
-import tools
 
+from benchmarks.shared import agreement, jobs, tools
 from cellqtl.cli.main import main
 
 ANSWERS = Path(__file__).parent / "oracles" / "tensorqtl"

@@ -1,9 +1,10 @@
-"""A small part of `benchmarks/calibration.py`, with bounds as wide as its sampling error needs."""
+"""A small part of `benchmarks/calibration/null_genes.py`, with bounds as wide as its sampling error needs."""
 
 import numpy as np
 import pytest
-from calibration import SCENARIOS, null_p_values
 from scipy import stats
+
+from benchmarks.calibration.null_genes import SCENARIOS, null_p_values
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

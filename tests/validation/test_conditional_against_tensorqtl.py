@@ -1,8 +1,9 @@
 """Independent signals of 50 eGenes of job A under the linear model, against tensorQTL's stored answers."""
 
-import jobs
 import pytest
-from conditional import against_tensorqtl
+
+from benchmarks.analyses.conditional import against_tensorqtl
+from benchmarks.shared import jobs
 
 
 def test_the_linear_model_gives_tensorqtls_signals(tmp_path):

@@ -1,11 +1,11 @@
 from pathlib import Path
 
-import guided_fdr
 import numpy as np
 import pandas as pd
 import pytest
 
 import cellqtl
+from benchmarks.power import guided_fdr
 from cellqtl.significance.conditional_fdr import NullGuide, fit_null_guide, v_values
 from cellqtl.significance.guides import guided_by_genes
 

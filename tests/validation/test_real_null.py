@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
-from real_calibration import DONORS, count_false, over_expected
-from real_null import null_cohort, real_counts
 from scipy import stats
 
 import cellqtl
+from benchmarks.calibration.real_counts import DONORS, count_false, over_expected
+from benchmarks.shared.null_cohorts import null_cohort, real_counts
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations

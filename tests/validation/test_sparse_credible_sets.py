@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from real_null import cells_of, null_cohort
 
 import cellqtl
+from benchmarks.shared.null_cohorts import cells_of, null_cohort
 
 
 def nearest_common_variants(cohort):

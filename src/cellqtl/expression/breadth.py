@@ -1,7 +1,7 @@
 """Whether counts cover enough genes to be normalised.
 
 A sample's size comes from its genes. If a few of them decide it, their eQTLs become eQTLs of all the others.
-`benchmarks/narrow_counts.py` measures this, and gave the limits.
+`benchmarks/calibration/narrow_counts.py` measures this, and gave the limits.
 """
 
 import numpy as np

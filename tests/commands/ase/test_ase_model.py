@@ -4,9 +4,9 @@ from itertools import product
 import numpy as np
 import plain_ase
 import pytest
-from allelic_reads import simulate_sites
 from scipy import stats
 
+from benchmarks.analyses.allelic_reads import simulate_sites
 from cellqtl.commands.ase.statistics import (
     Sites,
     allelic_imbalance,

@@ -2,9 +2,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from conditional import simulate
 from dense_model import common_calls, covariance, draw_phenotypes, generalised_least_squares, random_design
 
+from benchmarks.analyses.conditional import simulate
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations

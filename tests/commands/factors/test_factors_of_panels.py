@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from factor_choice import write_cohort
 
 import cellqtl
+from benchmarks.power.factor_choice import write_cohort
 
 
 @pytest.mark.parametrize(("n_donors", "repeats", "n_genes"), [(100, 5, 300), (300, 1.33, 100)])

@@ -1,7 +1,7 @@
 """Store a slice of tensorQTL's answers on benchmark job A beside this script.
 
-    python benchmarks/run.py --sections A --work WORK
-    PYTHONPATH=benchmarks python tests/validation/oracles/tensorqtl/make.py WORK
+    python -m benchmarks.speed.run --sections A --work WORK
+    PYTHONPATH=. python tests/validation/oracles/tensorqtl/make.py WORK
 
 genes.tsv.gz has every gene's lead variant and beta-approximated p-value (1,000 permutations), and its number of pairs.
 pairs.tsv.gz has every lead pair and 3,000 random ones. tensorQTL computes in float32. versions.txt is from its log.
@@ -12,8 +12,9 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from agreement import tensorqtl_genes, tensorqtl_pairs
-from jobs import prepare
+
+from benchmarks.shared.agreement import tensorqtl_genes, tensorqtl_pairs
+from benchmarks.shared.jobs import prepare
 
 if __name__ == "__main__":
     here = Path(__file__).parent

@@ -1,6 +1,6 @@
 """What an output folder tells about a donor whom one of two cell types lacks. The figures of docs/privacy.md.
 
-python benchmarks/privacy.py
+python -m benchmarks.analyses.privacy
 """
 
 import logging

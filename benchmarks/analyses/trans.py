@@ -1,6 +1,6 @@
 """`cellqtl trans` beside tensorQTL's, on job A's genotypes and noisy copies of its genes on other chromosomes.
 
-Usage: python benchmarks/trans.py JOBS_FOLDER OUT TENSORQTL_PYTHON [CORE]
+Usage: python -m benchmarks.analyses.trans JOBS_FOLDER OUT TENSORQTL_PYTHON [CORE]
 """
 
 import sys
@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from jobs import SEED, Job, prepare
-from measure import measure
-from tools import LIKE_TENSORQTL, mixed_model_flags
+
+from benchmarks.shared.jobs import SEED, Job, prepare
+from benchmarks.shared.measure import measure
+from benchmarks.shared.tools import LIKE_TENSORQTL, mixed_model_flags
 
 COPIES = 5
 PROGRAM = Path(sysconfig.get_path("scripts")) / "cellqtl"

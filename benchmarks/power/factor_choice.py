@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from calibration import Scenario, write_genotypes
 
 import cellqtl
+from benchmarks.calibration.null_genes import Scenario, write_genotypes
 from cellqtl.expression.tmm import log_cpm, tmm_factors
 from cellqtl.io.genotypes import open_genotypes
 from cellqtl.io.tables import write_table

@@ -1,4 +1,4 @@
-"""Times scran and sctransform in R beside cellqtl's, on the same simulated cells: `python benchmarks/normalisers.py`.
+"""Times scran and sctransform in R beside cellqtl's, on the same simulated cells.
 
 Each figure is the CPU time of a whole process on one core. Needs R with scran and sctransform.
 """
@@ -12,8 +12,9 @@ from pathlib import Path
 import anndata
 import numpy as np
 import pandas as pd
-from measure import measure
 from scipy import sparse
+
+from benchmarks.shared.measure import measure
 
 TARGET = 5
 

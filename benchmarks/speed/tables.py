@@ -9,11 +9,11 @@ from pathlib import Path
 from statistics import median
 
 import pandas as pd
-from agreement import FDR, GeneAgreement, PairAgreement, bh_egenes
-from measure import Cost
 from threadpoolctl import threadpool_info
-from tools import version_in
 
+from benchmarks.shared.agreement import FDR, GeneAgreement, PairAgreement, bh_egenes
+from benchmarks.shared.measure import Cost
+from benchmarks.shared.tools import version_in
 from cellqtl.significance.fdr import q_values
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import studies
-from report import markdown_table
+from benchmarks.speed import studies
+from benchmarks.speed.tables import markdown_table
 
 BASE = {
     "n_donors": 500,

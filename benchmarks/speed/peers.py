@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-import agreement
 import numpy as np
 import pandas as pd
-import tools
-from jobs import Job
-from measure import Cost
-from report import Result, agreement_table, markdown_table, results_table
+
+from benchmarks.shared import agreement, tools
+from benchmarks.shared.jobs import Job
+from benchmarks.shared.measure import Cost
+from benchmarks.speed.tables import Result, agreement_table, markdown_table, results_table
 
 MANY_PERMUTATIONS = 10_000
 

@@ -6,13 +6,12 @@ import time
 from functools import partial
 from pathlib import Path
 
-import jobs
 import numpy as np
 import pandas as pd
-import tools
 from threadpoolctl import threadpool_limits
 
 import cellqtl
+from benchmarks.shared import jobs, tools
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.region import RegionGenotypes
@@ -23,7 +22,7 @@ from cellqtl.commands.conditional.statistics import GeneWindow, independent_sign
 from cellqtl.models.gene_models import GeneModels
 from cellqtl.simulation.genotypes import simulate_genotypes
 
-ORACLE = Path(__file__).parents[1] / "tests/validation/oracles/tensorqtl_independent/signals.tsv"
+ORACLE = Path(__file__).parents[2] / "tests/validation/oracles/tensorqtl_independent/signals.tsv"
 
 
 def against_tensorqtl(job: jobs.Job, work: Path, seed: int = 0) -> dict[str, float]:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from measure import Cost, measure
 
 import cellqtl
+from benchmarks.shared.measure import Cost, measure
 from cellqtl.simulation.genome import genes_at
 
 GENES_PER_MB = 7

@@ -1,4 +1,4 @@
-"""Time and peak memory of `cellqtl simulate`: python benchmarks/simulation.py [--size million|onek1k] [--threads N]."""
+"""Time and peak memory of `cellqtl simulate`."""
 
 import argparse
 import os
@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 import h5py
-from measure import measure
+
+from benchmarks.shared.measure import measure
 
 SIZES = {
     "million": "--n-donors 982 --cells-per-sample 900 --n-genes 5000 --n-chromosomes 22 --variants-per-mb 100",

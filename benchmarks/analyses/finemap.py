@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from jobs import Job, prepare
 from scipy import linalg
 
 import cellqtl
+from benchmarks.shared.jobs import Job, prepare
 from cellqtl.io.genotypes import open_genotypes
 
 SUSIER = """

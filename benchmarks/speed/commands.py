@@ -13,11 +13,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from command_calls import CELL_TYPE, PLOTS, READERS
-from command_inputs import COLUMNS, prepare
-from measure import Cost, measure
-
 import cellqtl
+from benchmarks.shared.measure import Cost, measure
+from benchmarks.speed.command_calls import CELL_TYPE, PLOTS, READERS
+from benchmarks.speed.command_inputs import COLUMNS, prepare
 from cellqtl.settings.base import flag_of
 
 log = logging.getLogger(__name__)
@@ -93,7 +92,7 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
 
 def untimed(listed: Sequence[Row]) -> set[str]:
     """The commands of the manual, and the public functions, methods and plots, that these rows leave out."""
-    commands = set(re.findall(r"`cellqtl (\w+)`", (HERE.parent / "docs" / "commands.md").read_text()))
+    commands = set(re.findall(r"`cellqtl (\w+)`", (HERE.parents[1] / "docs" / "commands.md").read_text()))
     public = {name for name in cellqtl.__all__ if inspect.isfunction(getattr(cellqtl, name))} | {*cellqtl.plots.__all__}
     for kind in (cellqtl.Result, cellqtl.Pseudobulks, cellqtl.LatentFactors):
         public |= {f"{kind.__name__}.{name}" for name in vars(kind) if not name.startswith("_")}

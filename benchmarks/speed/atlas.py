@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-import studies
-from report import markdown_table
+
+from benchmarks.speed import studies
+from benchmarks.speed.tables import markdown_table
 
 STUDY = {
     "n_donors": 982,

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from jobs import Job
 from scipy.stats import false_discovery_control
+
+from benchmarks.shared.jobs import Job
 
 FDR = 0.05
 GENE_COLUMNS = ["gene_id", "variant_id", "p_gene"]

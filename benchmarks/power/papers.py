@@ -1,6 +1,6 @@
 """Rewrites the tables of docs/papers.md from the output of `cellqtl compare --paper all --out DIR`.
 
-Usage: python benchmarks/papers.py DIR. Read the text around the tables afterwards: it is not rewritten.
+Usage: python -m benchmarks.power.papers DIR. Read the text around the tables afterwards: it is not rewritten.
 """
 
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-PAGE = Path(__file__).parents[1] / "docs" / "papers.md"
+PAGE = Path(__file__).parents[2] / "docs" / "papers.md"
 COLUMNS = {
     "found": ("true eGenes", 0),
     "gain": ("gain", 1),

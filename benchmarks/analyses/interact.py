@@ -14,7 +14,7 @@ import cellqtl
 from cellqtl.simulation.files import write_plink
 from cellqtl.simulation.genotypes import simulate_genotypes
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from trait_study import trait_run
 
 

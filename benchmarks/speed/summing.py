@@ -14,10 +14,10 @@ import anndata
 import h5py
 import numpy as np
 import pandas as pd
-from measure import Cost, measure
-from report import markdown_table
-from tools import version_in
 
+from benchmarks.shared.measure import Cost, measure
+from benchmarks.shared.tools import version_in
+from benchmarks.speed.tables import markdown_table
 from cellqtl.io.digest import sha256_of
 
 CELLQTL = (sys.executable, "-m", "cellqtl")

@@ -13,20 +13,15 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-import atlas
-import commands
-import kernels
-import peers
-import scaling
-import summing
-import tools
-from jobs import MAKERS, MissingRequirementError, prepare
-from measure import CommandFailedError
-from report import describe_machine
+from benchmarks.shared import tools
+from benchmarks.shared.jobs import MAKERS, MissingRequirementError, prepare
+from benchmarks.shared.measure import CommandFailedError
+from benchmarks.speed import atlas, commands, kernels, peers, scaling, summing
+from benchmarks.speed.tables import describe_machine
 
 log = logging.getLogger(__name__)
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
 
 
 def sections(

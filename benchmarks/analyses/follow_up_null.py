@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from real_null import cells_of, null_cohort, real_counts
 from scipy import special, stats
 
 import cellqtl
+from benchmarks.shared.null_cohorts import cells_of, null_cohort, real_counts
 from cellqtl.association.clustered import Clusters
 from cellqtl.commands.ase.statistics import (
     LEAST_HETEROZYGOUS,

@@ -6,10 +6,10 @@ from functools import partial
 
 import numba
 import numpy as np
-from jobs import MAF, PERMUTATIONS, Job
-from report import markdown_table
 from threadpoolctl import threadpool_limits
 
+from benchmarks.shared.jobs import MAF, PERMUTATIONS, Job
+from benchmarks.speed.tables import markdown_table
 from cellqtl.association.packed import pack
 from cellqtl.association.permutations import TILE, Permutations
 from cellqtl.association.region import RegionGenotypes

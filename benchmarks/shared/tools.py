@@ -7,8 +7,8 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from jobs import MAF, PERMUTATIONS, SEED, WINDOW, Job
-from measure import Cost, measure
+from benchmarks.shared.jobs import MAF, PERMUTATIONS, SEED, WINDOW, Job
+from benchmarks.shared.measure import Cost, measure
 
 REQUIREMENTS = {
     "tensorqtl": ("tensorqtl==1.0.10", "torch", "pandas_plink", "pyarrow<21"),

@@ -1,4 +1,4 @@
-"""Time the zero-inflated test of the mean beside pscl::zeroinfl: python benchmarks/zinb.py (needs R with pscl).
+"""Time the zero-inflated test of the mean beside pscl::zeroinfl: python -m benchmarks.speed.zinb (needs R with pscl).
 
 Both get the same cells and one thread. A test is two fits, the full model and the null. pscl fits the first few
 variants; cellqtl fits them all, and its time includes building the histograms. Neither's start-up is counted.
@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from cellqtl.association.zinb.model import count_histograms, fit_variants
 
-PSCL = Path(__file__).parents[1] / "tests" / "validation" / "oracles" / "pscl" / "answers.R"
+PSCL = Path(__file__).parents[2] / "tests" / "validation" / "oracles" / "pscl" / "answers.R"
 N_DONORS, N_VARIANTS, N_PSCL_VARIANTS = 100, 500, 3
 CELLS = [500, 5_000, 50_000]
 # mu, theta and pi

@@ -1,4 +1,4 @@
-"""Times `Result.pairs` on a fabricated folder: python benchmarks/fetch_pairs.py FOLDER
+"""Times `Result.pairs` on a fabricated folder: python -m benchmarks.speed.fetch_pairs FOLDER
 
 14 cell types, 12,320 tested genes each and 4,000 pairs per gene: 690 million pairs in 2,156 files. To save disk, the
 cell types' files are hard links to the first's, so they are read from the page cache.

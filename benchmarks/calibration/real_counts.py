@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.dataset as ds
-from real_null import null_cohort
 
 import cellqtl
+from benchmarks.shared.null_cohorts import null_cohort
 
 DONORS = (15, 25, 50, 100)
 NOMINAL_LEVELS = (1e-4, 1e-5, 1e-6, 1e-7)

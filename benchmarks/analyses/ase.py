@@ -1,4 +1,4 @@
-"""Calibration, power and time of the allele-specific test, beside plain SciPy: `python benchmarks/ase.py`."""
+"""Calibration, power and time of the allele-specific test, beside plain SciPy: `python -m benchmarks.analyses.ase`."""
 
 import argparse
 import sys
@@ -7,8 +7,8 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from allelic_reads import simulate_sites
 
+from benchmarks.analyses.allelic_reads import simulate_sites
 from cellqtl.commands.ase.statistics import allelic_imbalance
 
 NOISE = {
@@ -35,7 +35,7 @@ def calibration(n_genes: int) -> None:
 
 
 def speed(n_genes: int, n_plain: int = 100) -> None:
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    sys.path.append(str(Path(__file__).parents[2] / "tests"))
     plain = import_module("plain_ase")
     sites = simulate_sites(np.random.default_rng(1), np.full(n_genes, LOGIT), n_donors=40, depth=20)
     start = time.process_time()

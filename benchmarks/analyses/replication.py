@@ -12,14 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-import jobs
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from measure import measure
 from pyarrow import csv
 
 import cellqtl
+from benchmarks.shared import jobs
+from benchmarks.shared.measure import measure
 
 N_VARIANTS = 5000
 LOOK_UP = """
