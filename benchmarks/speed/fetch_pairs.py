@@ -13,10 +13,11 @@ import pandas as pd
 import pyarrow as pa
 
 from cellqtl.io.tables import write_table
-from cellqtl.results.folder import RECORD, write_json
+from cellqtl.results.folder import write_json
+from cellqtl.results.legacy_columns import GENES, PAIRS
 from cellqtl.results.pair_files import write_pairs
+from cellqtl.results.record import RECORD
 from cellqtl.results.result import open_result
-from cellqtl.results.tables import GENES, PAIRS
 
 N_TYPES, N_UNITS, UNITS_PER_CHROMOSOME, N_GENES, N_VARIANTS, GENE_STEP = 14, 154, 7, 80, 4000, 400
 

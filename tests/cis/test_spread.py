@@ -18,7 +18,8 @@ from cellqtl.cis import mapping
 from cellqtl.cis.cluster.shards import deal
 from cellqtl.cli.main import main
 from cellqtl.errors import InputError
-from cellqtl.results.folder import in_turn, locked, read_json
+from cellqtl.results.folder import in_turn, locked
+from cellqtl.results.record import read_json
 from cellqtl.running import digests
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort

@@ -8,7 +8,7 @@ import pytest
 from small_study import SmallStudy
 
 import cellqtl
-from cellqtl.followup.reopen import reopen
+from cellqtl.followup.legacy import reopen
 from cellqtl.models import model
 from cellqtl.running.session import Launch
 from cellqtl.settings.base import Settings

@@ -30,9 +30,9 @@ from cellqtl.results.files import (
     SWAPS_FILE,
 )
 from cellqtl.results.folder import OutputFolder, write_json
+from cellqtl.results.legacy_columns import PAIRS
 from cellqtl.results.pair_files import write_pairs
 from cellqtl.results.result import open_result
-from cellqtl.results.tables import PAIRS
 from cellqtl.running.pool import run_units
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.settings.mapping import MappingSettings

@@ -19,7 +19,7 @@ from cellqtl.io.chromosomes import chromosome_order
 from cellqtl.models.cell_type import CellType
 from cellqtl.precision import SMALLEST_P
 from cellqtl.results.folder import replacing
-from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS, TESTS
+from cellqtl.results.legacy_columns import GENES, SIGNIFICANT_PAIRS, TESTS
 from cellqtl.results.thresholds import below_other_pairs
 from cellqtl.settings.limits import LEAST_DONORS
 from cellqtl.settings.mapping import MappingSettings
@@ -80,7 +80,7 @@ def merge_parts(
 
 def _warn_if_errors_reveal_genotypes(cell_type: CellType, study: Study) -> None:
     """Without weights or factors, a standard error gives the exact variance of the variant among the donors."""
-    is_plain = not study.settings.mixed and cell_type.record.get("n_factors") == 0
+    is_plain = not study.settings.model_traits.is_mixed and cell_type.record.get("n_factors") == 0
     if is_plain and 0 < (n_lacking := len(study.donors) - len(cell_type.donors)) < LEAST_DONORS:
         logger.warning(
             "%s: it lacks only %d of the study's donors, so under --model %s without factors its standard errors "

@@ -11,8 +11,8 @@ from cellqtl.cis.references import References
 from cellqtl.errors import InputError
 from cellqtl.io.tables import write_table
 from cellqtl.results.files import CANDIDATES_FOLDER, GENES_FILE, SIGNIFICANT_PAIRS_FILE
+from cellqtl.results.legacy_columns import GENES, SIGNIFICANT_PAIRS
 from cellqtl.results.result import Result, read_genes
-from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS
 from cellqtl.results.thresholds import checked_against_pairs
 
 

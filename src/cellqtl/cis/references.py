@@ -16,7 +16,7 @@ from cellqtl.io.sumstats.scan import Scan, scan_table
 from cellqtl.io.sumstats.stream import SummaryTable, open_table
 from cellqtl.io.sumstats.variants import describe
 from cellqtl.results.files import GENES_FILE, PAIRS_FOLDER, SIGNIFICANT_PAIRS_FILE
-from cellqtl.results.folder import RECORD, read_record
+from cellqtl.results.record import RECORD, read_record
 from cellqtl.settings.references import OTHER_CELL_TYPES, ReferenceSettings
 from cellqtl.significance.pooling import best_of, pool_effects
 

@@ -18,8 +18,9 @@ from cellqtl.cis.unit_pairs import TestedGene, write_unit
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import holds_nominal_tests
-from cellqtl.results.folder import read_json, replacing, write_json
-from cellqtl.results.tables import TESTS
+from cellqtl.results.folder import replacing, write_json
+from cellqtl.results.legacy_columns import TESTS
+from cellqtl.results.record import read_json
 from cellqtl.significance.gene_test import evaluate_gene
 from cellqtl.study.join import Study
 from cellqtl.study.only_genes import NOT_SELECTED

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.scan import Scan
+from cellqtl.results.legacy_columns import PAIRS
 from cellqtl.results.pair_files import write_pairs
-from cellqtl.results.tables import PAIRS
 from cellqtl.significance.gene_test import GeneTest
 
 _PAIRS_AT_A_TIME = 500_000

@@ -1,46 +1,105 @@
-"""What the analyses of a finished run share, whether or not they reopen its inputs."""
+"""`Analysis`: the driver of every command that adds to a finished run.
 
+An analysis states its tables, what it needs of the run, and its work. The driver opens the run, refuses one that does
+not suit, claims the output folder, resumes or skips finished work, and publishes the tables with their record.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import ClassVar, Generic, TypeVar, cast
 
-import pandas as pd
+from cellqtl.errors import InputError
+from cellqtl.followup.reopen import Reopened, reopen
+from cellqtl.results.record import Record, read_record
+from cellqtl.results.result import open_result
+from cellqtl.results.table import Table
+from cellqtl.results.tables import GENES
+from cellqtl.running.session import InputFiles, Launch, Progress, Session
+from cellqtl.settings.base import FollowUpSettings
+from cellqtl.settings.models import MODELS, Model
+from cellqtl.settings.reopening import ReopeningSettings
 
-from cellqtl.io.digest import sha256_of
-from cellqtl.io.tables import write_table
-from cellqtl.results.files import GENES_FILE
-from cellqtl.results.folder import read_record
-from cellqtl.results.lineage import RUN, result_id, sources_of
-from cellqtl.results.result import Result
-from cellqtl.running.session import Launch, Session
-
-VARIANT = ["variant_id", "chrom", "pos", "effect_allele", "other_allele"]
-LEAD = ["gene_id", "gene_name", *VARIANT]
+SettingsType = TypeVar("SettingsType", bound=FollowUpSettings)
+ReopeningSettingsType = TypeVar("ReopeningSettingsType", bound=ReopeningSettings)
+RecordType = TypeVar("RecordType", bound=Record)
 
 
 @dataclass(frozen=True)
 class FollowUp:
+    """What the function of an analysis returns. Each adds its tables, as DataFrames."""
+
     folder: Path
-    record: dict[str, Any] = field(repr=False)
-    """The content of the command's JSON file."""
-
-    @classmethod
-    def of(cls, launch: Launch, *tables: pd.DataFrame) -> Self:
-        out = launch.settings.out
-        return cls(out, read_record(out / f"{launch.command}.json") or {}, *tables)
+    """Where its files are."""
+    record: Record = field(repr=False)
+    """The content of its JSON file, such as `finemap.json`."""
 
 
-def run_files(folder: Path) -> list[Path]:
-    """What an analysis reads of its run. The record is left out, since its timings differ when a run is repeated."""
-    return [folder / GENES_FILE]
+class Analysis(ABC, Generic[SettingsType, RecordType]):
+    """An analysis of what a run's folder holds. Creating it opens the run."""
+
+    name: str
+    """The command, after which the record is named."""
+    tables: ClassVar[Sequence[Table]] = ()
+    needs_of_model: ClassVar[str] = ""
+    """If `suits` refuses some models: the reason, as a sentence."""
+
+    def __init__(self, settings: SettingsType) -> None:
+        self.settings = settings
+        self.run = open_result(settings.folder)
+        if not self.suits(self.run.model):
+            suitable = ", ".join(name for name, model in MODELS.items() if self.suits(model))
+            raise InputError(
+                f"{self.run.folder} was mapped with --model {self.run.model.name}. {self.needs_of_model} "
+                f"Map again with one of: {suitable}."
+            )
+
+    def suits(self, model: Model) -> bool:
+        """Whether a run with this model can be analysed."""
+        return True
+
+    def open_inputs(self) -> InputFiles:
+        """Open and check what else is read, without doing anything slow, and return its files by setting.
+
+        Their content decides whether a result that is already in the folder is this one.
+        """
+        return {}
+
+    @abstractmethod
+    def work(self, session: Session) -> Mapping[str, object]:
+        """Write the tables to `session.folder.staged`, and return what the record is to hold besides."""
+
+    @property
+    def outputs(self) -> list[str]:
+        """The files and folders that `work` writes."""
+        return [table.file for table in self.tables]
+
+    def launch(self, progress: Progress | None) -> RecordType:
+        """Do the analysis, unless the folder has its result already, and return its record."""
+        with Launch(self.name, self.settings, progress) as launch:
+            launch.write(self.work, inputs=self._all_inputs(), outputs=self.outputs)
+        return cast(RecordType, read_record(self.settings.out / f"{self.name}.json"))
+
+    def _all_inputs(self) -> InputFiles:
+        # The run's record is left out, since its timings differ when the same run is made again.
+        return {**self.open_inputs(), "run": [self.run.folder / GENES.file]}
 
 
-def is_of_run(record: dict[str, Any], run: Result) -> bool:
-    """Whether an analysis was made from this run, with its genes as they are now."""
-    same_genes = record["identity"]["run"][0] == sha256_of(run.folder / GENES_FILE)
-    return same_genes and sources_of(record["identity"])[RUN] == result_id(run.folder, run.record)
+class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
+    """An analysis that needs donors' expression or genotypes, and so makes the run's models again from its inputs."""
 
+    reopened: Reopened
+    """Set before `open_inputs` is called."""
 
-def stage_table(session: Session, table: pd.DataFrame, name: str) -> None:
-    session.folder.staged.mkdir(exist_ok=True)
-    write_table(table, session.folder.staged / name)
+    @property
+    def needs_permutations(self) -> bool:
+        return False
+
+    def _all_inputs(self) -> InputFiles:
+        if self.needs_permutations and not self.run.settings.permutations:
+            raise InputError(
+                f"`{self.name}` needs permutations, and {self.run.folder} has none. Map without --permutations 0."
+            )
+        self.reopened = reopen(self.run, self.settings)
+        return {**self.reopened.inputs.files, **super()._all_inputs()}

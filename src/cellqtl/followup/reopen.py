@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from cellqtl.errors import InputError, examples
-from cellqtl.followup.analysis import run_files
 from cellqtl.models.cell_type import CellType, prepare_cell_type
 from cellqtl.models.model import with_model
 from cellqtl.results.first_format import donors_by_cell_type
-from cellqtl.results.result import Result, has_first_format, open_result
+from cellqtl.results.result import Result, has_first_format
 from cellqtl.running.locations import locate
 from cellqtl.running.session import Session
 from cellqtl.settings.base import as_list, flag_of
@@ -36,11 +35,6 @@ class Reopened:
     def study(self) -> Study:
         """With the run's own settings."""
         return self.inputs.study
-
-    @property
-    def files(self) -> dict[str, Any]:
-        """The `inputs` of `Launch.write`."""
-        return self.inputs.files | {"run": run_files(self.run.folder)}
 
     def cell_types(
         self, session: Session, only: Collection[str] | None = None
@@ -84,12 +78,9 @@ class Reopened:
         )
 
 
-def reopen(settings: ReopeningSettings, *, permuting: bool = False) -> Reopened:
-    """Opens the inputs, and does nothing slow. `permuting` analyses cannot do with Bonferroni's bound."""
-    run = open_result(settings.folder)
+def reopen(run: Result, settings: ReopeningSettings) -> Reopened:
+    """Find and open a run's inputs. Nothing slow is done yet."""
     options = dict(run.record["settings"])
-    if permuting and not options["permutations"]:
-        raise InputError(f"This analysis needs permutations, and {run.folder} has none. Map without --permutations 0.")
     lost = []
     for name in INPUTS:
         if (given := getattr(settings, name)) is not None and not (isinstance(given, list) and not given):

@@ -12,6 +12,7 @@ from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.errors import InputError, TooManyEffects, examples
 from cellqtl.expression.transforms import transform
 from cellqtl.models.gene_models import GeneModels, gene_models
+from cellqtl.results.record import CellTypeRecord
 from cellqtl.study.fixed_effects import FixedEffects, fixed_effects
 from cellqtl.study.join import Expression, Study
 
@@ -28,7 +29,7 @@ class CellType:
     """The study's genes, sorted. An empty `status` marks one to map; `row` is then its row of `phenotypes`."""
     samples: pd.DataFrame
     donors: list[str]
-    record: dict[str, Any]
+    record: CellTypeRecord
     """What was used and what was left out, for `run.json`."""
     phenotypes: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     fixed_effects: FixedEffects | None = None

@@ -72,7 +72,7 @@ class ZinbModels(GeneModels):
 
 def holds_nominal_tests(settings: MappingSettings) -> bool:
     """Whether they go through `supported_scan`. The likelihood ratio and the linear models keep other tools' values."""
-    return settings.mixed and settings.test == "t"
+    return settings.model_traits.is_mixed and settings.test == "t"
 
 
 def gene_models(

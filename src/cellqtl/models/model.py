@@ -56,13 +56,16 @@ def with_model(prepared: CellType, study: Study, n_factors: int, *, joint: bool 
         cell_type.record["nominal_note"] = ZINB_NOTE
     with ThreadPoolExecutor(study.settings.threads) as pool:
         seen = pool.submit(seen_genotypes, cell_type.donors, study)
-        if study.settings.mixed and (kinship := study.relatedness.kinship(cell_type.donors)) is not None:
+        if (
+            study.settings.model_traits.is_mixed
+            and (kinship := study.relatedness.kinship(cell_type.donors)) is not None
+        ):
             kinship = pool.submit(scaled_kinship, kinship, design.donor_of_sample).result()
             if (share := prepared.record.get("independent_share")) is None:  # a reopened run knows its own
                 share = independent_share(replace(design, kinship=kinship), phenotypes[rows], apply=pool.map)
             design = replace(design, kinship=mixed_kinship(kinship, share))
             cell_type.record["independent_share"] = share
-    if study.settings.mixed:
+    if study.settings.model_traits.is_mixed:
         sizes = sample_sizes(cell_type.samples, study.settings.sampling)
         cell_type.record["sampling"] = "none" if sizes is None else str(sizes.name).removeprefix("n_")
     elif len(cell_type.samples) > len(cell_type.donors) and not joint:
@@ -97,7 +100,7 @@ def with_model(prepared: CellType, study: Study, n_factors: int, *, joint: bool 
 def _design(cell_type: CellType, study: Study, covariates: np.ndarray) -> Design:
     """All but the kinship."""
     design = Design(pd.factorize(cell_type.samples["donor"])[0], covariates)
-    if not study.settings.mixed:
+    if not study.settings.model_traits.is_mixed:
         return design
     sizes = sample_sizes(cell_type.samples, study.settings.sampling)
     return replace(

@@ -8,7 +8,8 @@ from cellqtl.reporting.page import page
 from cellqtl.reporting.view import View
 from cellqtl.results.files import GENES_FILE
 from cellqtl.results.first_format import gives_away_genotypes, safe_summaries
-from cellqtl.results.folder import RECORD, REPORT, follow_ups, is_own_report, read_record, replacing
+from cellqtl.results.folder import REPORT, follow_ups, is_own_report, replacing
+from cellqtl.results.record import RECORD, read_record
 from cellqtl.results.result import Result, open_result
 from cellqtl.results.shared_record import without_directories
 from cellqtl.settings.base import flag_of

@@ -25,8 +25,9 @@ from cellqtl.results.files import (
     SIGNIFICANT_PAIRS_FILE,
     read_result_table,
 )
-from cellqtl.results.folder import read_json, replacing, write_json
+from cellqtl.results.folder import replacing, write_json
 from cellqtl.results.pair_files import write_pairs
+from cellqtl.results.record import read_json
 from cellqtl.results.result import Result, has_first_format
 from cellqtl.settings.limits import LEAST_DONORS
 

@@ -12,11 +12,10 @@ from typing import Any
 from cellqtl.errors import InputError
 from cellqtl.results.files import REPORT_START
 from cellqtl.results.lineage import RUN, new_result_id, outdated, result_id, sources_of
+from cellqtl.results.record import RECORD, read_json, read_record
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
-RECORD = "run.json"
 REPORT = "report.html"
 _IDENTITY = "identity.json"
 UNFINISHED = "cellqtl-unfinished"
@@ -36,20 +35,6 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(content: Any, path: Path, *, indent: int | None = None) -> None:
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(content, indent=indent) + "\n")
-
-
-def read_json(path: Path) -> dict[str, Any] | None:
-    """None if the file is missing, or not whole, as after a power cut."""
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        content = json.loads(path.read_text())
-        return content if isinstance(content, dict) else None
-    return None
-
-
-def read_record(path: Path) -> dict[str, Any] | None:
-    """A `run.json` that cellqtl wrote, or None."""
-    record = read_json(path)
-    return record if record and record.get("program") == "cellqtl" else None
 
 
 def is_own_report(path: Path) -> bool:

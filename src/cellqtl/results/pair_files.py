@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from cellqtl.errors import InputError
 from cellqtl.io.chromosomes import chromosome_key, chromosome_order, had_plink_codes
 from cellqtl.results.folder import replacing
-from cellqtl.results.tables import PAIRS
+from cellqtl.results.legacy_columns import PAIRS
 
 SCHEMA = pa.schema(PAIRS.items())
 _TEXT = [name for name, kind in PAIRS.items() if kind == "string"]

@@ -14,12 +14,15 @@ import pyarrow as pa
 
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.results.files import GENES_FILE, PAIRS_FOLDER, SIGNIFICANT_PAIRS_FILE, read_any_table, read_result_table
-from cellqtl.results.folder import FORMAT_VERSION, RECORD, follow_ups, read_record
+from cellqtl.results.folder import follow_ups
+from cellqtl.results.legacy_columns import GENES, GUIDANCE, SIGNIFICANT_PAIRS
 from cellqtl.results.notebook import Displayed
 from cellqtl.results.pair_files import LOOKED_UP, SCHEMA, PairFiles, Region
-from cellqtl.results.tables import GENES, GUIDANCE, SIGNIFICANT_PAIRS
+from cellqtl.results.record import FORMAT_VERSION, RunRecord, read_run_record
 from cellqtl.settings.base import as_list
 from cellqtl.settings.limits import available_cores
+from cellqtl.settings.mapping import RunSettings
+from cellqtl.settings.models import Model
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,8 +30,18 @@ class Result(Displayed):
     """An output folder of `run` or `map`. Its tables are read when first used."""
 
     folder: Path
-    record: dict[str, Any] = field(repr=False)
+    record: RunRecord = field(repr=False)
     """The content of `run.json`."""
+
+    @cached_property
+    def settings(self) -> RunSettings:
+        """The settings in `record`, as attributes. A result of `map` lacks those that concern cells."""
+        return RunSettings.as_recorded(self.record["settings"])
+
+    @property
+    def model(self) -> Model:
+        """The traits of the `--model` that it was mapped with."""
+        return self.settings.model_traits
 
     @cached_property
     def genes(self) -> pd.DataFrame:
@@ -142,7 +155,7 @@ def has_first_format(run: Result) -> bool:
 def open_result(folder: Path | str) -> Result:
     """Read the output folder of a finished `run` or `map`."""
     folder = Path(folder)
-    record = read_record(folder / RECORD)
+    record = read_run_record(folder)
     if record is None or GENES_FILE not in record["files"]:
         raise InputError(f"{folder} holds no finished run of `cellqtl run` or `cellqtl map`.")
     if record["format_version"] > FORMAT_VERSION:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from cellqtl.io.genotypes.cache import cache_folder
-from cellqtl.results.folder import read_json
+from cellqtl.results.record import read_json
 from cellqtl.settings.base import as_list
 from cellqtl.settings.reopening import INPUTS
 

@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,16 +16,9 @@ from threadpoolctl import threadpool_limits
 from cellqtl._version import __version__
 from cellqtl.errors import InputError
 from cellqtl.reporting.report_file import refresh_report
-from cellqtl.results.folder import (
-    FORMAT_VERSION,
-    RECORD,
-    OutputFolder,
-    follow_ups,
-    open_output,
-    read_record,
-    share_output,
-)
+from cellqtl.results.folder import OutputFolder, follow_ups, open_output, share_output
 from cellqtl.results.lineage import RUN, result_id, what_was_asked
+from cellqtl.results.record import FORMAT_VERSION, RECORD, Fingerprints, StudyRecord, read_record
 from cellqtl.results.shared_record import without_directories
 from cellqtl.running.digests import code_digest, input_digest
 from cellqtl.running.locations import note_locations
@@ -36,14 +29,16 @@ _REOPENED = ("run", "map")
 
 Progress = Callable[[str, float], None]
 """Called with a task's name and the share of it that is done."""
+InputFiles = Mapping[str, object]
+"""What a command reads, by setting: a path or a list of paths. Anything else is data in memory."""
 
 
 @dataclass
 class Session:
     folder: OutputFolder
     progress: Progress
-    fingerprints: dict[str, list[dict[str, Any]]]
-    record: dict[str, Any] = field(default_factory=dict)
+    fingerprints: Fingerprints
+    record: StudyRecord = field(default_factory=lambda: StudyRecord())
     """What the work adds to `run.json`."""
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -89,7 +84,7 @@ class Launch:
         """The settings, as JSON."""
         return self.settings.model_dump(mode="json", fallback=lambda value: type(value).__name__)
 
-    def _identify(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[Path, tuple[int, int]]]:
+    def _identify(self, inputs: InputFiles) -> tuple[dict[str, Any], dict[str, Any], dict[Path, tuple[int, int]]]:
         """What makes this run the same as another, its inputs' fingerprints, and the present state of their files."""
         fingerprints = {name: fingerprints_of(files) for name, files in inputs.items()}
         identity: dict[str, Any] = {"command": self.command, "version": __version__, "code": code_digest()}
@@ -106,7 +101,7 @@ class Launch:
     def _given(self, fingerprints: dict[str, Any]) -> dict[str, Any]:
         return {"settings": self.recorded, "directory": str(Path.cwd()), "inputs": fingerprints}
 
-    def contribute(self, work: Callable[[Session], None], *, inputs: dict[str, Any], outputs: Sequence[str]) -> None:
+    def contribute(self, work: Callable[[Session], None], *, inputs: InputFiles, outputs: Sequence[str]) -> None:
         """As `write`, but beside other processes of the same run, and publishing nothing."""
         identity, fingerprints, read = self._identify(inputs)
         if any(file["path"] is None for files in fingerprints.values() for file in files):
@@ -118,9 +113,9 @@ class Launch:
 
     def write(
         self,
-        work: Callable[[Session], None],
+        work: Callable[[Session], Mapping[str, object] | None],
         *,
-        inputs: dict[str, Any],
+        inputs: InputFiles,
         outputs: Sequence[str],
         keep_unfinished: bool = False,
     ) -> None:
@@ -140,13 +135,13 @@ class Launch:
                 return
             session = Session(folder, self.progress, fingerprints)
             session.seconds["checking"] = time.perf_counter() - self.start
-            work(session)
+            details = work(session) or {}
             _require_unchanged(read, folder)
             if self.command in _REOPENED:
                 session.record["locations"] = note_locations(self.recorded, fingerprints, out)
             session.seconds["total"] = time.perf_counter() - self.start
             record = {"program": "cellqtl", "format_version": FORMAT_VERSION, "version": __version__}
-            record |= {"command": self.command} | self._given(fingerprints) | session.record
+            record |= {"command": self.command} | self._given(fingerprints) | session.record | dict(details)
             record |= {"warnings": self.warnings.messages}
             record["seconds"] = {name: round(seconds, 3) for name, seconds in session.seconds.items()}
             # A record that was taken over from another run has that run's files, and this command has read others.

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -73,12 +74,12 @@ class Settings(BaseModel):
         return copy
 
     @classmethod
-    def resolve(cls, *, config: Path | str | None = None, **options: Any) -> Self:
-        """Settings from a preset, a TOML file and keywords; each overrides those before it."""
+    def resolve(cls, **options: object) -> Self:
+        """Settings from a preset, the TOML file `config` and keywords; each overrides those before it."""
         options = {name: value for name, value in options.items() if value is not None}
-        if config is not None:
+        if (config := options.pop("config", None)) is not None:
             try:
-                written = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+                written = tomllib.loads(Path(str(config)).read_text(encoding="utf-8-sig"))
             except (OSError, ValueError) as error:
                 raise InputError(f"Cannot read the settings in {config}: {error}") from error
             names = {flag_of(name): name for name in cls.model_fields}
@@ -96,6 +97,14 @@ class Settings(BaseModel):
             raise InputError(_explain(error)) from None
         settings.refuse_conflicts()
         return settings
+
+    @classmethod
+    def as_recorded(cls, recorded: Mapping[str, object]) -> Self:
+        """The settings in a finished command's record, unchecked. Files are only names there, and stay text.
+
+        A setting that was added since has its default, and is not in `model_fields_set`.
+        """
+        return cls.model_construct(None, **recorded)
 
     def refuse_conflicts(self) -> None:
         """Raises if settings that are each valid cannot go together."""

@@ -17,17 +17,12 @@ from cellqtl.settings.base import (
 from cellqtl.settings.correction import CorrectionSettings
 from cellqtl.settings.factors import RecipeSettings
 from cellqtl.settings.limits import LARGEST_WINDOW
+from cellqtl.settings.models import MODELS, Model, ModelName
 from cellqtl.settings.samples import PseudobulkSettings
 
 _FactorCount = Literal["auto", "elbow", "be", "greedy"] | Annotated[int, Field(ge=0)]
 _COUNT_HELP = "how many: a number, auto (the most power), elbow, be (Buja-Eyuboglu) or greedy (from a sweep)"
 _MODEL_HELP = "lmm, or nb on summed counts; cell-lmm or zinb on cells; lm, pearson or spearman without a donor effect"
-_IMPLIED_BY_MODEL: dict[str, dict[str, Any]] = {
-    "cell-lmm": {"aggregate": "mean", "sampling": "cells"},
-    "nb": {"aggregate": "sum"},
-    "zinb": {"aggregate": "sum", "sampling": "cells", "by_run": False},
-}
-"""The models of cells and of counts, and the settings that they leave no choice in."""
 CACHE_HELP = "where converted genotypes are kept (default: $CELLQTL_CACHE, else ~/.cache/cellqtl)"
 
 
@@ -50,9 +45,7 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
         Group.FILES, "test only these genes, an ID or symbol a line; all genes still shape the model", None
     )
 
-    model: Literal["lmm", "lm", "pearson", "spearman", "nb", "cell-lmm", "zinb"] = option(
-        Group.MODEL, _MODEL_HELP, "lmm"
-    )
+    model: ModelName = option(Group.MODEL, _MODEL_HELP, "lmm")
     zinb_part: Literal["mean", "zeros", "both"] = option(
         Group.MODEL, "what --model zinb tests: the counts' mean, the share of extra zeros, or both", "mean"
     )
@@ -101,9 +94,9 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     pairs: bool = option(Group.RUNNING, "write every tested pair", True)
 
     @classmethod
-    def resolve(cls, *, config: Path | str | None = None, **options: Any) -> Self:
+    def resolve(cls, **options: object) -> Self:
         """The genes themselves are recorded, so that shards and later analyses do not need their file."""
-        settings = super().resolve(config=config, **options)
+        settings = super().resolve(**options)
         if (genes := settings.only_genes) is None:
             return settings
         if isinstance(genes, Path):
@@ -117,17 +110,18 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     @model_validator(mode="before")
     @classmethod
     def _with_implied(cls, given: dict[str, Any]) -> dict[str, Any]:
-        implied = _IMPLIED_BY_MODEL.get(str(given.get("model")), {})
+        model = MODELS.get(str(given.get("model")))
+        implied = model.implied_settings if model else {}
         return {name: value for name, value in implied.items() if name in cls.model_fields} | given
 
     def refuse_conflicts(self) -> None:
-        if self.model in _IMPLIED_BY_MODEL:
+        if not self.model_traits.fits_phenotypes:
             self._refuse_what_the_model_lacks()
         if self.permutations < 100 and self.permutations != 0:
             raise InputError(f"--permutations is {self.permutations}; expected: 100 or more, or 0.")
         if self.permutations == 0 and self.n_factors == "greedy":
             raise InputError("A sweep, and so the greedy rule, needs permutations. Leave --permutations 0 out.")
-        if self.zinb_part != "mean" and self.model != "zinb":
+        if self.zinb_part != "mean" and self.model_traits.response != "cell_counts":
             raise InputError(f"--zinb-part does not apply to --model {self.model}. Add --model zinb, or leave it out.")
         super().refuse_conflicts()
         on_a_matrix = getattr(self, "cells", None) is None or self.n_factors in ("elbow", "be") or self.recipe != "auto"
@@ -138,9 +132,9 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
 
     def _refuse_what_the_model_lacks(self) -> None:
         model = f"--model {self.model}"
-        if self.model != "nb" and getattr(self, "cells", None) is None:
+        if self.model_traits.fits_cells and getattr(self, "cells", None) is None:
             raise InputError(f"{model} needs single cells. Use `cellqtl run`, or --model lmm or nb.")
-        fixed = {"transform": "rint", "test": "t", "sampling": "auto"} | _IMPLIED_BY_MODEL[self.model]
+        fixed = {"transform": "rint", "test": "t", "sampling": "auto", **self.model_traits.implied_settings}
         for name, value in fixed.items():
             if (given := getattr(self, name, value)) != value:
                 flag = flag_of(name) if given is True else f"{flag_of(name)} {given}"
@@ -148,16 +142,15 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
                 raise InputError(f"{model} cannot be used with {flag}{source}. Leave that out, or use --model lmm.")
         if self.n_factors == "greedy":
             raise InputError(f"{model} has no sweep, and so no greedy rule. Use --model lmm, or --n-factors auto.")
-        if self.model == "zinb" and self.fdr_method in ("local", "cfdr"):
+        if not self.model_traits.has_sound_nominal_p and self.fdr_method in ("local", "cfdr"):
             raise InputError(
                 f"--fdr-method {self.fdr_method} rests on nominal p-values, and those of {model} treat cells as "
                 "independent. Choose storey, bh or bonferroni, without --reference."
             )
 
     @property
-    def mixed(self) -> bool:
-        """Whether the model allows for repeated and related donors."""
-        return self.model == "lmm" or self.model in _IMPLIED_BY_MODEL
+    def model_traits(self) -> Model:
+        return MODELS[self.model]
 
     @property
     def most_factors_tried(self) -> int:

@@ -90,7 +90,7 @@ class Study:
         require_shared("donors", "the expression", donors, "the genotypes", self.genotypes.donors, _MAP_DONORS)
 
         self.kinship_table = None
-        if isinstance(settings.kinship, Path) and settings.mixed:
+        if isinstance(settings.kinship, Path) and settings.model_traits.is_mixed:
             self.kinship_table = read_kinship(settings.kinship)
             fix = "Label the matrix with the genotypes' donor names."
             require_shared("donors", "the expression", donors, settings.kinship, self.kinship_table.index, fix)

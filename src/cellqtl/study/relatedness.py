@@ -51,7 +51,7 @@ class Relatedness:
         """`file`, `genotypes`, or `none` for independent donors."""
         if self.table is not None:
             return "file"
-        if not self.settings.mixed or self.settings.kinship == "none":
+        if not self.settings.model_traits.is_mixed or self.settings.kinship == "none":
             return "none"
         if sum(map(is_autosome, self.genotypes.chromosomes)) < 2:
             problem = "the genotypes cover fewer than two autosomes, so it would absorb the tested variants"

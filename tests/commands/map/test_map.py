@@ -8,7 +8,7 @@ from small_study import N_DONORS, N_GENES, pairs_of, tables_of
 
 import cellqtl
 from cellqtl.cis import plan
-from cellqtl.results.tables import GENES, PAIRS
+from cellqtl.results.legacy_columns import GENES, PAIRS
 
 
 def test_planted_genes_are_found_and_the_tables_agree(study):

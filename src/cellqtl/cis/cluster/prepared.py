@@ -20,7 +20,8 @@ from cellqtl.cis.plan import plan_units
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import CountModels, GeneModels
-from cellqtl.results.folder import OutputFolder, read_json, replacing, write_json
+from cellqtl.results.folder import OutputFolder, replacing, write_json
+from cellqtl.results.record import read_json
 from cellqtl.running.session import Session, kept_warnings
 from cellqtl.study.fixed_effects import FixedEffects
 from cellqtl.study.join import Inputs

@@ -9,7 +9,8 @@ from typing import Any
 from cellqtl.cis.cluster.prepared import Prepared
 from cellqtl.cis.mapping import OUTPUTS, files_read, map_jobs, plan_jobs
 from cellqtl.errors import InputError
-from cellqtl.results.folder import TURN, OutputFolder, in_turn, read_json, write_json
+from cellqtl.results.folder import TURN, OutputFolder, in_turn, write_json
+from cellqtl.results.record import read_json
 from cellqtl.running.digests import remembering
 from cellqtl.running.reuse import digest_of
 from cellqtl.running.session import Launch, Session

@@ -11,7 +11,7 @@ from cellqtl.commands.ase.inputs import Joined, annotated_ids, annotation_of, jo
 from cellqtl.commands.ase.settings import AseSettings
 from cellqtl.commands.ase.statistics import LEAST_HETEROZYGOUS, Sites, allelic_imbalance
 from cellqtl.errors import InputError, require_shared
-from cellqtl.followup.analysis import LEAD, stage_table
+from cellqtl.followup.legacy import LEAD, stage_table
 from cellqtl.io.allele_counts import read_allele_counts
 from cellqtl.io.alleles import other_strand
 from cellqtl.io.chromosomes import chromosome_keys, had_plink_codes
@@ -19,8 +19,8 @@ from cellqtl.io.genes.annotation import read_annotation
 from cellqtl.io.genes.exons import exons_or_bodies, genes_at
 from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes, orientation
 from cellqtl.results.files import read_result_table
+from cellqtl.results.legacy_columns import GENES
 from cellqtl.results.result import GENES_FILE, Result, open_result
-from cellqtl.results.tables import GENES
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.significance.fdr import q_values
 from cellqtl.study.positions import matching_builds

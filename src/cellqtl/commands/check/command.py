@@ -72,7 +72,7 @@ def check(cells: Any = None, *, progress: Progress | None = None, **options: Any
             16
             * N_SAMPLING_SHARES
             * n_donors**2
-            * (settings.mixed and settings.model != "nb" and settings.kinship != "none")
+            * (settings.model_traits.is_mixed and settings.model != "nb" and settings.kinship != "none")
         )
         held = 300 * len(source.obs) + 4 * n_genes * len(labels.samples) + 100 * n_variants
         phenotypes = 32 * n_genes * n_samples + 24 * n_samples**2

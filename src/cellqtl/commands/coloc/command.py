@@ -14,17 +14,18 @@ from cellqtl.cis.references import build_of_run
 from cellqtl.commands.coloc.settings import ColocSettings
 from cellqtl.commands.coloc.signals import COLUMNS, distinct_variants, genes_in, signal_rows, whole_gene_groups
 from cellqtl.commands.coloc.statistics import trait_sd
-from cellqtl.commands.finemap.command import VARIANTS_FILE, finemap
+from cellqtl.commands.finemap.command import finemap
 from cellqtl.commands.finemap.settings import FinemapSettings
+from cellqtl.commands.finemap.tables import VARIANTS
 from cellqtl.errors import InputError
-from cellqtl.followup.analysis import FollowUp, is_of_run, run_files, stage_table
+from cellqtl.followup.legacy import FollowUp, is_of_run, run_files, stage_table
 from cellqtl.io.chromosomes import had_plink_codes
 from cellqtl.io.sumstats.gwas_layouts import Gwas, open_gwas
 from cellqtl.io.sumstats.gwas_matching import match_gwas
 from cellqtl.io.sumstats.matching import other_build
 from cellqtl.io.sumstats.stream import numbers
 from cellqtl.results.files import read_result_table
-from cellqtl.results.folder import read_record
+from cellqtl.results.record import read_record
 from cellqtl.results.result import Result, open_result
 from cellqtl.running.parts import read_parts, run_parts
 from cellqtl.running.session import Launch, Progress, Session
@@ -94,14 +95,14 @@ def _fine_mapped(settings: ColocSettings, progress: Progress | None) -> Path:
     for folder in (settings.folder, settings.out):
         record = read_record(folder / "finemap.json")
         if record and is_of_run(record, run):
-            if (folder / VARIANTS_FILE).exists():
-                return folder / VARIANTS_FILE
+            if (folder / VARIANTS.file).exists():
+                return folder / VARIANTS.file
             names = FinemapSettings.model_fields.keys() - ReopeningSettings.model_fields.keys()
             own = {name: record["settings"].get(name) for name in names}
     logger.info("Fine-mapping first, since %s has no current result of `cellqtl finemap`.", settings.folder)
     passed = {name: getattr(settings, name) for name in ReopeningSettings.model_fields}
     passed["overwrite"] = settings.overwrite or bool(own)
-    return finemap(**passed | own, progress=progress).folder / VARIANTS_FILE
+    return finemap(**passed | own, progress=progress).folder / VARIANTS.file
 
 
 def _write(session: Session, *, run: Result, gwas: Gwas, fine_mapped: Path, settings: ColocSettings) -> None:

@@ -15,10 +15,10 @@ from scipy.special import softmax
 from cellqtl.association.susie import log_bayes_factor
 from cellqtl.commands.coloc.settings import ColocSettings
 from cellqtl.commands.coloc.statistics import hypotheses
-from cellqtl.followup.analysis import VARIANT
+from cellqtl.followup.legacy import VARIANT
 from cellqtl.io.sumstats.gwas_matching import Matched
 from cellqtl.io.sumstats.stream import numbers
-from cellqtl.results.tables import PAIRS
+from cellqtl.results.legacy_columns import PAIRS
 
 _SITE = VARIANT[1:]
 _POSTERIORS = [f"pp_h{number}" for number in range(5)]

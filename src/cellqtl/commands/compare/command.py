@@ -27,7 +27,8 @@ from cellqtl.io.tables import write_table
 from cellqtl.io.truth import read_truth
 from cellqtl.latent.ldvae import require_ldvae
 from cellqtl.latent.mofa import require_mofa
-from cellqtl.results.folder import read_json, write_json
+from cellqtl.results.folder import write_json
+from cellqtl.results.record import read_json
 from cellqtl.running.reuse import digest_of
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.settings.base import as_list

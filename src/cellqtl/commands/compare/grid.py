@@ -108,7 +108,10 @@ def _require_workflow_settings(own: dict[str, Any], settings: CompareSettings) -
                 raise InputError(f"{name!r} describes the simulated cohort, not a workflow. Give it in --design.")
             raise missing_name(name, "setting", "a workflow", RunSettings.model_fields)
     # These bring other settings with them, which would outlive their replacement.
-    for name, brings in (("preset", settings.preset), ("model", settings.mixed and settings.model != "lmm")):
+    for name, brings in (
+        ("preset", settings.preset),
+        ("model", settings.model_traits.is_mixed and settings.model != "lmm"),
+    ):
         if brings and name in own:
             raise InputError(
                 f"{flag_of(name)} is given both as a flag and in a workflow. Give it in the workflows only."

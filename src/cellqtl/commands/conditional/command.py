@@ -14,13 +14,13 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.commands.conditional.settings import ConditionalSettings
 from cellqtl.commands.conditional.statistics import GeneWindow, Signal, independent_signals
 from cellqtl.errors import InputError
-from cellqtl.followup.analysis import FollowUp, stage_table
 from cellqtl.followup.egenes import FittedUnit, analyse_egenes
-from cellqtl.followup.reopen import Reopened, reopen
+from cellqtl.followup.legacy import FollowUp, reopen, stage_table
+from cellqtl.followup.reopen import Reopened
 from cellqtl.models.gene_models import GeneModels, holds_nominal_tests
 from cellqtl.results.files import read_result_table
+from cellqtl.results.legacy_columns import PAIRS
 from cellqtl.results.result import Result, open_result
-from cellqtl.results.tables import PAIRS
 from cellqtl.running.parts import read_parts
 from cellqtl.running.session import Launch, Progress, Session
 

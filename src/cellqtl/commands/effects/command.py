@@ -9,11 +9,11 @@ import pandas as pd
 
 from cellqtl.commands.effects.settings import EffectsSettings
 from cellqtl.followup.abundances import check_scale
-from cellqtl.followup.analysis import LEAD, FollowUp, stage_table
 from cellqtl.followup.lead_effects import FITTED, lead_effects
-from cellqtl.followup.reopen import Reopened, reopen
+from cellqtl.followup.legacy import LEAD, FollowUp, reopen, stage_table
+from cellqtl.followup.reopen import Reopened
 from cellqtl.results.files import read_result_table
-from cellqtl.results.tables import GENES
+from cellqtl.results.legacy_columns import GENES
 from cellqtl.running.session import Launch, Progress, Session
 
 FILE = "effects.tsv"

@@ -11,7 +11,7 @@ from cellqtl.commands.export.mashr import write_mashr
 from cellqtl.commands.export.settings import ExportSettings
 from cellqtl.commands.export.tensorqtl import write_tensorqtl
 from cellqtl.errors import InputError
-from cellqtl.followup.analysis import run_files
+from cellqtl.followup.legacy import run_files
 from cellqtl.results.file_names import plain_names
 from cellqtl.results.first_format import SafePairs
 from cellqtl.results.result import open_result

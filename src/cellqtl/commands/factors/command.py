@@ -21,8 +21,8 @@ from cellqtl.latent.diagnostics import correlations, mean_abs_correlation, skewn
 from cellqtl.latent.learn import Factors, learn_factors
 from cellqtl.latent.recipes import apply_recipe, fano_factors, varies, zero_shares
 from cellqtl.results.files import read_any_table
-from cellqtl.results.folder import RECORD, read_record
 from cellqtl.results.notebook import Displayed
+from cellqtl.results.record import RECORD, read_record
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.samples.covariates import encode, encoded_width, open_covariates
 from cellqtl.settings.limits import MOST_COVARIATES, require_at_most

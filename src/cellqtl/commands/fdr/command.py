@@ -16,7 +16,8 @@ from cellqtl.io.gene_results import read_gene_results
 from cellqtl.io.tables import write_table
 from cellqtl.results.files import GENES_FILE, SIGNIFICANT_PAIRS_FILE
 from cellqtl.results.first_format import make_copy_safe
-from cellqtl.results.folder import RECORD, finish_interrupted_move, read_record, replacing
+from cellqtl.results.folder import finish_interrupted_move, replacing
+from cellqtl.results.record import RECORD, read_record
 from cellqtl.results.result import Result, open_result
 from cellqtl.running.locations import locations_from
 from cellqtl.running.session import Launch, Progress, Session

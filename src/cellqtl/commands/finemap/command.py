@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,74 +15,77 @@ from cellqtl.association.scan import Scan, scan_genes
 from cellqtl.association.tails.supported import supported_scan
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.statistics import FineMap, fine_map, supported_share
+from cellqtl.commands.finemap.tables import CREDIBLE_SETS, TABLES, VARIANTS, FinemapCounts, FinemapRecord
 from cellqtl.errors import InputError, examples
-from cellqtl.followup.analysis import FollowUp, stage_table
+from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis
 from cellqtl.followup.egenes import FittedUnit, analyse_egenes
-from cellqtl.followup.reopen import Reopened, reopen
 from cellqtl.models.gene_models import holds_nominal_tests
-from cellqtl.results.files import read_result_table
-from cellqtl.results.result import Result, open_result
-from cellqtl.results.tables import PAIRS
 from cellqtl.running.parts import summary_of, text_columns, with_summary
-from cellqtl.running.session import Launch, Progress, Session
+from cellqtl.running.session import InputFiles, Progress, Session
+from cellqtl.settings.models import Model
 
 logger = logging.getLogger(__name__)
-
-SETS_FILE, VARIANTS_FILE = "credible_sets.tsv", "finemap_variants.parquet"
-SET_COLUMNS = {
-    "cell_type": "string",
-    "gene_id": "string",
-    "credible_set": "int64",
-    "variant_id": "string",
-    "chrom": "string",
-} | {"pos": "int64", "pip": "float64", "effect_allele": "string", "other_allele": "string", "purity": "float64"}
-_VARIANTS = pa.schema(
-    [(name, pa.type_for_alias(kind)) for name, kind in PAIRS.items() if name not in ("tss_distance", "p_nominal")]
-    + [("pip", pa.float64()), ("log_bf", pa.list_(pa.float64()))]
-)
 
 
 @dataclass(frozen=True)
 class Finemapped(FollowUp):
+    """The outcome of `finemap`."""
+
+    record: FinemapRecord = field(repr=False)
     credible_sets: pd.DataFrame = field(repr=False)
-    """A row per variant of a set."""
+    """A row per variant of a credible set."""
 
 
-def finemap(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Finemapped:
-    """Find each eGene's credible sets of causal variants. The keywords are the flags of `cellqtl finemap`."""
+def finemap(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Finemapped:
+    """Find each eGene's credible sets of causal variants.
+
+    Each eGene's window is fitted by SuSiE (Wang, Sarkar, Carbonetto and Stephens 2020) under the gene's own mixed
+    model, so repeated and related donors are allowed for. The run's inputs are read again.
+
+    Returns
+    -------
+    Finemapped
+        `credible_sets` is the table of `credible_sets.tsv`. Every variant's PIP is in `finemap_variants.parquet`.
+    """
     settings = FinemapSettings.resolve(folder=folder, **options)
-    with Launch("finemap", settings, progress) as launch:
-        _require_fitting_model(open_result(settings.folder))
-        reopened = reopen(settings)
-        work = partial(_write, reopened=reopened, settings=settings)
-        launch.write(work, inputs=reopened.files, outputs=[SETS_FILE, VARIANTS_FILE])
-    return Finemapped.of(launch, read_result_table(settings.out / SETS_FILE, SET_COLUMNS))
+    record = FineMapping(settings).launch(progress)
+    return Finemapped(settings.out, record, CREDIBLE_SETS.read(settings.out))
 
 
-def _require_fitting_model(run: Result) -> None:
-    model, fix = run.record["settings"]["model"], "Map again with --model lmm."
-    if model not in ("lmm", "lm"):
-        raise InputError(f"Fine-mapping needs a linear model of samples, but {run.folder} has --model {model}. {fix}")
-    tested = run.genes[run.genes["status"] == "tested"]
-    if model == "lm" and (tested["n_samples"] > tested["n_donors"]).any():
-        raise InputError(f"{run.folder} has repeated donors and --model lm, so its sets would be too small. {fix}")
+class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
+    name = "finemap"
+    tables = TABLES
+    needs_of_model = "Fine-mapping needs a linear model of samples."
 
+    def suits(self, model: Model) -> bool:
+        return model.fits_phenotypes and not model.is_correlation
 
-def _write(session: Session, *, reopened: Reopened, settings: FinemapSettings) -> None:
-    parts = analyse_egenes(session, reopened, partial(_analyse, settings=settings), task="Fine-mapping")
-    genes = [gene for part in parts for gene in summary_of(part)]
-    sets = pd.DataFrame([member for gene in genes for member in gene["members"]], columns=list(SET_COLUMNS))
-    if unsettled := [gene["gene_id"] for gene in genes if not gene["converged"]]:
-        logger.warning("The fits of %s did not converge, so they have no credible sets.", examples(unsettled))
-    n_sets = len(sets.drop_duplicates(["cell_type", "gene_id", "credible_set"]))
-    session.record |= {"n_egenes": len(genes), "n_sets": n_sets, "not_converged": unsettled}
-    session.record["n_egenes_with_sets"] = sum(bool(gene["members"]) for gene in genes)
-    stage_table(session, sets, SETS_FILE)
-    with pq.ParquetWriter(
-        session.folder.staged / VARIANTS_FILE, _VARIANTS, use_dictionary=text_columns(_VARIANTS)
-    ) as writer:
-        for part in parts:
-            writer.write_table(pq.read_table(part))
+    def open_inputs(self) -> InputFiles:
+        tested = self.run.genes.query("status == 'tested'")
+        if not self.run.model.is_mixed and (tested["n_samples"] > tested["n_donors"]).any():
+            raise InputError(
+                f"{self.run.folder} has repeated donors and --model {self.run.model.name}, so its sets would be too "
+                "small. Map again with --model lmm."
+            )
+        return {}
+
+    def work(self, session: Session) -> FinemapCounts:
+        parts = analyse_egenes(session, self.reopened, partial(_analyse, settings=self.settings), task="Fine-mapping")
+        genes = [gene for part in parts for gene in summary_of(part)]
+        sets = pd.DataFrame([member for gene in genes for member in gene["members"]], columns=CREDIBLE_SETS.names)
+        if not_converged := [gene["gene_id"] for gene in genes if not gene["converged"]]:
+            logger.warning("The fits of %s did not converge, so they have no credible sets.", examples(not_converged))
+        CREDIBLE_SETS.write(sets, session.folder.staged)
+        path = session.folder.staged / VARIANTS.file
+        with pq.ParquetWriter(path, VARIANTS.schema, use_dictionary=text_columns(VARIANTS.schema)) as writer:
+            for part in parts:
+                writer.write_table(pq.read_table(part))
+        return FinemapCounts(
+            n_egenes=len(genes),
+            n_sets=len(sets.drop_duplicates(["cell_type", "gene_id", "credible_set"])),
+            not_converged=not_converged,
+            n_egenes_with_sets=sum(bool(gene["members"]) for gene in genes),
+        )
 
 
 def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
@@ -115,4 +117,4 @@ def _variants_table(unit: FittedUnit, gene_id: str, scan: Scan, found: FineMap) 
     columns |= {"cell_type": pa.repeat(unit.cell_type.name, n_variants), "gene_id": pa.repeat(gene_id, n_variants)}
     columns |= {"beta": scan.beta, "se": scan.se, "pip": found.pip}
     columns["log_bf"] = pa.ListArray.from_arrays(n_sets * np.arange(n_variants + 1), found.log_bf.T.ravel())
-    return pa.table({name: columns[name] for name in _VARIANTS.names}).cast(_VARIANTS)
+    return pa.table({name: columns[name] for name in VARIANTS.names}).cast(VARIANTS.schema)

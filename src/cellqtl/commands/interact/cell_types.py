@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import special
 
 from cellqtl.commands.interact.differences import compare_effects, lead_margin
-from cellqtl.followup.analysis import LEAD
 from cellqtl.followup.lead_effects import dosages_of, lead_effects, variant_rows
+from cellqtl.followup.legacy import LEAD
 from cellqtl.followup.reopen import Reopened
-from cellqtl.results.tables import GENES
+from cellqtl.results.legacy_columns import GENES
 from cellqtl.results.thresholds import lead_thresholds
 from cellqtl.running.session import Session
 from cellqtl.significance.gene_level import distance_penalties

@@ -13,8 +13,8 @@ from cellqtl.commands.interact.settings import CELL_TYPE, InteractSettings
 from cellqtl.commands.interact.trait import TRAIT_COLUMNS, trait_tests
 from cellqtl.errors import InputError
 from cellqtl.followup.abundances import check_scale
-from cellqtl.followup.analysis import FollowUp, stage_table
-from cellqtl.followup.reopen import Reopened, reopen
+from cellqtl.followup.legacy import FollowUp, reopen, stage_table
+from cellqtl.followup.reopen import Reopened
 from cellqtl.results.files import read_result_table
 from cellqtl.results.result import Result
 from cellqtl.running.session import Launch, Progress, Session

@@ -15,12 +15,12 @@ from cellqtl.commands.interact.settings import InteractSettings
 from cellqtl.commands.interact.statistics import TraitModel
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.followup.abundances import Abundances, GeneCovariates
-from cellqtl.followup.analysis import LEAD, VARIANT
 from cellqtl.followup.egenes import units_of
 from cellqtl.followup.families import sample_families, study_families
+from cellqtl.followup.legacy import LEAD, VARIANT
 from cellqtl.followup.reopen import Reopened
 from cellqtl.models.cell_type import CellType
-from cellqtl.results.tables import GENES
+from cellqtl.results.legacy_columns import GENES
 from cellqtl.running.parts import Work, read_parts, run_parts
 from cellqtl.running.session import Session
 from cellqtl.samples.covariates import encode, read_trait

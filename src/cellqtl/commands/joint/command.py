@@ -13,11 +13,11 @@ from cellqtl.commands.joint.scores import scores_by_type
 from cellqtl.commands.joint.settings import JointSettings
 from cellqtl.commands.joint.unit import joint_unit, pool_types
 from cellqtl.errors import InputError
-from cellqtl.followup.analysis import VARIANT, FollowUp, stage_table
-from cellqtl.followup.reopen import Reopened, reopen
+from cellqtl.followup.legacy import VARIANT, FollowUp, reopen, stage_table
+from cellqtl.followup.reopen import Reopened
 from cellqtl.results.files import read_result_table
+from cellqtl.results.legacy_columns import GENES
 from cellqtl.results.result import open_result
-from cellqtl.results.tables import GENES
 from cellqtl.running.parts import read_parts, run_parts
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.significance.fdr import q_values

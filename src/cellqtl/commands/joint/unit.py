@@ -11,7 +11,7 @@ from cellqtl.cis.plan import Unit
 from cellqtl.cis.unit_genotypes import read_unit
 from cellqtl.commands.joint.scores import TypeScores
 from cellqtl.commands.joint.statistics import Window, evaluate_jointly, plain_basis
-from cellqtl.followup.analysis import VARIANT
+from cellqtl.followup.legacy import VARIANT
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.model import seen_genotypes
 from cellqtl.study.join import Study

@@ -12,7 +12,8 @@ from cellqtl.cis.mapping import map_inputs, plan_jobs
 from cellqtl.commands.merge.settings import MergeSettings
 from cellqtl.errors import InputError, examples
 from cellqtl.models.cell_type import CellType
-from cellqtl.results.folder import RECORD, OutputFolder, finish_interrupted_move, read_json
+from cellqtl.results.folder import OutputFolder, finish_interrupted_move
+from cellqtl.results.record import RECORD, read_json
 from cellqtl.results.result import Result, open_result
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.settings.mapping import MapSettings, RunSettings

@@ -13,11 +13,11 @@ from cellqtl.cis.references import References, build_of_run, open_references
 from cellqtl.commands.replicate.settings import ReplicateSettings
 from cellqtl.commands.replicate.statistics import correlation, pi1, rank_groups, replication_q
 from cellqtl.errors import InputError
-from cellqtl.followup.analysis import LEAD, FollowUp, run_files, stage_table
+from cellqtl.followup.legacy import LEAD, FollowUp, run_files, stage_table
 from cellqtl.io.sumstats.matching import STATUSES
 from cellqtl.results.files import PAIRS_FOLDER, read_result_table
+from cellqtl.results.legacy_columns import GENES
 from cellqtl.results.result import Result, open_result
-from cellqtl.results.tables import GENES
 from cellqtl.running.session import Launch, Progress, Session, fingerprints_of
 from cellqtl.settings.references import OTHER_CELL_TYPES
 

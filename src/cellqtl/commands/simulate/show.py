@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from cellqtl.results.folder import RECORD, read_record
+from cellqtl.results.record import RECORD, read_record
 
 
 def summary(study: Any) -> Iterator[str]:

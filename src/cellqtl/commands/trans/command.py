@@ -15,14 +15,14 @@ from cellqtl.commands.trans.scan import scan_cell_type
 from cellqtl.commands.trans.settings import TransSettings
 from cellqtl.commands.trans.statistics import bounded_q_values
 from cellqtl.errors import InputError, examples
-from cellqtl.followup.analysis import FollowUp, stage_table
 from cellqtl.followup.lead_effects import rows_named
-from cellqtl.followup.reopen import Reopened, reopen
+from cellqtl.followup.legacy import FollowUp, reopen, stage_table
+from cellqtl.followup.reopen import Reopened
 from cellqtl.io.id_lists import read_id_list
 from cellqtl.io.tables import write_table
 from cellqtl.results.files import read_result_table
+from cellqtl.results.legacy_columns import PAIRS
 from cellqtl.results.result import open_result
-from cellqtl.results.tables import PAIRS
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.study.join import Study
 

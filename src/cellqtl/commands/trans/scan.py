@@ -33,7 +33,7 @@ def scan_cell_type(
     """Test these ascending rows of the genotypes. Returns the files of hits, and the counts of what was tested."""
     design = cell_type.design
     assert design is not None
-    if not study.settings.mixed and len(cell_type.samples) > len(cell_type.donors):
+    if not study.settings.model_traits.is_mixed and len(cell_type.samples) > len(cell_type.donors):
         raise InputError(
             f"{cell_type.name!r} has several samples of one donor, so --model {study.settings.model} would give false "
             "trans-eQTLs. Map again with --model lmm."

@@ -1,0 +1,206 @@
+"""The record of how a result was made: `run.json`, or `<command>.json` for an analysis of a run.
+
+These types declare its keys, so that mypy checks every use. A record is a plain dictionary, as users get it.
+"""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NotRequired, TypedDict, cast
+
+FORMAT_VERSION = 2
+RECORD = "run.json"
+
+Identity = dict[str, object]
+"""What makes two commands the same: the code, the settings that bear on the result, and the inputs' content."""
+
+
+class Fingerprint(TypedDict):
+    """One input file. For data in memory, the path and the digest are None."""
+
+    path: str | None
+    bytes: NotRequired[int]
+    sha256: str | None
+
+
+Fingerprints = dict[str, list[Fingerprint]]
+"""The files that a command read, by the setting that named them."""
+
+
+class Location(TypedDict):
+    """How an input is found again, though the record names no directory. See `running.locations`."""
+
+    pattern: str
+    key: str
+
+
+class Record(TypedDict):
+    """What every command records. An analysis adds keys of its own, in a subclass."""
+
+    program: Literal["cellqtl"]
+    format_version: int
+    version: str
+    command: str
+    settings: dict[str, object]
+    """`Settings.as_recorded` gives them their types."""
+    directory: NotRequired[str]
+    """The working directory. Only the first format stored it."""
+    inputs: Fingerprints
+    warnings: list[str]
+    seconds: dict[str, float]
+    identity: Identity
+    files: list[str]
+    result_id: NotRequired[str]
+    """See `results.lineage`. The first format has none."""
+
+
+class Guidance(TypedDict):
+    """How a reference guided the conditional FDR in one cell type."""
+
+    by: str
+    n_genes_in_reference: int
+    null_correlation: float | None
+    not_used: str | None
+    """The reason, if the reference was left unused."""
+
+
+class CellTypeRecord(TypedDict, total=False):
+    """What was used and what was found in one cell type. Each stage adds its keys."""
+
+    # Samples
+    n_donors: int
+    n_samples: int
+    removed: dict[str, int]
+    """What each filter took. Keys start with `cells_`, `samples_` or `genes_`."""
+    left_out: dict[str, list[str]]
+    """The samples that another input lacks, by reason."""
+    not_mapped: str
+    """The reason, if the cell type could not be mapped."""
+    # Model
+    covariates: list[str]
+    collinear_covariates: list[str]
+    relative_power_by_factors: list[float]
+    egenes_by_factors: list[int]
+    n_factors: int
+    nominal_note: str
+    independent_share: float
+    """The share of the donor effect that does not follow the kinship."""
+    sampling: str
+    ancestry_axes: int
+    checksums: list[float]
+    """Of the phenotypes and the covariates, so that an analysis can tell that it has made the same model."""
+    # Correction over genes
+    guidance: Guidance | None
+    pi0: float
+    fdr_note: str | None
+    storey_lambda: float | None
+    p_gene_threshold: float | None
+    # Counts of results
+    genes: dict[str, int]
+    """By status."""
+    variants_in_windows: dict[str, int]
+    """By the first filter that they failed, or `kept`."""
+    imputed_calls: int
+    n_pairs: int
+    n_egenes: int
+    n_significant_pairs: int
+
+
+class CellsRecord(TypedDict):
+    """The cells that were read."""
+
+    counts: str
+    """Which matrix held the counts."""
+    fractional: bool
+    n_cells: int
+    unlabelled: int
+    genes_not_in_every_file: list[str]
+    genome: str | None
+
+
+class DonorCounts(TypedDict):
+    given: int
+    in_all_inputs: int
+
+
+class SexCounts(TypedDict):
+    n_males: int
+    n_females: int
+
+
+class SwapsRecord(TypedDict, total=False):
+    """The check for mislabelled samples."""
+
+    status: str
+    n_flagged: int
+    n_eqtls: int
+    n_samples: int
+    n_samples_with_power: int
+    n_candidates: int
+    n_donors_not_tried: int
+    threshold: float
+    median_expected_log_lr: float
+    note: str
+
+
+class ReferenceRecord(TypedDict):
+    """One reference, and how it was read."""
+
+    path: str
+    layout: str
+    build: str | None
+    columns: dict[str, str]
+    rows_read: int
+    same_run: bool
+    studies: list[str]
+
+
+class LookupRecord(TypedDict):
+    """How the run's lead variants were found in the references."""
+
+    references: list[ReferenceRecord]
+    selected: bool
+    status: dict[str, int]
+    matched_without_sign: int
+
+
+class StudyRecord(TypedDict, total=False):
+    """What the stages from cells to eGenes add to a record."""
+
+    genotypes: dict[str, object]
+    donors: DonorCounts
+    builds: dict[str, str | None]
+    """The genome build of the `genes` and of the `genotypes`, where their files show it."""
+    kinship: str
+    """Where it came from: `file`, `genotypes`, or `none`."""
+    sex: SexCounts
+    cells: CellsRecord
+    samples_left_out: dict[str, list[str]]
+    cell_types: dict[str, CellTypeRecord]
+    sample_swaps: SwapsRecord
+    reference: LookupRecord | None
+    reference_error: str
+    locations: dict[str, list[Location]]
+
+
+class RunRecord(Record, StudyRecord):
+    """`run.json`, as `run` and `map` write it."""
+
+
+def read_json(path: Path) -> dict[str, object] | None:
+    """None if the file is missing, or not whole, as after a power cut."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        content = json.loads(path.read_text())
+        return content if isinstance(content, dict) else None
+    return None
+
+
+def read_record(path: Path) -> Record | None:
+    """The record in this file, or None unless cellqtl wrote it."""
+    content = read_json(path)
+    return cast(Record, content) if content and content.get("program") == "cellqtl" else None
+
+
+def read_run_record(folder: Path) -> RunRecord | None:
+    """The `run.json` in a folder, or None."""
+    return cast(RunRecord | None, read_record(folder / RECORD))
