@@ -2,16 +2,22 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from cellqtl.errors import InputError, missing_name
 from cellqtl.settings.limits import available_cores
 from cellqtl.settings.presets import PRESETS
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+CellsInput: TypeAlias = "Path | str | Sequence[Path | str] | AnnData | None"
+PhenotypesInput: TypeAlias = "Path | str | AnnData | None"
 
 
 def as_list(value: Any) -> Any:
