@@ -65,7 +65,7 @@ def test_shards_at_the_same_time_prepare_once(cohort, tmp_path):
     [{"n_factors": 2}, {"model": "spearman", "pairs": False}, {"fdr_method": "local"}, {"model": "nb"}],
     ids=str,
 )
-def test_shards_in_turn_even_more_than_units(study, tmp_path, options, monkeypatch):
+def test_shards_in_turn_even_more_than_gene_batches(study, tmp_path, options, monkeypatch):
     if options.get("model") == "nb":
         counts = (10 * 1.5**study.phenotypes).round()
         # Genes without a position make the counts broad enough to normalise.
@@ -80,16 +80,16 @@ def test_shards_in_turn_even_more_than_units(study, tmp_path, options, monkeypat
 
 
 def test_an_interrupted_shard_resumes(study, tmp_path, monkeypatch):
-    options, calls, map_unit = study.files() | {"threads": 1}, [], mapping.map_unit
+    options, calls, map_batch = study.files() | {"threads": 1}, [], mapping.map_batch
     local = cellqtl.map(**options, out=tmp_path / "local")
 
-    def fail_once(unit, *others):
-        calls.append(unit.chromosome)
+    def fail_once(batch, *others):
+        calls.append(batch.chromosome)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        map_unit(unit, *others)
+        map_batch(batch, *others)
 
-    monkeypatch.setattr(mapping, "map_unit", fail_once)
+    monkeypatch.setattr(mapping, "map_batch", fail_once)
     with pytest.raises(KeyboardInterrupt):
         cellqtl.map(**options, out=tmp_path / "out", shard="1/1")
     cellqtl.map(**options, out=tmp_path / "out", shard="1/1")
@@ -195,10 +195,10 @@ def test_what_cannot_be_spread_is_refused(cohort, tmp_path):
             cellqtl.run(**cohort[0] | changed, out=tmp_path, shard="1/2")
 
 
-def test_units_are_dealt_once_evenly_and_by_cell_type():
+def test_gene_batches_are_dealt_once_evenly_and_by_cell_type():
     shares = deal([[3] * 40, [], [1] * 120, [2] * 60], 6)
     assert [list(share) for share in shares] == [[0], [0], [2], [2], [3], [3]]
-    assert [unit for share in shares for units in share.values() for unit in units] == [
+    assert [batch for share in shares for batches in share.values() for batch in batches] == [
         *range(40),
         *range(120),
         *range(60),
@@ -225,7 +225,7 @@ class Cluster:
         command = [sys.executable, "-m", "dask", *arguments, *loopback, "--scheduler-file", "scheduler.json"]
         self.processes.append(psutil.Popen(command, cwd=self.folder))
 
-    def stall_first_unit(self, out, stack):
+    def stall_first_batch(self, out, stack):
         """Its worker waits until `stack` is closed. Returns a function that gives that worker, once there is one."""
         lock = out / "cellqtl-unfinished/parts/0000-000000.lock"
         stack.enter_context(in_turn(lock))
@@ -264,7 +264,7 @@ def test_dask_survives_a_killed_worker_and_opens_no_port(cohort, cluster, tmp_pa
 
     def progress(task, done):
         if task == "Preparing on a worker":
-            begun.append(cluster.stall_first_unit(out, stalled))
+            begun.append(cluster.stall_first_batch(out, stalled))
         mapped.append(task == "Mapping on the workers")
 
     with ThreadPoolExecutor(1) as pool, ExitStack() as stalled:
@@ -284,7 +284,7 @@ def test_no_other_run_gets_the_files_of_an_interrupted_commands_tasks(study, clu
 
     def interrupt(task, done):
         if task == "Preparing on a worker":
-            workers.append(cluster.stall_first_unit(out, stalled))
+            workers.append(cluster.stall_first_batch(out, stalled))
         else:
             wait_for(workers[0])
             raise KeyboardInterrupt

@@ -16,7 +16,7 @@ import cellqtl
 from cellqtl.cis.plan import MOST_GENES
 from cellqtl.results.folder import UNFINISHED
 
-# Units of a given size, and a kill just before the n-th change of a file's name: every state that a kill can leave.
+# Batches of a given size, and a kill just before the n-th change of a file's name: every state that a kill can leave.
 DRIVER = """
 import os, signal, sys
 from cellqtl.cli.main import main
@@ -118,7 +118,7 @@ def test_a_limit_on_file_size_is_named_and_the_run_resumes(files, expected, tmp_
     assert tables_of(cellqtl.map(**files, out=tmp_path)) == expected
 
 
-def test_parts_that_a_power_cut_left_short_are_made_again(files, expected, tmp_path):
+def test_checkpoints_that_a_power_cut_left_short_are_made_again(files, expected, tmp_path):
     finish(start(files, tmp_path, changes=8))
     next((tmp_path / UNFINISHED).glob("result/pairs/*0.parquet")).write_bytes(b"")
     next((tmp_path / UNFINISHED).glob("parts/*1.json")).write_bytes(b"")

@@ -62,7 +62,7 @@ def test_loci_and_boxes_agree_with_the_pairs_even_if_those_are_not_kept(study):
         assert [box is not None for box in gene["boxes"]] == list(counts >= 5)
 
 
-def test_the_strongest_genes_are_found_among_several_units(study, monkeypatch):
+def test_the_strongest_genes_are_found_among_several_gene_batches(study, monkeypatch):
     monkeypatch.setattr("cellqtl.cis.plan.MOST_GENES", 8)
     result = study.map(pairs=False)
     assert result.genes["p_gene"].count() > 8

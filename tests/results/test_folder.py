@@ -16,9 +16,9 @@ def options(study, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def units_mapped(monkeypatch):
-    mapped, map_unit = [], mapping.map_unit
-    monkeypatch.setattr(mapping, "map_unit", lambda *arguments: mapped.append(map_unit(*arguments)))
+def batches_mapped(monkeypatch):
+    mapped, map_batch = [], mapping.map_batch
+    monkeypatch.setattr(mapping, "map_batch", lambda *arguments: mapped.append(map_batch(*arguments)))
     return mapped
 
 
@@ -31,18 +31,18 @@ def interrupt(options):
         cellqtl.map(**options, progress=stop)
 
 
-def test_an_interrupted_run_resumes(options, units_mapped, tmp_path):
+def test_an_interrupted_run_resumes(options, batches_mapped, tmp_path):
     expected = tables_of(cellqtl.map(**options | {"out": tmp_path / "undisturbed"}))
-    n_units = len(units_mapped)
+    n_batches = len(batches_mapped)
     interrupt(options)
-    assert n_units < len(units_mapped) < 2 * n_units
+    assert n_batches < len(batches_mapped) < 2 * n_batches
     with pytest.raises(cellqtl.InputError, match="no finished run"):
         cellqtl.open(options["out"])
     assert tables_of(cellqtl.map(**options)) == expected
-    assert len(units_mapped) == 2 * n_units
+    assert len(batches_mapped) == 2 * n_batches
 
 
-def test_another_runs_unfinished_work_is_neither_reused_nor_discarded_unasked(options, units_mapped, tmp_path):
+def test_another_runs_unfinished_work_is_neither_reused_nor_discarded_unasked(options, batches_mapped, tmp_path):
     interrupt(options)
     parts = sorted(options["out"].rglob("*.parquet"))
     options["covariates"].write_text(options["covariates"].read_text().replace("\ta\n", "\tb\n"))

@@ -13,12 +13,12 @@ from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_nested
-from cellqtl.cis.plan import Unit, plan_units
-from cellqtl.cis.unit_genotypes import UnitGenotypes, read_unit
+from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
+from cellqtl.cis.plan import GeneBatch, plan_batches
 from cellqtl.latent.how_many import greedy_choice
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.model import power_by_factors, with_model
-from cellqtl.running.pool import run_units
+from cellqtl.running.pool import run_batches
 from cellqtl.running.session import Session
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.significance.fdr import q_values
@@ -71,8 +71,8 @@ def sweep_cell_type(prepared: CellType, power: np.ndarray, study: Study, session
     assert cell_type.design is not None
     counts = effects.n_known + np.arange(effects.n_factors + 1)
 
-    def sweep_unit(unit: Unit, bases: Sequence[Basis]) -> pd.DataFrame:
-        genotypes = read_unit(unit, cell_type, study)
+    def sweep_batch(batch: GeneBatch, bases: Sequence[Basis]) -> pd.DataFrame:
+        genotypes = read_batch(batch, cell_type, study)
         if genotypes.genes.empty:
             return pd.DataFrame()
         scan = partial(_nested_p_genes, genotypes, *genotypes.engine(cell_type, study), cell_type, settings)
@@ -83,9 +83,9 @@ def sweep_cell_type(prepared: CellType, power: np.ndarray, study: Study, session
             p_genes[:, :chosen] = p_genes[:, :chosen] ** share * without ** (1 - share)
         return pd.DataFrame(p_genes, index=genotypes.genes["gene_id"])
 
-    parts = run_units(
-        sweep_unit,
-        plan_units(cell_type, study.genotypes, settings),
+    parts = run_batches(
+        sweep_batch,
+        plan_batches(cell_type, study.genotypes, settings),
         replace(cell_type.design, covariates=effects.basis),
         threads=settings.threads,
         progress=partial(session.progress, f"Sweeping {cell_type.name}"),
@@ -94,7 +94,7 @@ def sweep_cell_type(prepared: CellType, power: np.ndarray, study: Study, session
 
 
 def _nested_p_genes(
-    genotypes: UnitGenotypes,
+    genotypes: BatchGenotypes,
     region: RegionGenotypes,
     permutations: Permutations,
     cell_type: CellType,

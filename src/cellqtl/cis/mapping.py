@@ -1,4 +1,4 @@
-"""Maps every cell type of a joined study: plan, run the parts, merge."""
+"""Maps every cell type of a joined study: plan, run the checkpoints, merge."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from cellqtl.cis.batch_mapping import Checkpoint, map_batch
 from cellqtl.cis.factor_count import choose_n_factors
-from cellqtl.cis.merge import merge_parts
-from cellqtl.cis.plan import plan_units
+from cellqtl.cis.merge import merge_checkpoints
+from cellqtl.cis.plan import plan_batches
 from cellqtl.cis.recorrection import correct_run
 from cellqtl.cis.references import build_of_run, open_references
 from cellqtl.cis.report_data import Jobs, summarise
 from cellqtl.cis.swaps import SwapCheck
-from cellqtl.cis.unit import Part, map_unit
 from cellqtl.errors import InputError
 from cellqtl.io.tables import write_table
 from cellqtl.models.cell_type import CellType, prepare_cell_type, require_one_mapped
@@ -33,7 +33,7 @@ from cellqtl.results.folder import OutputFolder, write_json
 from cellqtl.results.legacy_columns import PAIRS
 from cellqtl.results.pair_files import write_pairs
 from cellqtl.results.result import open_result
-from cellqtl.running.pool import run_units
+from cellqtl.running.pool import run_batches
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.join import Inputs, Study
@@ -109,9 +109,9 @@ def _map_study(study: Study, cell_types: Iterable[CellType], session: Session) -
             jobs = plan_jobs(cell_type, number, study, folder)
             map_jobs(jobs, cell_type, study, session.progress)
         with session.stage("merging"):
-            genes, significant = merge_parts(
+            genes, significant = merge_checkpoints(
                 cell_type,
-                [part for _, part in jobs],
+                [checkpoint for _, checkpoint in jobs],
                 study,
                 folder.staged / CANDIDATES_FOLDER / f"{number:04d}.parquet",
             )
@@ -154,25 +154,30 @@ def _guide(settings: MappingSettings, session: Session) -> None:
 
 
 def plan_jobs(cell_type: CellType, number: int, study: Study, folder: OutputFolder) -> Jobs:
-    """The units of the study's `number`-th cell type, each with its files."""
+    """The gene batches of the study's `number`-th cell type, each with its files."""
     settings = study.settings
-    pairs_folder = folder.staged / PAIRS_FOLDER if settings.pairs else folder.parts / PAIRS_FOLDER
+    pairs_folder = folder.staged / PAIRS_FOLDER if settings.pairs else folder.checkpoints / PAIRS_FOLDER
     jobs = []
-    for unit_number, unit in enumerate(plan_units(cell_type, study.genotypes, settings)):
-        name = f"{number:04d}-{unit_number:06d}"
+    for batch_number, batch in enumerate(plan_batches(cell_type, study.genotypes, settings)):
+        name = f"{number:04d}-{batch_number:06d}"
         keep = settings.pairs or settings.fdr_method == "local"
         pairs = pairs_folder / f"{name}.parquet" if keep else None
         jobs.append(
-            (unit, Part(unit.chromosome, folder.parts / f"{name}.json", folder.parts / f"{name}.parquet", pairs))
+            (
+                batch,
+                Checkpoint(
+                    batch.chromosome, folder.checkpoints / f"{name}.json", folder.checkpoints / f"{name}.parquet", pairs
+                ),
+            )
         )
     return jobs
 
 
 def map_jobs(jobs: Jobs, cell_type: CellType, study: Study, progress: Progress) -> None:
     if cell_type.design is not None:
-        run_units(
-            lambda job, bases: map_unit(*job, cell_type, bases, study),
-            [(unit, part) for unit, part in jobs if not part.done],
+        run_batches(
+            lambda job, bases: map_batch(*job, cell_type, bases, study),
+            [(batch, checkpoint) for batch, checkpoint in jobs if not checkpoint.done],
             cell_type.design,
             threads=study.settings.threads,
             progress=partial(progress, f"Mapping {cell_type.name}"),

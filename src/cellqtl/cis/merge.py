@@ -1,4 +1,4 @@
-"""From a cell type's finished parts to its genes and significant pairs, corrected over all of its genes."""
+"""From a cell type's finished checkpoints to its genes and significant pairs, corrected over all of its genes."""
 
 import json
 import logging
@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cellqtl.cis.batch_mapping import Checkpoint
 from cellqtl.cis.correction import judge_genes, significant_pairs
-from cellqtl.cis.unit import Part
 from cellqtl.cis.variant_losses import warn_of_lost_variants
 from cellqtl.io.chromosomes import chromosome_order
 from cellqtl.models.cell_type import CellType
@@ -31,20 +31,20 @@ logger = logging.getLogger(__name__)
 LOCAL_FDR_NOTE = "eGenes have a pair with a small local FDR. This count does not control the FDR over genes."
 
 
-def merge_parts(
-    cell_type: CellType, parts: Sequence[Part], study: Study, stored: Path
+def merge_checkpoints(
+    cell_type: CellType, checkpoints: Sequence[Checkpoint], study: Study, stored: Path
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows of `genes.tsv` and of the significant pairs. Adds the outcome to the cell type's record.
 
     What another correction would need goes to `stored`.
     """
     settings = study.settings
-    summaries = [json.loads(part.summary.read_text()) for part in parts]
+    summaries = [json.loads(checkpoint.summary.read_text()) for checkpoint in checkpoints]
     tests = pd.DataFrame(
         [row for summary in summaries for row in summary["tests"]], columns=["gene_id", "threshold_curve", *TESTS]
     )
-    parts = [part for part, summary in zip(parts, summaries, strict=True) if summary["tests"]]
-    found = [pq.ParquetFile(part.candidates).read() for part in parts]
+    checkpoints = [checkpoint for checkpoint, summary in zip(checkpoints, summaries, strict=True) if summary["tests"]]
+    found = [pq.ParquetFile(checkpoint.candidates).read() for checkpoint in checkpoints]
     empty = pa.schema((SIGNIFICANT_PAIRS | {"is_lead": "bool"}).items()).empty_table()
     candidates = pa.concat_tables(found or [empty]).to_pandas()
     curves = tests.set_index("gene_id").pop("threshold_curve").map(np.ravel)
@@ -52,8 +52,8 @@ def merge_parts(
     if len(candidates):
         with replacing(stored) as temporary:
             candidates.to_parquet(temporary, index=False)
-    if settings.fdr_method == "local" and parts:
-        significant = _correct_over_pairs(tests, parts, cell_type, settings)
+    if settings.fdr_method == "local" and checkpoints:
+        significant = _correct_over_pairs(tests, checkpoints, cell_type, settings)
     else:
         significant = _correct_over_genes(tests, candidates, cell_type, settings)
     genes = _gene_rows(cell_type, tests.merge(candidates[candidates["is_lead"]], on="gene_id"), study)
@@ -101,19 +101,19 @@ def _correct_over_genes(
 
 
 def _correct_over_pairs(
-    tests: pd.DataFrame, parts: Sequence[Part], cell_type: CellType, settings: MappingSettings
+    tests: pd.DataFrame, checkpoints: Sequence[Checkpoint], cell_type: CellType, settings: MappingSettings
 ) -> pd.DataFrame:
     """As `_correct_over_genes`, by the local FDR of each chromosome's pairs. A gene's q is its pairs' least."""
     least: dict[str, float] = {}
     thresholds: dict[str, float] = {}
     significant = []
-    for _, group in groupby(parts, key=lambda part: part.chromosome):
+    for _, group in groupby(checkpoints, key=lambda checkpoint: checkpoint.chromosome):
         of_chromosome = list(group)
-        p_values = [np.load(part.supported_p) for part in of_chromosome]
+        p_values = [np.load(checkpoint.supported_p) for checkpoint in of_chromosome]
         rates = np.split(local_fdr(np.concatenate(p_values)), np.cumsum([len(own) for own in p_values[:-1]], dtype=int))
         largest_passing = max(p[own < settings.fdr].max(initial=0) for p, own in zip(p_values, rates, strict=True))
-        for part, own in zip(of_chromosome, rates, strict=True):
-            pairs = pq.ParquetFile(part.pairs).read().append_column("p_adjusted", [np.maximum(own, SMALLEST_P)])
+        for checkpoint, own in zip(of_chromosome, rates, strict=True):
+            pairs = pq.ParquetFile(checkpoint.pairs).read().append_column("p_adjusted", [np.maximum(own, SMALLEST_P)])
             by_gene = pairs.group_by("gene_id").aggregate([("p_adjusted", "min")]).to_pydict()
             least |= dict(zip(by_gene["gene_id"], by_gene["p_adjusted_min"], strict=True))
             of_genes = pd.Series(largest_passing or np.nan, by_gene["gene_id"])

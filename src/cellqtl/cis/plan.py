@@ -1,4 +1,4 @@
-"""Cuts a cell type's genes into units of work. The cuts depend on the inputs alone, never on threads."""
+"""Cuts a cell type's genes into gene batches. The cuts depend on the inputs alone, never on threads."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MOST_PAIRS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Unit:
+class GeneBatch:
     """Neighbouring genes of one chromosome."""
 
     chromosome: str
@@ -26,16 +26,16 @@ class Unit:
     variants: np.ndarray
     """The rows of the genotypes in any of the windows."""
     first_new_variant: int
-    """Variants before this row are also an earlier unit's, and counted there."""
+    """Variants before this row are also an earlier gene batch's, and counted there."""
 
 
-def plan_units(cell_type: CellType, genotypes: Genotypes, settings: MappingSettings) -> list[Unit]:
+def plan_batches(cell_type: CellType, genotypes: Genotypes, settings: MappingSettings) -> list[GeneBatch]:
     """Genes on a chromosome without genotypes get their status here.
 
     A gene keeps the neighbours that `--only-genes` leaves out, since rounding depends on which are fitted together.
     """
     cell_type.mark(~cell_type.genes["chromosome"].isin(list(genotypes.chromosomes)), "no_genotypes")
-    units = []
+    batches = []
     usable = cell_type.genes[cell_type.genes["status"].isin(["", NOT_SELECTED])]
     for chromosome, genes in windows(usable, genotypes, settings):
         seen = 0
@@ -43,9 +43,9 @@ def plan_units(cell_type: CellType, genotypes: Genotypes, settings: MappingSetti
             part = genes.iloc[members]
             if (part["status"] == NOT_SELECTED).all():
                 continue
-            units.append(Unit(chromosome, part, _union(part["first"].to_numpy(), part["stop"].to_numpy()), seen))
+            batches.append(GeneBatch(chromosome, part, _union(part["first"].to_numpy(), part["stop"].to_numpy()), seen))
             seen = max(seen, part["stop"].max())
-    return units
+    return batches
 
 
 def windows(genes: pd.DataFrame, genotypes: Genotypes, settings: MappingSettings) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -74,7 +74,7 @@ def _cut(firsts: np.ndarray, stops: np.ndarray, n_donors: int) -> list[slice]:
     while start < len(firsts):
         first, stop = firsts[start : start + most_genes], stops[start : start + most_genes]
         n_variants = np.cumsum(stop.clip(_first_unseen(first, stop)) - _first_unseen(first, stop))
-        # However many the donors, a unit spans a few windows, or most of its work would be its neighbours' too.
+        # However many the donors, a gene batch spans a few windows, or most of its work would be its neighbours' too.
         fits = n_variants <= max(MOST_GENOTYPES // n_donors, 3 * n_variants[0])
         n_genes = max(1, int(np.count_nonzero(fits & (np.cumsum(stop - first) <= MOST_PAIRS))))
         cuts.append(slice(start, start + n_genes))

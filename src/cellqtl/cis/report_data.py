@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from cellqtl.cis.plan import Unit
+from cellqtl.cis.batch_mapping import Checkpoint
+from cellqtl.cis.plan import GeneBatch
 from cellqtl.cis.report_loci import N_TOP_GENES
-from cellqtl.cis.unit import Part
 from cellqtl.latent.diagnostics import correlations
 from cellqtl.models.cell_type import CellType
 from cellqtl.reporting.markup import gene_labels
@@ -24,7 +24,7 @@ _FACTORS_COMPARED = 10
 _GENES_FOR_RELEVANCE = 2000
 _SMALL_CHANCE = 0.01
 
-Jobs = Sequence[tuple[Unit, Part]]
+Jobs = Sequence[tuple[GeneBatch, Checkpoint]]
 
 
 def summarise(cell_type: CellType, genes: pd.DataFrame, study: Study, jobs: Jobs) -> dict[str, Any]:
@@ -48,19 +48,19 @@ def summarise(cell_type: CellType, genes: pd.DataFrame, study: Study, jobs: Jobs
 
 
 def _top_gene(gene: Any, cell_type: CellType, basis: np.ndarray, study: Study, jobs: Jobs) -> dict[str, Any]:
-    unit, part = next(job for job in jobs if gene.gene_id in job[0].genes["gene_id"].to_numpy())
+    batch, checkpoint = next(job for job in jobs if gene.gene_id in job[0].genes["gene_id"].to_numpy())
     variants = study.genotypes.variants
-    there = unit.variants[variants["pos"].to_numpy()[unit.variants] == gene.pos]
+    there = batch.variants[variants["pos"].to_numpy()[batch.variants] == gene.pos]
     lead = next(row for row in there if variants["variant_id"][row].as_py() == gene.variant_id)
     in_study = pd.Series(study.genotypes.read(np.array([lead]), study.columns_of(study.donors))[0], study.donors)
-    values = cell_type.phenotypes[unit.genes["row"].to_numpy()[unit.genes["gene_id"].to_numpy() == gene.gene_id][0]]
+    values = cell_type.phenotypes[batch.genes["row"].to_numpy()[batch.genes["gene_id"].to_numpy() == gene.gene_id][0]]
     assert cell_type.design is not None
     donor = cell_type.design.donor_of_sample
     by_donor = np.bincount(donor, values - basis @ (basis.T @ values)) / np.bincount(donor)
     return {name: getattr(gene, name) for name in ("gene_id", "name", "variant_id", "chrom", "effect_allele")} | {
         "tss": int(gene.tss),
         "lead": [int(gene.pos), round(float(np.nan_to_num(-np.log10(gene.p_nominal))), 2)],
-        "locus": json.loads(part.summary.read_text())["loci"][gene.gene_id],
+        "locus": json.loads(checkpoint.summary.read_text())["loci"][gene.gene_id],
         "boxes": boxes(by_donor, in_study[cell_type.donors].to_numpy(), in_study.to_numpy()),
     }
 

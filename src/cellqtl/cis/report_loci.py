@@ -1,4 +1,4 @@
-"""The points of the report's locus plots, kept while a unit has its pairs in memory."""
+"""The points of the report's locus plots, kept while a gene batch has its pairs in memory."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ N_TOP_GENES = 6
 
 
 def strongest_loci(genes: Sequence[tuple[str, Scan, GeneTest]], positions: np.ndarray) -> dict[str, list[list[float]]]:
-    """Positions and -log10 p by gene ID. A cell type's strongest genes are each among the strongest of their unit."""
+    """Positions and -log10 p by gene ID. A cell type's strongest genes are each among the strongest of their batch."""
     ids = [gene_id for gene_id, _, _ in genes]
     p_lead, p_gene = [scan.p_nominal[test.lead] for _, scan, test in genes], [test.p_gene for _, _, test in genes]
     loci = {}

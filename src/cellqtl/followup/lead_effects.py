@@ -18,12 +18,12 @@ from cellqtl.followup.families import sample_families, study_families
 from cellqtl.followup.reopen import Reopened
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.models.cell_type import CellType
-from cellqtl.running.parts import Work, read_parts, run_parts
+from cellqtl.running.checkpoints import Work, read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Session
 from cellqtl.study.join import Expression, Study
 
 FITTED = {"status": "string", "log2_afc": "float64", "se": "float64", "df": "float64"}
-LEADS_IN_PART = 200
+LEADS_PER_CHECKPOINT = 200
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,19 @@ def lead_effects(session: Session, reopened: Reopened, scale: str | None) -> Ite
     for cell_type, expression in reopened.cell_types(session, only=None if len(leads) else ()):
         if not chunks:
             leads = leads.assign(variant_row=variant_rows(study, leads["variant_id"]))
-            chunks = [leads[start : start + LEADS_IN_PART] for start in range(0, len(leads), LEADS_IN_PART)]
+            chunks = [
+                leads[start : start + LEADS_PER_CHECKPOINT] for start in range(0, len(leads), LEADS_PER_CHECKPOINT)
+            ]
             families = study_families(study)
         task, prepare = (
             f"Fold changes in {cell_type.name}",
             partial(_fitter, cell_type, expression, study, scale, families),
         )
-        paths[cell_type.name] = run_parts(session, task, chunks, prepare, threads=study.settings.threads)
+        paths[cell_type.name] = run_with_checkpoints(session, task, chunks, prepare, threads=study.settings.threads)
     for number, chunk in enumerate(chunks):
         yield LeadEffects(
-            chunk, {name: read_parts([own[number]], [*FITTED, "influence", "spread"]) for name, own in paths.items()}
+            chunk,
+            {name: read_checkpoints([own[number]], [*FITTED, "influence", "spread"]) for name, own in paths.items()},
         )
 
 

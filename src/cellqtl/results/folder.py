@@ -71,8 +71,8 @@ class OutputFolder:
         self.step = step
         self.record = f"{step}.json" if step else RECORD
         self.unfinished = path / (f"{UNFINISHED}-{step}" if step else UNFINISHED)
-        self.parts = self.unfinished / "parts"
-        """Finished units of work, kept so that an interrupted run can resume."""
+        self.checkpoints = self.unfinished / "parts"
+        """Finished gene batches, kept so that an interrupted run can resume."""
         self.prepared = self.unfinished / "prepared"
         """What the processes of a run on several machines share."""
         self.staged = self.unfinished / "result"
@@ -155,7 +155,7 @@ class OutputFolder:
 
     def _has_work(self) -> bool:
         """Whether there is anything to resume from. A command that stopped at a bad input has left nothing."""
-        kept = (file for folder in (self.parts, self.prepared) for file in folder.rglob("[!.]*"))
+        kept = (file for folder in (self.checkpoints, self.prepared) for file in folder.rglob("[!.]*"))
         return any(file.is_file() for file in kept)
 
     def _require_own_run(self, identity: dict[str, Any]) -> None:
@@ -271,7 +271,7 @@ def share_output(
     with ExitStack() as claim:
         with in_turn(path / TURN):
             if folder.begun() is None:
-                # A process of a discarded run that still lives would put its units among the new run's.
+                # A process of a discarded run that still lives would put its gene batches among the new run's.
                 with locked(path):
                     folder._begin(identity, overwrite=overwrite)
             if not folder.finished:

@@ -1,4 +1,4 @@
-"""Runs a cell type's units on threads."""
+"""Runs a cell type's gene batches on threads."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
@@ -11,7 +11,7 @@ Outcome = TypeVar("Outcome")
 
 
 class _UnderWay(Sequence[Basis]):
-    """Bases that are waited for on use, so that a unit reads its genotypes while the last are built."""
+    """Bases that are waited for on use, so that a gene batch reads its genotypes while the last are built."""
 
     def __init__(self, futures: list[Future[Basis]]) -> None:
         self.futures = futures
@@ -23,7 +23,7 @@ class _UnderWay(Sequence[Basis]):
         return [future.result() for future in self.futures][index]
 
 
-def run_units(
+def run_batches(
     work: Callable[[Job, Sequence[Basis]], Outcome],
     jobs: Sequence[Job],
     design: Design,
@@ -44,5 +44,5 @@ def run_units(
             progress(n_done / len(jobs))
         return [future.result() for future in futures]
     finally:
-        # After an error or Ctrl-C, the units under way are finished and kept, and no others are begun.
+        # After an error or Ctrl-C, the gene batches under way are finished and kept, and no others are begun.
         pool.shutdown(cancel_futures=True)

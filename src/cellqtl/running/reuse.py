@@ -1,4 +1,4 @@
-"""Lets the runs of one comparison reuse each other's work. Outside `sharing`, nothing is kept."""
+"""Lets the runs of one comparison reuse each other's work. Outside `reusing_work`, nothing is kept."""
 
 import hashlib
 import pickle
@@ -13,7 +13,7 @@ _kept: ContextVar[dict[str, tuple[str, Any]] | None] = ContextVar("kept", defaul
 
 
 @contextmanager
-def sharing() -> Iterator[None]:
+def reusing_work() -> Iterator[None]:
     """For runs on the same cells, whose files do not change meanwhile."""
     token = _kept.set({})
     try:
@@ -22,7 +22,7 @@ def sharing() -> Iterator[None]:
         _kept.reset(token)
 
 
-def shared(make: Callable[[], Product], key: Any, *, slot: str | None = None) -> Product:
+def reused(make: Callable[[], Product], key: Any, *, slot: str | None = None) -> Product:
     """`make()`, unless it was made for this `key`, which holds all that it depends on. Do not change the product.
 
     Large products name a `slot`, which keeps only the latest.
@@ -39,9 +39,9 @@ def shared(make: Callable[[], Product], key: Any, *, slot: str | None = None) ->
     return product
 
 
-def shared_call(function: Callable[..., Product], *arguments: Any, **keywords: Any) -> Product:
+def reused_call(function: Callable[..., Product], *arguments: Any, **keywords: Any) -> Product:
     """For a function of its arguments alone, with a small product."""
-    return shared(lambda: function(*arguments, **keywords), (function, arguments, keywords))
+    return reused(lambda: function(*arguments, **keywords), (function, arguments, keywords))
 
 
 def digest_of(key: Any) -> str:

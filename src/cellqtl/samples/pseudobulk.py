@@ -20,7 +20,7 @@ from cellqtl.io.cells.streaming import ShareDone
 from cellqtl.io.counts.blocks import Block
 from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.io.counts.spill import Spill
-from cellqtl.running.reuse import shared
+from cellqtl.running.reuse import reused
 from cellqtl.samples.cell_labels import CellLabels
 from cellqtl.samples.phenotypes import Genes, Phenotype, averaged_phenotype, summed_phenotype
 
@@ -128,7 +128,7 @@ def build_pseudobulk(
             else:
                 how: dict[str, Any] = {"normaliser": normaliser, "log": log}
                 normalise = partial(normalise_cells, store, members, counts.sum(axis=1), mapper=pool.map, **how)
-                normalised = shared(normalise, (members, how), slot=f"normalised {cell_type}")
+                normalised = reused(normalise, (members, how), slot=f"normalised {cell_type}")
                 average = normalised.mean if aggregate == "mean" else normalised.median
                 phenotype, all_zero = averaged_phenotype(average, row_of_cell[members], spill, mapper=pool.map)
                 status[all_zero & (status == "")] = "low_expression" if aggregate == "mean" else "zero_median"

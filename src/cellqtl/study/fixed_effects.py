@@ -9,7 +9,7 @@ import pandas as pd
 from cellqtl.association.covariance import Design
 from cellqtl.errors import TooManyEffects, examples
 from cellqtl.latent.learn import drop_redundant, learn_factors, most_factors
-from cellqtl.running.reuse import shared_call
+from cellqtl.running.reuse import reused_call
 from cellqtl.samples.covariates import encode, orthonormal_basis
 from cellqtl.study.join import Expression, Study
 
@@ -121,7 +121,7 @@ def _factors(
         values = values_of(study.gene_order)[:, samples.index]
         values = values[np.isfinite(values).all(axis=1)]
     sizes = sample_sizes(samples, "auto" if settings.sampling == "none" else settings.sampling)
-    factors = shared_call(
+    factors = reused_call(
         learn_factors,
         values,
         method=settings.factor_method,

@@ -9,7 +9,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells import Cells
 from cellqtl.io.genes.annotation import annotation_from_var, read_annotation
-from cellqtl.running.reuse import shared
+from cellqtl.running.reuse import reused
 from cellqtl.running.session import Session
 from cellqtl.samples.aggregation import aggregate_cells, cell_inputs, checked_cells, open_labelled
 from cellqtl.samples.cell_labels import CellLabels
@@ -41,7 +41,7 @@ def open_inputs(settings: RunSettings) -> Inputs:
             settings.model in ("cell-lmm", "zinb") and settings.model,
             sorted(study.labels),
         )
-        passed, by_type = shared(partial(aggregate, session), key, slot="pseudobulk")
+        passed, by_type = reused(partial(aggregate, session), key, slot="pseudobulk")
         for name, samples in by_type.items():
             yield _expression(name, samples, cells, passed, settings)
 

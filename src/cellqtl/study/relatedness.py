@@ -15,7 +15,7 @@ from cellqtl.genetics.inheritance import is_autosome
 from cellqtl.genetics.kinship import genotype_pcs, prune_by_ld, relationship_matrix
 from cellqtl.genetics.sex import infer_males
 from cellqtl.io.genotypes import Genotypes
-from cellqtl.running.reuse import shared
+from cellqtl.running.reuse import reused
 from cellqtl.settings.mapping import MappingSettings
 
 logger = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class Relatedness:
 
     def _estimate(self, *, by_descent: bool) -> Kinship:
         key = "kinship", self.settings.genotypes, self.settings.genotype_field, self.columns, by_descent
-        return shared(lambda: estimate_kinship(self.genotypes, self.columns, by_descent=by_descent), key)
+        return reused(lambda: estimate_kinship(self.genotypes, self.columns, by_descent=by_descent), key)
 
     def _among(self, kinship: Kinship, donors: list[str]) -> np.ndarray:
         rows = np.searchsorted(self.donors, donors)

@@ -31,17 +31,17 @@ def test_a_second_eqtl_is_found_and_single_signals_are_the_runs(study, capsys):
 
 
 def test_an_interrupted_command_resumes_to_the_same_bytes(study, tmp_path, monkeypatch):
-    run, analyse, calls = study.map(threads=1), command.unit_signals, []
+    run, analyse, calls = study.map(threads=1), command.batch_signals, []
     monkeypatch.setattr(plan, "MOST_GENES", 2)
 
-    def counted(unit, **options):
-        calls.append(unit.genotypes.genes["gene_id"].iat[0])
+    def counted(batch, **options):
+        calls.append(batch.genotypes.genes["gene_id"].iat[0])
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return analyse(unit, **options)
+        return analyse(batch, **options)
 
     whole = cellqtl.conditional(run.folder, out=tmp_path / "whole", threads=2)
-    monkeypatch.setattr(command, "unit_signals", counted)
+    monkeypatch.setattr(command, "batch_signals", counted)
     with pytest.raises(KeyboardInterrupt):
         cellqtl.conditional(run.folder, threads=1)
     cellqtl.conditional(run.folder, threads=1)

@@ -36,11 +36,11 @@ def test_an_interrupted_analysis_resumes_to_the_same_bytes_on_other_threads(stud
     cellqtl.finemap(whole, threads=2)
     analyse, seen = finemap._analyse, []
 
-    def failing_once(unit, **options):
-        seen.append(unit.genotypes.genes["chromosome"].iat[0])
+    def failing_once(batch, **options):
+        seen.append(batch.genotypes.genes["chromosome"].iat[0])
         if len(seen) == 2:
             raise RuntimeError("interrupted")
-        return analyse(unit, **options)
+        return analyse(batch, **options)
 
     monkeypatch.setattr(finemap, "_analyse", failing_once)
     with pytest.raises(RuntimeError, match="interrupted"):

@@ -80,15 +80,15 @@ def test_other_models(study, options, tmp_path):
 
 
 def test_an_interrupted_command_resumes_and_threads_change_nothing(run, result, tmp_path, monkeypatch):
-    real_unit, real_fitter, chromosomes, fitted = command.joint_unit, joint_scores._fitter, [], []
+    real_batch, real_fitter, chromosomes, fitted = command.joint_batch, joint_scores._fitter, [], []
 
-    def stopping(unit, **options):
-        chromosomes.append(unit.chromosome)
+    def stopping(batch, **options):
+        chromosomes.append(batch.chromosome)
         if len(chromosomes) == 2:
             raise KeyboardInterrupt
-        return real_unit(unit, **options)
+        return real_batch(batch, **options)
 
-    monkeypatch.setattr(command, "joint_unit", stopping)
+    monkeypatch.setattr(command, "joint_batch", stopping)
     with pytest.raises(KeyboardInterrupt):
         cellqtl.joint(run.folder, out=tmp_path, threads=1)
     cut_short = next(tmp_path.rglob(f"{digest_of('Fitting B')[:16]}/0.parquet"))

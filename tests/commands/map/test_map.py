@@ -95,7 +95,7 @@ def test_results_do_not_depend_on_threads_or_on_any_order(study, monkeypatch):
     assert tables_of(study.map(threads=4, **options)) == first
 
 
-def test_a_genes_result_does_not_depend_on_units_or_other_genes(study, monkeypatch):
+def test_a_genes_result_does_not_depend_on_its_batch_or_other_genes(study, monkeypatch):
     whole = study.map().genes.set_index("gene_id")
     monkeypatch.setattr(plan, "MOST_GENES", 2)
     study.phenotypes = study.phenotypes.iloc[5::2]

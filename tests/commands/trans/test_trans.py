@@ -44,7 +44,7 @@ def test_a_planted_effect_is_found_from_leads_and_lists(study, tmp_path, caplog)
 
 
 def test_a_resumed_scan_on_other_threads_gives_the_same_bytes(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(trans_scan, "VARIANTS_PER_PART", 200)
+    monkeypatch.setattr(trans_scan, "VARIANTS_PER_CHECKPOINT", 200)
     run = study.map()
     whole = cellqtl.trans(run.folder, threshold=1e-2, threads=2, out=tmp_path / "whole")
 

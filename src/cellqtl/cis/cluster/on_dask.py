@@ -1,4 +1,4 @@
-"""A run's preparation and units on the workers of a Dask scheduler. Only names and numbers pass between machines."""
+"""A run on the workers of a Dask scheduler. Only names and numbers pass between machines."""
 
 import fcntl
 import threading
@@ -18,7 +18,7 @@ from cellqtl.association.covariance import Basis, build_bases
 from cellqtl.cis.cluster.prepared import Prepared
 from cellqtl.cis.mapping import OUTPUTS, files_read, map_inputs, plan_jobs
 from cellqtl.cis.report_data import Jobs
-from cellqtl.cis.unit import map_unit
+from cellqtl.cis.batch_mapping import map_batch
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType
 from cellqtl.results.folder import TURN, OutputFolder, in_turn, locked
@@ -91,9 +91,9 @@ def _submit(run: _Run, scheduler: Any, session: Session) -> None:
             with session.stage("mapping"):
                 # In order of cell type, so that a worker seldom builds another eigenbasis.
                 futures = [
-                    client.submit(_map, run, place, unit, key=f"map-{run.token}-{place}-{unit}", priority=-place)
+                    client.submit(_map, run, place, batch, key=f"map-{run.token}-{place}-{batch}", priority=-place)
                     for place, own in enumerate(costs)
-                    for unit in range(len(own))
+                    for batch in range(len(own))
                 ]
                 for n_done, future in enumerate(distributed.as_completed(futures, loop=client.loop), 1):
                     future.result()
@@ -126,17 +126,17 @@ def _prepare(run: _Run) -> list[list[int]]:
     return costs
 
 
-def _map(run: _Run, place: int, unit: int) -> None:
+def _map(run: _Run, place: int, batch: int) -> None:
     with _claimed(run) as inputs:
         with _loading:
             cell_type, jobs = _cell_type(run, place)
-            if (part := jobs[unit][1]).done:
+            if (checkpoint := jobs[batch][1]).done:
                 return
             bases = _bases(run, place)
         # Dask starts a task again when its worker falls silent, though that may still be writing.
-        with in_turn(part.summary.with_suffix(".lock")):
-            if not part.done:
-                map_unit(*jobs[unit], cell_type, bases, inputs.study)
+        with in_turn(checkpoint.summary.with_suffix(".lock")):
+            if not checkpoint.done:
+                map_batch(*jobs[batch], cell_type, bases, inputs.study)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import pyarrow as pa
 from cellqtl.association.covariance import Design
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.cis.mapping import prepare_study
-from cellqtl.cis.plan import plan_units
+from cellqtl.cis.plan import plan_batches
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import CountModels, GeneModels
@@ -36,7 +36,7 @@ class Prepared:
         self.path = folder.prepared
 
     def index(self) -> dict[str, Any] | None:
-        """The `record` and `warnings` of the preparation, and the `costs` of each cell type's units, once whole."""
+        """The `record` and `warnings` of the preparation, and the `costs` of each cell type's batches, once whole."""
         if not os.path.lexists(self.path):
             return None
         status = self.path.lstat()
@@ -56,8 +56,8 @@ class Prepared:
         study, costs = inputs.study, []
         with kept_warnings() as warnings:
             for number, cell_type in enumerate(prepare_study(inputs, session)):
-                units = plan_units(cell_type, study.genotypes, study.settings)
-                n_pairs = [int((unit.genes["stop"] - unit.genes["first"]).sum()) for unit in units]
+                batches = plan_batches(cell_type, study.genotypes, study.settings)
+                n_pairs = [int((batch.genes["stop"] - batch.genes["first"]).sum()) for batch in batches]
                 costs.append([(n + 1) * len(cell_type.donors) for n in n_pairs])
                 self._write(cell_type, number)
         index = {"record": session.record, "warnings": warnings, "costs": costs, "sizes": self._sizes()}

@@ -1,4 +1,4 @@
-"""A share of a run's units, mapped into a folder that all shards have in common."""
+"""A share of a run's gene batches, mapped into a folder that all shards have in common."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,12 +27,12 @@ class Shard:
 
 
 def deal(costs: Sequence[Sequence[int]], n_shards: int) -> list[dict[int, list[int]]]:
-    """Each shard's units, by cell type: consecutive ones of about equal cost, so that it builds few eigenbases."""
-    units = [(cell_type, unit, cost) for cell_type, own in enumerate(costs) for unit, cost in enumerate(own)]
+    """Each shard's batches, by cell type: consecutive ones of about equal cost, so that it builds few eigenbases."""
+    batches = [(cell_type, batch, cost) for cell_type, own in enumerate(costs) for batch, cost in enumerate(own)]
     total = sum(map(sum, costs))
     shares: list[dict[int, list[int]]] = [{} for _ in range(n_shards)]
-    for (cell_type, unit, cost), end in zip(units, accumulate(unit[2] for unit in units), strict=True):
-        shares[(2 * end - cost) * n_shards // (2 * total)].setdefault(cell_type, []).append(unit)
+    for (cell_type, batch, cost), end in zip(batches, accumulate(batch[2] for batch in batches), strict=True):
+        shares[(2 * end - cost) * n_shards // (2 * total)].setdefault(cell_type, []).append(batch)
     return shares
 
 
@@ -65,10 +65,10 @@ def map_shard(inputs: Inputs, launch: Launch, number: int, n_shards: int) -> Sha
         path, content = receipt(folder, number, n_shards)
         # A scheduler may start a job again while its first try still runs.
         with in_turn(path.with_suffix(".lock")):
-            for place, units in deal(index["costs"], n_shards)[number - 1].items():
+            for place, batches in deal(index["costs"], n_shards)[number - 1].items():
                 cell_type = prepared.cell_type(place)
                 jobs = plan_jobs(cell_type, place, study, folder)
-                map_jobs([jobs[unit] for unit in units], cell_type, study, session.progress)
+                map_jobs([jobs[batch] for batch in batches], cell_type, study, session.progress)
             write_json(content, path)
 
     with remembering(digests):

@@ -66,8 +66,8 @@ def check(cells: Any = None, *, progress: Progress | None = None, **options: Any
         n_variants, pairs_of_a_type = genotypes.estimated_n_variants, n_in_window.sum() * _passing_share(study)
 
         n_genes, n_donors, n_samples = len(source.genes), mapped["donors"].max(), mapped["samples"].max()
-        in_a_unit = np.sort(n_in_window)[-MOST_GENES:].sum()
-        unit = 8 * min(MOST_GENOTYPES, min(in_a_unit, n_variants) * n_donors) + 110 * min(MOST_PAIRS, in_a_unit)
+        in_a_batch = np.sort(n_in_window)[-MOST_GENES:].sum()
+        batch = 8 * min(MOST_GENOTYPES, min(in_a_batch, n_variants) * n_donors) + 110 * min(MOST_PAIRS, in_a_batch)
         bases = (
             16
             * N_SAMPLING_SHARES
@@ -94,7 +94,7 @@ def check(cells: Any = None, *, progress: Progress | None = None, **options: Any
             builds=study.builds,
             cell_types=cell_types,
             threads=settings.threads,
-            memory_bytes=float(_BYTES_OF_LIBRARIES + held + phenotypes + bases + settings.threads * unit),
+            memory_bytes=float(_BYTES_OF_LIBRARIES + held + phenotypes + bases + settings.threads * batch),
             output_bytes=float(
                 len(mapped) * (settings.pairs * _BYTES_PER_WRITTEN_PAIR * pairs_of_a_type + 300 * n_genes)
             ),

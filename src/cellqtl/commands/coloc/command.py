@@ -27,7 +27,7 @@ from cellqtl.io.sumstats.stream import numbers
 from cellqtl.results.files import read_result_table
 from cellqtl.results.record import read_record
 from cellqtl.results.result import Result, open_result
-from cellqtl.running.parts import read_parts, run_parts
+from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.settings.reopening import INPUTS, ReopeningSettings
 
@@ -107,7 +107,7 @@ def _fine_mapped(settings: ColocSettings, progress: Progress | None) -> Path:
 
 def _write(session: Session, *, run: Result, gwas: Gwas, fine_mapped: Path, settings: ColocSettings) -> None:
     has_egenes = pq.read_metadata(fine_mapped).num_rows > 0
-    signals = read_parts(_test(session, run, gwas, fine_mapped, settings) if has_egenes else [], COLUMNS)
+    signals = read_checkpoints(_test(session, run, gwas, fine_mapped, settings) if has_egenes else [], COLUMNS)
     signals = signals.astype({name: "Int64" for name, kind in COLUMNS.items() if kind == "int64"})
     session.record["summary"] = (
         _summary(signals, session.record["gwas"], settings) if has_egenes else ["The run has no eGenes to colocalise."]
@@ -143,7 +143,7 @@ def _test(session: Session, run: Result, gwas: Gwas, fine_mapped: Path, settings
         return pd.DataFrame(rows)
 
     # The work is pandas' look-ups, which threads cannot share safely.
-    return run_parts(session, "Colocalising", whole_gene_groups(fine_mapped), lambda _: work, threads=1)
+    return run_with_checkpoints(session, "Colocalising", whole_gene_groups(fine_mapped), lambda _: work, threads=1)
 
 
 def _completed(effects: pd.DataFrame, our_frequencies: np.ndarray, gwas: Gwas, settings: ColocSettings) -> pd.DataFrame:

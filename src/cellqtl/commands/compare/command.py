@@ -133,7 +133,7 @@ def _run_settings(entry: Entry, settings: CompareSettings, simulated: dict[str, 
 
 
 def _compare(grid: list[Entry], settings: CompareSettings, session: Session) -> None:
-    parts = session.folder.parts
+    checkpoints = session.folder.checkpoints
     by_design: dict[str, list[int]] = defaultdict(list)
     for number, entry in enumerate(grid):
         by_design[repr(sorted(entry.design.items()))].append(number)
@@ -141,7 +141,7 @@ def _compare(grid: list[Entry], settings: CompareSettings, session: Session) -> 
     outcomes: dict[tuple[int, int], dict[str, Any]] = {}
     for replicate in replicates:
         for numbers in by_design.values():
-            saved = {number: parts / f"{digest_of(grid[number].labels)}-{replicate}.json" for number in numbers}
+            saved = {number: checkpoints / f"{digest_of(grid[number].labels)}-{replicate}.json" for number in numbers}
             outcomes |= {(number, replicate): done for number, path in saved.items() if (done := read_json(path))}
             left = {number: grid[number] for number in numbers if (number, replicate) not in outcomes}
             for number, outcome in _run_cohort(left, replicate, settings, session) if left else ():
@@ -155,7 +155,7 @@ def _compare(grid: list[Entry], settings: CompareSettings, session: Session) -> 
 def _run_cohort(
     entries: dict[int, Entry], replicate: int, settings: CompareSettings, session: Session
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    scratch = session.folder.parts / "scratch"
+    scratch = session.folder.checkpoints / "scratch"
     shutil.rmtree(scratch, ignore_errors=True)
     files, bulk, truth = {}, scratch / BULK, settings.truth
     if settings.cells is None:

@@ -17,7 +17,7 @@ from cellqtl.commands.fdr.settings import FdrSettings
 from cellqtl.errors import InputError
 from cellqtl.results.files import PAIRS_FOLDER
 from cellqtl.results.result import Result, open_result
-from cellqtl.running.reuse import sharing
+from cellqtl.running.reuse import reusing_work
 from cellqtl.running.session import Launch
 from cellqtl.settings.correction import CorrectionSettings
 from cellqtl.settings.mapping import RunSettings
@@ -34,7 +34,7 @@ def run_workflows(
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each workflow's `rows` and `warnings`, or its `problem`; in an order that keeps like with like."""
     ordered = sorted(workflows.items(), key=lambda item: _mapping_key(item[1]))
-    with sharing():
+    with reusing_work():
         for _, alike in groupby(ordered, key=lambda item: _mapping_key(item[1])):
             mapped = None
             for number, settings in alike:

@@ -14,14 +14,14 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.commands.conditional.settings import ConditionalSettings
 from cellqtl.commands.conditional.statistics import GeneWindow, Signal, independent_signals
 from cellqtl.errors import InputError
-from cellqtl.followup.egenes import FittedUnit, analyse_egenes
+from cellqtl.followup.egenes import FittedBatch, analyse_egenes
 from cellqtl.followup.legacy import FollowUp, reopen, stage_table
 from cellqtl.followup.reopen import Reopened
 from cellqtl.models.gene_models import GeneModels, holds_nominal_tests
 from cellqtl.results.files import read_result_table
 from cellqtl.results.legacy_columns import PAIRS
 from cellqtl.results.result import Result, open_result
-from cellqtl.running.parts import read_parts
+from cellqtl.running.checkpoints import read_checkpoints
 from cellqtl.running.session import Launch, Progress, Session
 
 SIGNALS_FILE = "conditional_signals.tsv"
@@ -59,9 +59,9 @@ def _write(session: Session, *, reopened: Reopened, settings: ConditionalSetting
         str(name): settings.signal_p or _run_threshold(reopened.run, str(name), p_genes)
         for name, p_genes in egenes.groupby("cell_type")["p_gene"]
     }
-    analyse = partial(unit_signals, egenes=egenes, thresholds=thresholds, most=settings.max_signals)
-    parts = analyse_egenes(session, reopened, analyse, task="Conditioning")
-    signals = read_parts(parts, (name for name in SIGNALS if name != "gene_name"))
+    analyse = partial(batch_signals, egenes=egenes, thresholds=thresholds, most=settings.max_signals)
+    checkpoints = analyse_egenes(session, reopened, analyse, task="Conditioning")
+    signals = read_checkpoints(checkpoints, (name for name in SIGNALS if name != "gene_name"))
     if len(signals):
         signals = egenes[["cell_type", "gene_id", "gene_name"]].merge(signals)
     session.record["thresholds"] = thresholds
@@ -74,15 +74,15 @@ def _run_threshold(run: Result, cell_type: str, p_of_egenes: pd.Series) -> float
     return float(min(threshold, run.record["settings"]["fdr"]))
 
 
-def unit_signals(unit: FittedUnit, *, egenes: pd.DataFrame, thresholds: dict[str, float], most: int) -> pd.DataFrame:
-    genotypes, settings = unit.genotypes, unit.study.settings
-    leads = egenes[egenes["cell_type"] == unit.cell_type.name].set_index("gene_id").to_dict("index")
+def batch_signals(batch: FittedBatch, *, egenes: pd.DataFrame, thresholds: dict[str, float], most: int) -> pd.DataFrame:
+    genotypes, settings = batch.genotypes, batch.study.settings
+    leads = egenes[egenes["cell_type"] == batch.cell_type.name].set_index("gene_id").to_dict("index")
     variant_ids = genotypes.variants["variant_id"].to_pylist()
-    engine, rows = genotypes.engine(unit.cell_type, unit.study), []
-    mixed = len(unit.bases) > 1 or len(unit.bases[0].ratios) > 1
+    engine, rows = genotypes.engine(batch.cell_type, batch.study), []
+    mixed = len(batch.bases) > 1 or len(batch.bases[0].ratios) > 1
     for gene, (gene_id, span) in enumerate(zip(genotypes.genes["gene_id"], genotypes.windows, strict=True)):
         window = GeneWindow(
-            unit.models[gene],
+            batch.models[gene],
             *engine,
             span,
             genotypes.distances(gene, span),
@@ -90,7 +90,7 @@ def unit_signals(unit: FittedUnit, *, egenes: pd.DataFrame, thresholds: dict[str
             partial(genotypes.generator, gene, settings.seed),
             weigh_by_distance=settings.gene_test == "distance",
             likelihood_ratio=settings.test == "lrt",
-            fit_without=partial(fit_without, unit.kind, unit.bases, genotypes.genes["row"].iat[gene])
+            fit_without=partial(fit_without, batch.kind, batch.bases, genotypes.genes["row"].iat[gene])
             if mixed
             else None,
             supported=holds_nominal_tests(settings),
@@ -99,9 +99,9 @@ def unit_signals(unit: FittedUnit, *, egenes: pd.DataFrame, thresholds: dict[str
         first = Signal(
             variant_ids.index(lead["variant_id"]), lead["p_gene"], lead["beta"], lead["se"], lead["p_nominal"]
         )
-        signals = independent_signals(window, first, thresholds[unit.cell_type.name], most)
+        signals = independent_signals(window, first, thresholds[batch.cell_type.name], most)
         for rank, signal in enumerate(signals, 1):
-            row = {"cell_type": unit.cell_type.name, "gene_id": gene_id, "rank": rank, "n_signals": len(signals)}
+            row = {"cell_type": batch.cell_type.name, "gene_id": gene_id, "rank": rank, "n_signals": len(signals)}
             row["tss_distance"] = window.distances[signal.variant - span.start]
             rows.append(row | genotypes.variants.slice(signal.variant, 1).to_pylist()[0] | asdict(signal))
     return pd.DataFrame(rows)

@@ -18,9 +18,9 @@ from cellqtl.commands.finemap.statistics import FineMap, fine_map, supported_sha
 from cellqtl.commands.finemap.tables import CREDIBLE_SETS, TABLES, VARIANTS, FinemapCounts, FinemapRecord
 from cellqtl.errors import InputError, examples
 from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis
-from cellqtl.followup.egenes import FittedUnit, analyse_egenes
+from cellqtl.followup.egenes import FittedBatch, analyse_egenes
 from cellqtl.models.gene_models import holds_nominal_tests
-from cellqtl.running.parts import summary_of, text_columns, with_summary
+from cellqtl.running.checkpoints import summary_of, text_columns, with_summary
 from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.settings.models import Model
 
@@ -70,16 +70,18 @@ class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
         return {}
 
     def work(self, session: Session) -> FinemapCounts:
-        parts = analyse_egenes(session, self.reopened, partial(_analyse, settings=self.settings), task="Fine-mapping")
-        genes = [gene for part in parts for gene in summary_of(part)]
+        checkpoints = analyse_egenes(
+            session, self.reopened, partial(_analyse, settings=self.settings), task="Fine-mapping"
+        )
+        genes = [gene for checkpoint in checkpoints for gene in summary_of(checkpoint)]
         sets = pd.DataFrame([member for gene in genes for member in gene["members"]], columns=CREDIBLE_SETS.names)
         if not_converged := [gene["gene_id"] for gene in genes if not gene["converged"]]:
             logger.warning("The fits of %s did not converge, so they have no credible sets.", examples(not_converged))
         CREDIBLE_SETS.write(sets, session.folder.staged)
         path = session.folder.staged / VARIANTS.file
         with pq.ParquetWriter(path, VARIANTS.schema, use_dictionary=text_columns(VARIANTS.schema)) as writer:
-            for part in parts:
-                writer.write_table(pq.read_table(part))
+            for checkpoint in checkpoints:
+                writer.write_table(pq.read_table(checkpoint))
         return FinemapCounts(
             n_egenes=len(genes),
             n_sets=len(sets.drop_duplicates(["cell_type", "gene_id", "credible_set"])),
@@ -88,22 +90,22 @@ class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
         )
 
 
-def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
+def _analyse(batch: FittedBatch, *, settings: FinemapSettings) -> pa.Table:
     """All variants, and in the summary each gene's sets."""
-    genes, region = unit.genotypes.genes, RegionGenotypes(unit.genotypes.dosages)
-    scans = scan_genes(region, unit.models, unit.genotypes.windows, likelihood_ratio=False)
+    genes, region = batch.genotypes.genes, RegionGenotypes(batch.genotypes.dosages)
+    scans = scan_genes(region, batch.models, batch.genotypes.windows, likelihood_ratio=False)
     analyse = partial(
         fine_map, n_effects=settings.max_effects, coverage=settings.coverage, min_purity=settings.min_purity
     )
     tables, summary = [], []
-    for gene_id, row, model, scan in zip(genes["gene_id"], genes["row"], unit.models, scans, strict=True):
+    for gene_id, row, model, scan in zip(genes["gene_id"], genes["row"], batch.models, scans, strict=True):
         supported, members = scan, []
-        if holds_nominal_tests(unit.study.settings):
-            supported = supported_scan(scan, model, region.dosages, groups=unit.genotypes.groups)
+        if holds_nominal_tests(batch.study.settings):
+            supported = supported_scan(scan, model, region.dosages, groups=batch.genotypes.groups)
         support = supported_share(scan, supported)
-        found = analyse(region, unit.bases, unit.kind.responses[row], model, scan, support=support)
+        found = analyse(region, batch.bases, batch.kind.responses[row], model, scan, support=support)
         # A pair has the standard error that the run gave it.
-        tables.append(_variants_table(unit, gene_id, scan if unit.study.settings.first_format else supported, found))
+        tables.append(_variants_table(batch, gene_id, scan if batch.study.settings.first_format else supported, found))
         for number, (in_set, purity) in enumerate(zip(found.in_set, found.purity, strict=True), 1):
             own = tables[-1].filter(in_set).sort_by([("pip", "descending")]).drop_columns("log_bf").to_pylist()
             members += [member | {"credible_set": number, "purity": purity} for member in own]
@@ -111,10 +113,10 @@ def _analyse(unit: FittedUnit, *, settings: FinemapSettings) -> pa.Table:
     return with_summary(pa.concat_tables(tables), summary)
 
 
-def _variants_table(unit: FittedUnit, gene_id: str, scan: Scan, found: FineMap) -> pa.Table:
-    variants, (n_sets, n_variants) = unit.genotypes.variants.take(scan.variants), found.log_bf.shape
+def _variants_table(batch: FittedBatch, gene_id: str, scan: Scan, found: FineMap) -> pa.Table:
+    variants, (n_sets, n_variants) = batch.genotypes.variants.take(scan.variants), found.log_bf.shape
     columns = {name: variants[name] for name in variants.column_names}
-    columns |= {"cell_type": pa.repeat(unit.cell_type.name, n_variants), "gene_id": pa.repeat(gene_id, n_variants)}
+    columns |= {"cell_type": pa.repeat(batch.cell_type.name, n_variants), "gene_id": pa.repeat(gene_id, n_variants)}
     columns |= {"beta": scan.beta, "se": scan.se, "pip": found.pip}
     columns["log_bf"] = pa.ListArray.from_arrays(n_sets * np.arange(n_variants + 1), found.log_bf.T.ravel())
     return pa.table({name: columns[name] for name in VARIANTS.names}).cast(VARIANTS.schema)

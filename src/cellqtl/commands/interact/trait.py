@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.association.clustered import Clusters
-from cellqtl.cis.plan import Unit
-from cellqtl.cis.unit_genotypes import read_unit
+from cellqtl.cis.batch_genotypes import read_batch
+from cellqtl.cis.plan import GeneBatch
 from cellqtl.commands.interact.settings import InteractSettings
 from cellqtl.commands.interact.statistics import TraitModel
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.followup.abundances import Abundances, GeneCovariates
-from cellqtl.followup.egenes import units_of
+from cellqtl.followup.egenes import batches_of
 from cellqtl.followup.families import sample_families, study_families
 from cellqtl.followup.legacy import LEAD, VARIANT
 from cellqtl.followup.reopen import Reopened
 from cellqtl.models.cell_type import CellType
 from cellqtl.results.legacy_columns import GENES
-from cellqtl.running.parts import Work, read_parts, run_parts
+from cellqtl.running.checkpoints import Work, read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Session
 from cellqtl.samples.covariates import encode, read_trait
 from cellqtl.significance.gene_level import distance_penalties
@@ -51,7 +51,7 @@ class _Trait:
 def trait_tests(session: Session, reopened: Reopened, settings: InteractSettings) -> pd.DataFrame:
     study, records = reopened.study, session.record.setdefault("cell_types", {})
     wanted = reopened.run.genes.query("is_egene" if settings.leads else "status == 'tested'")
-    parts = []
+    checkpoints = []
     for number, (cell_type, expression) in enumerate(reopened.cell_types(session, set(wanted["cell_type"]))):
         if not number:
             families = study_families(study)
@@ -67,15 +67,15 @@ def trait_tests(session: Session, reopened: Reopened, settings: InteractSettings
         clusters = Clusters(pd.factorize(cell_type.samples["donor"])[0][trait.samples], family[trait.samples])
         covariates_of = abundances.covariates(trait.samples, trait.columns)
         tester = _Tester(cell_type, study, abundances, covariates_of, trait, clusters, leads, settings.leads)
-        task, units = f"Interactions in {cell_type.name}", units_of(cell_type, genes["gene_id"], study)
-        parts += run_parts(session, task, units, tester.prepare, threads=study.settings.threads)
+        task, batches = f"Interactions in {cell_type.name}", batches_of(cell_type, genes["gene_id"], study)
+        checkpoints += run_with_checkpoints(session, task, batches, tester.prepare, threads=study.settings.threads)
     if records and all("not_tested" in record for record in records.values()):
         name, record = next(iter(records.items()))
         raise InputError(
             f"No cell type can be tested; in {name!r}, {record['not_tested']}. Merge or blank rare levels in a "
             "--traits table. If conditions were mapped as cell types, use --with cell-type."
         )
-    return read_parts(parts, TRAIT_COLUMNS)
+    return read_checkpoints(checkpoints, TRAIT_COLUMNS)
 
 
 def _values(cell_type: CellType, expression: Expression, study: Study, settings: InteractSettings) -> pd.Series:
@@ -136,12 +136,16 @@ class _Tester:
     """The run's rows, by gene ID."""
     leads_only: bool
 
-    def prepare(self, _: Callable) -> Work[Unit]:
-        return lambda unit: pd.DataFrame(self._rows(unit))
+    def prepare(self, _: Callable) -> Work[GeneBatch]:
+        return lambda batch: pd.DataFrame(self._rows(batch))
 
-    def _rows(self, unit: Unit) -> Iterator[dict[str, Any]]:
+    def _rows(self, batch: GeneBatch) -> Iterator[dict[str, Any]]:
         clusters = self.clusters
-        genotypes, settings, kept = read_unit(unit, self.cell_type, self.study), self.study.settings, self.trait.samples
+        genotypes, settings, kept = (
+            read_batch(batch, self.cell_type, self.study),
+            self.study.settings,
+            self.trait.samples,
+        )
         genes, dosages = genotypes.genes, genotypes.dosages.as_given()[:, clusters.donors]
         variant_ids = pd.Index(genotypes.variants["variant_id"].to_pylist())
         patterns = pd.factorize(np.array([row.tobytes() for row in dosages], object))[0]

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cellqtl.cis.plan import plan_units
+from cellqtl.cis.plan import plan_batches
+from cellqtl.commands.joint.gene_batch import joint_batch, pool_types
 from cellqtl.commands.joint.scores import scores_by_type
 from cellqtl.commands.joint.settings import JointSettings
-from cellqtl.commands.joint.unit import joint_unit, pool_types
 from cellqtl.errors import InputError
 from cellqtl.followup.legacy import VARIANT, FollowUp, reopen, stage_table
 from cellqtl.followup.reopen import Reopened
 from cellqtl.results.files import read_result_table
 from cellqtl.results.legacy_columns import GENES
 from cellqtl.results.result import open_result
-from cellqtl.running.parts import read_parts, run_parts
+from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.significance.fdr import q_values
 
@@ -53,20 +53,22 @@ def joint(folder: Path | str | None = None, *, progress: Progress | None = None,
 
 
 def _write(session: Session, *, reopened: Reopened, tested: pd.DataFrame, settings: JointSettings) -> None:
-    genes = _table(tested, _test_units(session, reopened, tested))
+    genes = _table(tested, _test_gene_batches(session, reopened, tested))
     corrected = q_values(genes["p_joint"].to_numpy(np.float64), method=settings.fdr_method)
     session.record |= {"pi0": corrected.pi0, "notes": [corrected.note] if corrected.note else []}
     stage_table(session, genes.assign(q=corrected.q, is_egene=corrected.q <= settings.fdr), _FILE)
 
 
-def _test_units(session: Session, reopened: Reopened, tested: pd.DataFrame) -> pd.DataFrame:
+def _test_gene_batches(session: Session, reopened: Reopened, tested: pd.DataFrame) -> pd.DataFrame:
     study = reopened.study
     everything = pool_types(scores_by_type(session, reopened, tested), tested, study)
     session.record |= {"n_donors": len(everything.pooled.donors)} | everything.pooled.record
-    units = plan_units(everything.pooled, study.genotypes, study.settings)
-    work = partial(joint_unit, everything=everything, study=study)
-    parts = run_parts(session, "Testing jointly", units, lambda _: work, threads=study.settings.threads)
-    return read_parts(parts, _COLUMNS)
+    batches = plan_batches(everything.pooled, study.genotypes, study.settings)
+    work = partial(joint_batch, everything=everything, study=study)
+    checkpoints = run_with_checkpoints(
+        session, "Testing jointly", batches, lambda _: work, threads=study.settings.threads
+    )
+    return read_checkpoints(checkpoints, _COLUMNS)
 
 
 def _table(tested: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from cellqtl.association.covariance import build_bases
 from cellqtl.cis.plan import MOST_GENES
 from cellqtl.followup.reopen import Reopened
 from cellqtl.models.cell_type import CellType
-from cellqtl.running.parts import Work, read_parts, run_parts
+from cellqtl.running.checkpoints import Work, read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Session
 from cellqtl.study.join import Study
 
@@ -22,12 +22,12 @@ _LEAST_RELIABILITY = 0.25
 @dataclass(frozen=True)
 class TypeScores:
     donors: list[str]
-    part_of_gene: dict[str, Path]
+    checkpoint_of_gene: dict[str, Path]
 
     def of(self, gene_ids: Iterable[str]) -> dict[str, np.ndarray]:
         """A score per donor for each of these genes that the type has, and for some of their neighbours."""
-        parts = {self.part_of_gene[gene] for gene in gene_ids if gene in self.part_of_gene}
-        return dict(read_parts(parts, ["gene_id", "scores"]).itertuples(index=False))
+        checkpoints = {self.checkpoint_of_gene[gene] for gene in gene_ids if gene in self.checkpoint_of_gene}
+        return dict(read_checkpoints(checkpoints, ["gene_id", "scores"]).itertuples(index=False))
 
 
 def scores_by_type(session: Session, reopened: Reopened, tested: pd.DataFrame) -> dict[str, TypeScores]:
@@ -38,9 +38,11 @@ def scores_by_type(session: Session, reopened: Reopened, tested: pd.DataFrame) -
         genes = cell_type.genes.set_index("gene_id")["row"].loc[gene_ids]
         batches = [genes.iloc[start : start + MOST_GENES] for start in range(0, len(genes), MOST_GENES)]
         prepare = partial(_fitter, cell_type, study)
-        parts = run_parts(session, f"Fitting {cell_type.name}", batches, prepare, threads=study.settings.threads)
-        part_of_gene = {gene: parts[number // MOST_GENES] for number, gene in enumerate(gene_ids)}
-        found[cell_type.name] = TypeScores(cell_type.donors, part_of_gene)
+        checkpoints = run_with_checkpoints(
+            session, f"Fitting {cell_type.name}", batches, prepare, threads=study.settings.threads
+        )
+        checkpoint_of_gene = {gene: checkpoints[number // MOST_GENES] for number, gene in enumerate(gene_ids)}
+        found[cell_type.name] = TypeScores(cell_type.donors, checkpoint_of_gene)
     return found
 
 

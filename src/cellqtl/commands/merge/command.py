@@ -59,7 +59,7 @@ def _require_receipts(folder: OutputFolder, n_shards: int) -> None:
 
 
 def _mapped(study: Study, session: Session, n_shards: int) -> Iterator[CellType]:
-    """The prepared cell types, each once its units are seen to be whole."""
+    """The prepared cell types, each once its gene batches are seen to be whole."""
     prepared = Prepared(session.folder)
     if (index := prepared.index()) is None:
         raise InputError(f"{prepared.path} is missing or damaged. Run shard 1/{n_shards} again, then merge.")
@@ -69,7 +69,7 @@ def _mapped(study: Study, session: Session, n_shards: int) -> Iterator[CellType]
         if damaged := [
             f"{number}/{n_shards}"
             for number, share in enumerate(shares, 1)
-            if not all(jobs[unit][1].done for unit in share.get(place, []))
+            if not all(jobs[batch][1].done for batch in share.get(place, []))
         ]:
             raise InputError(f"Shards with missing or damaged files: {examples(damaged)}. Run them, then merge again.")
         yield cell_type

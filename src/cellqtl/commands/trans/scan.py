@@ -10,20 +10,20 @@ import pandas as pd
 
 from cellqtl.association.covariance import build_bases
 from cellqtl.association.region import RegionGenotypes
+from cellqtl.cis.batch_genotypes import exchangeable_groups, read_filtered
 from cellqtl.cis.plan import windows
-from cellqtl.cis.unit_genotypes import exchangeable_groups, read_filtered
 from cellqtl.commands.trans.settings import TransSettings
 from cellqtl.commands.trans.statistics import TransScan, largest_tied_shares
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import GeneModels
-from cellqtl.running.parts import Work, run_parts, summary_of, with_summary
+from cellqtl.running.checkpoints import Work, run_with_checkpoints, summary_of, with_summary
 from cellqtl.running.session import Session
 from cellqtl.study.join import Study
 
 logger = logging.getLogger(__name__)
 
-VARIANTS_PER_PART = 8192
+VARIANTS_PER_CHECKPOINT = 8192
 _GENES_PER_FIT = 128
 
 
@@ -53,7 +53,7 @@ def scan_cell_type(
         return lambda part: with_summary(*_test_part(*part, scan, genes, cell_type, study, maf=settings.maf))
 
     task, parts = f"Testing {cell_type.name} in trans", list(_parts(rows, study))
-    files = run_parts(session, task, parts, prepare, threads=settings.threads)
+    files = run_with_checkpoints(session, task, parts, prepare, threads=settings.threads)
     for summary in map(summary_of, files):
         counts |= {name: counts[name] + n for name, n in summary.items()}
     return files, counts
@@ -84,8 +84,8 @@ def _with_cis_rows(genes: pd.DataFrame, study: Study, settings: TransSettings) -
 def _parts(rows: np.ndarray, study: Study) -> Iterator[tuple[str, np.ndarray]]:
     for chromosome, span in study.genotypes.chromosomes.items():
         first, stop = np.searchsorted(rows, [span.start, span.stop])
-        for start in range(first, stop, VARIANTS_PER_PART):
-            yield chromosome, rows[start : min(start + VARIANTS_PER_PART, stop)]
+        for start in range(first, stop, VARIANTS_PER_CHECKPOINT):
+            yield chromosome, rows[start : min(start + VARIANTS_PER_CHECKPOINT, stop)]
 
 
 def _test_part(

@@ -1,4 +1,4 @@
-"""A unit's variants that pass the filters, and each gene's window among them."""
+"""A gene batch's variants that pass the filters, and each gene's window among them."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +10,7 @@ import pyarrow as pa
 from cellqtl.association.packed import PackedDosages, pack, stacked
 from cellqtl.association.permutations import Permutations, gene_generator
 from cellqtl.association.region import RegionGenotypes
-from cellqtl.cis.plan import Unit
+from cellqtl.cis.plan import GeneBatch
 from cellqtl.expression.transforms import ranks_on_own_scale
 from cellqtl.genetics.filters import FilteredVariants, filter_variants
 from cellqtl.genetics.inheritance import hwe_applies
@@ -22,7 +22,7 @@ _GENOTYPES_AT_A_TIME = 2**21
 
 
 @dataclass(frozen=True)
-class UnitGenotypes:
+class BatchGenotypes:
     dosages: PackedDosages
     frequency: np.ndarray
     """Of the effect allele, among the study's donors."""
@@ -30,7 +30,7 @@ class UnitGenotypes:
     genes: pd.DataFrame
     """Those with a variant. `first` and `stop` are rows of `variants`."""
     reason: np.ndarray
-    """For each of the unit's variants, kept or not, an index of FILTER_REASONS."""
+    """For each of the gene batch's variants, kept or not, an index of FILTER_REASONS."""
     n_imputed: np.ndarray
     groups: np.ndarray | None
     """See `exchangeable_groups`."""
@@ -55,22 +55,22 @@ class UnitGenotypes:
         return region, Permutations(region, covariance, n_permutations=n_permutations, groups=self.groups)
 
 
-def read_unit(unit: Unit, cell_type: CellType, study: Study, *, as_mapped: bool = False) -> UnitGenotypes:
+def read_batch(batch: GeneBatch, cell_type: CellType, study: Study, *, as_mapped: bool = False) -> BatchGenotypes:
     """`as_mapped` gives --model spearman its ranks of the dosages."""
     settings = study.settings
     packed, facts = [], []
-    for rows in np.array_split(unit.variants, 1 + len(unit.variants) * len(study.donors) // _GENOTYPES_AT_A_TIME):
-        block = read_filtered(study, unit.chromosome, rows, cell_type, settings.maf)
+    for rows in np.array_split(batch.variants, 1 + len(batch.variants) * len(study.donors) // _GENOTYPES_AT_A_TIME):
+        block = read_filtered(study, batch.chromosome, rows, cell_type, settings.maf)
         packed.append(
             pack(_ranks(block.dosages, cell_type) if as_mapped and settings.model == "spearman" else block.dosages)
         )
         facts.append((rows[block.kept], block.frequency, block.reason, block.n_imputed))
     rows, frequency, reason, n_imputed = map(np.concatenate, zip(*facts, strict=True))
     variants = study.genotypes.variants.take(rows).append_column("effect_allele_freq", pa.array(frequency))
-    first, stop = (np.searchsorted(rows, unit.genes[bound]) for bound in ("first", "stop"))
-    genes = unit.genes.assign(first=first, stop=stop)[stop > first]
-    groups = exchangeable_groups(unit.chromosome, cell_type, study)
-    return UnitGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed, groups)
+    first, stop = (np.searchsorted(rows, batch.genes[bound]) for bound in ("first", "stop"))
+    genes = batch.genes.assign(first=first, stop=stop)[stop > first]
+    groups = exchangeable_groups(batch.chromosome, cell_type, study)
+    return BatchGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed, groups)
 
 
 def exchangeable_groups(chromosome: str, cell_type: CellType, study: Study) -> np.ndarray | None:

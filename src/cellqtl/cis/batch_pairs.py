@@ -1,4 +1,4 @@
-"""Writes the tested pairs of a unit's genes."""
+"""Writes the tested pairs of a gene batch's genes."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class TestedGene:
     test: GeneTest
 
 
-def write_unit(
+def write_pairs_of_batch(
     cell_type: str, genes: list[TestedGene], variants: pa.Table, *, pairs: Path | None, candidates: Path
 ) -> None:
     """The candidates are the pairs that may prove significant."""

@@ -1,4 +1,4 @@
-"""The one loop of the analyses of a finished run. Each job's table is kept as a part, from which a command resumes."""
+"""The loop of the analyses of a finished run. Each job's table is kept as a checkpoint, for resuming."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -19,14 +19,14 @@ Job = TypeVar("Job")
 Work = Callable[[Job], pd.DataFrame | pa.Table]
 
 
-def run_parts(
+def run_with_checkpoints(
     session: Session, task: str, jobs: Sequence[Job], prepare: Callable[[Callable], Work[Job]], *, threads: int
 ) -> list[Path]:
     """The jobs' tables as Parquet files, in order. No two of a command's loops may have the same `task`.
 
     `prepare` gets the threads' `map`, makes what all jobs share and returns the work, unless no job is left.
     """
-    folder = session.folder.parts / digest_of(task)[:16]
+    folder = session.folder.checkpoints / digest_of(task)[:16]
     paths = [folder / f"{number}.parquet" for number in range(len(jobs))]
     left = [number for number, path in enumerate(paths) if not _is_whole(path)]
     if not left:
@@ -47,7 +47,7 @@ def run_parts(
 
 
 def _is_whole(path: Path) -> bool:
-    """A power cut can leave a part that is renamed but short, and so without its footer."""
+    """A power cut can leave a checkpoint that is renamed but short, and so without its footer."""
     with suppress(OSError, pa.ArrowInvalid):
         pq.read_metadata(path)
         return True
@@ -59,17 +59,17 @@ def text_columns(schema: pa.Schema) -> list[str]:
     return [column.name for column in schema if column.type == pa.string()]
 
 
-def read_parts(paths: Iterable[Path], columns: Iterable[str]) -> pd.DataFrame:
-    """All their rows. A column that a part lacks is missing there."""
+def read_checkpoints(paths: Iterable[Path], columns: Iterable[str]) -> pd.DataFrame:
+    """All their rows. A column that a checkpoint lacks is missing there."""
     tables = [pa.table({})]
     for table in map(pq.read_table, paths):
-        # An empty column's type is a guess, and may clash with another part's.
+        # An empty column's type is a guess, and may clash with another checkpoint's.
         tables.append(table.select([name for name in table.column_names if table[name].null_count < len(table)]))
     return pa.concat_tables(tables, promote_options="permissive").to_pandas().reindex(columns=list(columns))
 
 
 def with_summary(table: pd.DataFrame | pa.Table, summary: Any) -> pa.Table:
-    """A part that also has some JSON, which `summary_of` reads without the table."""
+    """A checkpoint that also has some JSON, which `summary_of` reads without the table."""
     return pa.table(table).replace_schema_metadata({"summary": json.dumps(summary)})
 
 

@@ -1,4 +1,4 @@
-"""Tests one unit's genes in all their cell types together."""
+"""Tests one gene batch's genes in all their cell types together."""
 
 from dataclasses import dataclass, replace
 
@@ -7,8 +7,8 @@ import pandas as pd
 
 from cellqtl.association.covariance import Basis, scaled_kinship
 from cellqtl.association.structure import fit_genotype_covariance
-from cellqtl.cis.plan import Unit
-from cellqtl.cis.unit_genotypes import read_unit
+from cellqtl.cis.batch_genotypes import read_batch
+from cellqtl.cis.plan import GeneBatch
 from cellqtl.commands.joint.scores import TypeScores
 from cellqtl.commands.joint.statistics import Window, evaluate_jointly, plain_basis
 from cellqtl.followup.legacy import VARIANT
@@ -47,9 +47,9 @@ def pool_types(types: dict[str, TypeScores], tested: pd.DataFrame, study: Study)
     return AllTypes(pooled, basis, types, columns, p_genes)
 
 
-def joint_unit(unit: Unit, *, everything: AllTypes, study: Study) -> pd.DataFrame:
+def joint_batch(batch: GeneBatch, *, everything: AllTypes, study: Study) -> pd.DataFrame:
     """A row for each gene that has a variant. It names a lead only if the summed scores did best."""
-    genotypes, settings = read_unit(unit, everything.pooled, study), study.settings
+    genotypes, settings = read_batch(batch, everything.pooled, study), study.settings
     if genotypes.genes.empty:
         return pd.DataFrame()
     engine, variants = genotypes.engine(everything.pooled, study), genotypes.variants.select(VARIANT)

@@ -1,4 +1,4 @@
-"""Maps one unit of work and writes its part of the result."""
+"""Maps one gene batch and writes its checkpoint of the result."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +11,10 @@ from cellqtl.association.covariance import Basis
 from cellqtl.association.scan import scan_genes
 from cellqtl.association.tails.donor_scale import scales_of_genes
 from cellqtl.association.tails.supported import supported_scan
-from cellqtl.cis.plan import Unit
+from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
+from cellqtl.cis.batch_pairs import TestedGene, write_pairs_of_batch
+from cellqtl.cis.plan import GeneBatch
 from cellqtl.cis.report_loci import strongest_loci
-from cellqtl.cis.unit_genotypes import UnitGenotypes, read_unit
-from cellqtl.cis.unit_pairs import TestedGene, write_unit
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import holds_nominal_tests
@@ -27,8 +27,8 @@ from cellqtl.study.only_genes import NOT_SELECTED
 
 
 @dataclass(frozen=True)
-class Part:
-    """A unit's files. The summary is written last."""
+class Checkpoint:
+    """A gene batch's files. The summary is written last."""
 
     chromosome: str
     summary: Path
@@ -51,11 +51,13 @@ class Part:
         return summary is not None and "loci" in summary and summary["sizes"] == self.sizes()
 
 
-def map_unit(unit: Unit, part: Part, cell_type: CellType, bases: Sequence[Basis], study: Study) -> None:
-    genotypes = read_unit(unit, cell_type, study, as_mapped=True)
+def map_batch(
+    batch: GeneBatch, checkpoint: Checkpoint, cell_type: CellType, bases: Sequence[Basis], study: Study
+) -> None:
+    genotypes = read_batch(batch, cell_type, study, as_mapped=True)
     genes = list(_test_genes(genotypes, cell_type, bases, study))
 
-    new = unit.variants >= unit.first_new_variant
+    new = batch.variants >= batch.first_new_variant
     counts = np.bincount(genotypes.reason[new], minlength=len(FILTER_REASONS)).tolist()
     summary = {
         "variants": dict(zip(FILTER_REASONS, counts, strict=True)),
@@ -64,13 +66,15 @@ def map_unit(unit: Unit, part: Part, cell_type: CellType, bases: Sequence[Basis]
         "loci": strongest_loci([(g.gene_id, g.scan, g.test) for g in genes], genotypes.variants["pos"].to_numpy()),
     }
     if genes:
-        write_unit(cell_type.name, genes, genotypes.variants, pairs=part.pairs, candidates=part.candidates)
+        write_pairs_of_batch(
+            cell_type.name, genes, genotypes.variants, pairs=checkpoint.pairs, candidates=checkpoint.candidates
+        )
     if genes and study.settings.fdr_method == "local":
-        _write_supported_p(genes, genotypes, study, part.supported_p)
-    write_json(summary | {"sizes": part.sizes()}, part.summary)
+        _write_supported_p(genes, genotypes, study, checkpoint.supported_p)
+    write_json(summary | {"sizes": checkpoint.sizes()}, checkpoint.summary)
 
 
-def _write_supported_p(genes: list[TestedGene], genotypes: UnitGenotypes, study: Study, path: Path) -> None:
+def _write_supported_p(genes: list[TestedGene], genotypes: BatchGenotypes, study: Study, path: Path) -> None:
     scans = [gene.scan for gene in genes]
     if not holds_nominal_tests(study.settings):
         scans = [supported_scan(gene.scan, gene.model, genotypes.dosages, groups=genotypes.groups) for gene in genes]
@@ -79,9 +83,9 @@ def _write_supported_p(genes: list[TestedGene], genotypes: UnitGenotypes, study:
 
 
 def _test_genes(
-    genotypes: UnitGenotypes, cell_type: CellType, bases: Sequence[Basis], study: Study
+    genotypes: BatchGenotypes, cell_type: CellType, bases: Sequence[Basis], study: Study
 ) -> Iterator[TestedGene]:
-    """The unit's genes that have a variant to test."""
+    """The gene batch's genes that have a variant to test."""
     settings, genes = study.settings, genotypes.genes
     if genes.empty:
         return
