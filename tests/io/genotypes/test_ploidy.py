@@ -84,7 +84,7 @@ def test_hard_calls_stay_unless_their_donors_are_recorded_as_male(tmp_path, capl
     path = write_bed(tmp_path / "x", calls, chroms=["X"] * 200, positions=range(3_000_000, 3_000_200))
     record_sexes(path, [sex] * 40)
     assert_allclose(read_file(path), calls)
-    assert ("Record their sex" in caplog.text) == (sex == 0)
+    assert ("Record the donors' sex" in caplog.text) == (sex == 0)
 
 
 def test_a_recorded_female_is_never_doubled(tmp_path):

@@ -5,46 +5,45 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from bgen import BgenReader
+from bgen.reader import BgenReader, BgenVar
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.genotypes.conversion import Conversion, ConvertedSource
-from cellqtl.io.genotypes.ploidy import Sexes
-from cellqtl.io.genotypes.source import N_PREAMBLE_IDS
-from cellqtl.io.genotypes.vcf_records import expected_copies
+from cellqtl.io.genotypes.ploidy import Sexes, expected_copies
+from cellqtl.io.genotypes.source import N_FIRST_IDS
 
 
 class BgenSource(ConvertedSource):
-    """Read from start to end, so a .bgi index is not needed, and a stale one does no harm."""
+    """A BGEN file as a `Source`. It is read from start to end, so a .bgi index is not needed and may be stale."""
 
     format = "BGEN"
 
     def __init__(self, path: Path, *, cache: Path | None) -> None:
         super().__init__(path, options=[], cache=cache)
+        self.header: list[str] = []
         with self._reader() as reader:
             header = reader.header
-            embedded = reader.samples if header.has_sample_ids else []
+            embedded_names = reader.samples if header.has_sample_ids else []
         self._n_records: int = header.nvariants
         if self._n_records == 0:
             raise InputError(f"{path} holds no variants. Check the step that wrote it.")
         sample_file = path.with_suffix(".sample")
         if sample_file.is_file():
             self.files.append(sample_file)
-            self.donors, self.sexes = _read_sample_file(sample_file, embedded, header.nsamples)
-        elif embedded:
-            self.donors = embedded
+            self.donors, self.sexes = _read_sample_file(sample_file, embedded_names, header.nsamples)
+        elif embedded_names:
+            self.donors = embedded_names
         else:
             raise InputError(f"{path} does not name its donors. Copy or link its sample file to {sample_file}.")
 
     def declared_chromosomes(self) -> None:
         return None
 
-    def preamble(self) -> tuple[list[str], list[str]]:
+    def first_ids(self) -> list[str]:
         with self._reader() as reader:
-            return [], [name for record in islice(reader, N_PREAMBLE_IDS) for name in (record.rsid, record.varid)]
+            return [name for record in islice(reader, N_FIRST_IDS) for name in (record.rsid, record.varid)]
 
     def _estimate_n_records(self) -> int:
         return self._n_records
@@ -57,6 +56,7 @@ class BgenSource(ConvertedSource):
         conversion.ref_is_provisional = True
 
     def _records(self) -> Iterator[tuple[str, str, int, str, list[str], np.ndarray | None]]:
+        """The arguments of `Conversion.add` for each record. The first allele takes the place of REF."""
         n_read = 0
         with self._reader() as reader:
             for record in reader:
@@ -69,7 +69,8 @@ class BgenSource(ConvertedSource):
             if n_read != self._n_records:
                 raise ValueError(f"its header lists {self._n_records} variants, but it has {n_read}")
 
-    def _dosages(self, record: Any, n_alts: int) -> np.ndarray:
+    def _dosages(self, record: BgenVar, n_alts: int) -> np.ndarray:
+        """Expected copies, donors x ALT alleles. A haploid allele counts twice, and a missing call is NaN."""
         probabilities, ploidy = record.probabilities, record.ploidy
         if ploidy.max() > 2:
             raise InputError(
@@ -87,7 +88,7 @@ class BgenSource(ConvertedSource):
         return dosages.clip(0, 2)
 
     @contextmanager
-    def _reader(self) -> Iterator[Any]:
+    def _reader(self) -> Iterator[BgenReader]:
         # The library logs to the root logger, which would otherwise install a handler that repeats our messages.
         placeholder = logging.NullHandler()
         logging.root.addHandler(placeholder)
@@ -96,7 +97,7 @@ class BgenSource(ConvertedSource):
                 yield reader
         except InputError:
             raise
-        except Exception as error:  # C++ errors arrive as many kinds.
+        except Exception as error:  # C++ errors arrive as many types of exception.
             raise InputError(
                 f"{self._path} is cut short, damaged or not a BGEN file ({error}). Copy or write it again."
             ) from error
@@ -104,10 +105,11 @@ class BgenSource(ConvertedSource):
             logging.root.removeHandler(placeholder)
 
 
-def _read_sample_file(path: Path, embedded: list[str], n_donors: int) -> tuple[list[str], Sexes]:
-    """The donors, and their sexes.
+def _read_sample_file(path: Path, embedded_names: list[str], n_donors: int) -> tuple[list[str], Sexes]:
+    """The donors of a .sample file, and their sexes.
 
-    Their names are ID_2, which is PLINK's IID; or the first column, if the BGEN has those or ID_2 names nobody.
+    Donors are named by ID_2, which is PLINK's IID. The first column is used instead if the BGEN itself has those names,
+    or if ID_2 is absent or the same for everyone.
     """
     try:
         rows = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
@@ -118,15 +120,16 @@ def _read_sample_file(path: Path, embedded: list[str], n_donors: int) -> tuple[l
             f"{path} has {len(rows)} lines, but needs a header, a line of types that begins with 0, and a line for "
             f"each of the BGEN's {n_donors} donors, all equally wide. Use the sample file that was written with it."
         )
-    donors = [row[0] for row in rows[2:]]
-    if rows[0][1:2] == ["ID_2"] and donors != embedded and len({row[1] for row in rows[2:]}) > 1:
-        donors = [row[1] for row in rows[2:]]
+    columns, _, *rows = rows
+    donors = [row[0] for row in rows]
+    if columns[1:2] == ["ID_2"] and donors != embedded_names and len({row[1] for row in rows}) > 1:
+        donors = [row[1] for row in rows]
     # Other names are a renaming, but the same names in other places mean that one of the two lists is wrong.
-    place = {name: index for index, row in enumerate(rows[2:]) for name in ("_".join(row[:2]), donors[index])}
-    if moved := [name for index, name in enumerate(embedded) if place.get(name, index) != index]:
+    row_of_name = {name: index for index, row in enumerate(rows) for name in ("_".join(row[:2]), donors[index])}
+    if moved := [name for index, name in enumerate(embedded_names) if row_of_name.get(name, index) != index]:
         raise InputError(
             f"{path} lists donors in another order than the BGEN beside it: {examples(moved)}. "
             "Use the sample file that was written with it, or remove this one."
         )
-    sex = next((at for at, name in enumerate(rows[0]) if name.lower() == "sex"), None)
-    return donors, Sexes() if sex is None else Sexes.of([row[sex] for row in rows[2:]])
+    sex_column = next((index for index, name in enumerate(columns) if name.lower() == "sex"), None)
+    return donors, Sexes() if sex_column is None else Sexes.from_codes([row[sex_column] for row in rows])

@@ -1,4 +1,7 @@
-"""The private cache of converted genotype files: where it is, and how an entry is written, checked and removed."""
+"""The private cache of converted genotype files: where it is, and how an entry is written, checked and removed.
+
+An entry is a folder. It is written under a name that ends in `.partial-*`, and renamed when whole.
+"""
 
 import hashlib
 import json
@@ -17,10 +20,10 @@ from cellqtl.io.locks import LockHeld, LocksUnsupported, acquire_lock
 
 # Raise it whenever the same input would convert to something else.
 _FORMAT_VERSION = 3
-_OWN_NAME = re.compile(r"cellqtl-[0-9a-f]{32}(\.partial-\w+)?")
+_ENTRY_NAME = re.compile(r"cellqtl-[0-9a-f]{32}(\.partial-\w+)?")
 _MANIFEST = "manifest.json"
 _LOCK = "lock"
-_UNLOCKED_SECONDS = 7 * 24 * 3600
+_ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
 
 
 def cache_folder(cache: Path | None = None) -> Path:
@@ -31,15 +34,15 @@ def cache_folder(cache: Path | None = None) -> Path:
 
 
 def cache_size(cache: Path | None = None) -> int:
-    """Bytes in cellqtl's own entries."""
-    return sum(map(_size, _own_folders(cache_folder(cache))))
+    """The bytes in the cache's entries. Other files in its folder are not counted."""
+    return sum(map(_size, _entries(cache_folder(cache))))
 
 
 def clear_cache(cache: Path | None = None) -> int:
-    """Removes cellqtl's own entries, except conversions in progress, and returns the bytes freed."""
+    """Remove the cache's entries, except conversions in progress, and return the bytes freed."""
     freed = 0
-    for folder in _own_folders(cache_folder(cache)):
-        if not folder.suffix or _is_abandoned(folder):
+    for folder in _entries(cache_folder(cache)):
+        if ".partial-" not in folder.name or _is_abandoned(folder):
             size = _size(folder)
             try:
                 with suppress(FileNotFoundError):
@@ -51,7 +54,7 @@ def clear_cache(cache: Path | None = None) -> int:
 
 
 class Entry:
-    """The folder for one state of one input file. It appears whole, by a rename, or not at all."""
+    """The cache's folder for one version of one input file, converted with one set of `options`."""
 
     def __init__(self, source: Path, *, options: list[str], cache: Path | None) -> None:
         self._source = source
@@ -59,7 +62,7 @@ class Entry:
         self.folder = cache_folder(cache) / self._name()
 
     def is_intact(self) -> bool:
-        """Checksums are compared only for files that were written to, or copied, since the conversion."""
+        """Whether the entry is there and undamaged. Only files with a new modification time are checksummed."""
         try:
             manifest = json.loads((self.folder / _MANIFEST).read_text())
             for name, (size, modified, checksum) in manifest.items():
@@ -78,8 +81,8 @@ class Entry:
         parent = self.folder.parent
         try:
             _make_private_folder(parent)
-            for folder in _own_folders(parent):
-                if folder.suffix and _is_abandoned(folder):
+            for folder in _entries(parent):
+                if ".partial-" in folder.name and _is_abandoned(folder):
                     shutil.rmtree(folder, ignore_errors=True)
             partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.partial-", dir=parent))
             try:
@@ -102,7 +105,10 @@ class Entry:
                 ) from error
 
     def _name(self) -> str:
-        """No write leaves the change time as it was. The first megabyte is for writes within one tick of that clock."""
+        """A name that changes whenever the input does.
+
+        Every write moves the file's change time. Its first megabyte is hashed too, for writes within one clock tick.
+        """
         try:
             status = self._source.stat()
             with self._source.open("rb") as stream:
@@ -115,7 +121,7 @@ class Entry:
 
 
 def _make_private_folder(folder: Path) -> None:
-    """Folders that exist already are the user's, and keep their permissions."""
+    """Create a folder and its parents for this user alone. Those that exist already keep their permissions."""
     if not folder.exists():
         _make_private_folder(folder.parent)
         with suppress(FileExistsError):
@@ -123,14 +129,15 @@ def _make_private_folder(folder: Path) -> None:
             folder.chmod(0o700)
 
 
-def _own_folders(parent: Path) -> list[Path]:
-    found = []
+def _entries(parent: Path) -> list[Path]:
+    """The entries, whole or partial, that this user's cellqtl wrote. Another run may remove one at any time."""
+    entries = []
     with suppress(OSError):
         for path in parent.iterdir():
             with suppress(FileNotFoundError):
-                if _OWN_NAME.fullmatch(path.name) and not path.is_symlink() and path.stat().st_uid == os.getuid():
-                    found.append(path)
-    return found
+                if _ENTRY_NAME.fullmatch(path.name) and not path.is_symlink() and path.stat().st_uid == os.getuid():
+                    entries.append(path)
+    return entries
 
 
 def _size(folder: Path) -> int:
@@ -157,7 +164,7 @@ def _is_abandoned(partial: Path) -> bool:
     """Whether a conversion's process has ended. On a file system without locks, only its age can tell."""
     try:
         if not (partial / _LOCK).exists():
-            return time.time() - partial.stat().st_mtime > _UNLOCKED_SECONDS
+            return time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_SECONDS
         with acquire_lock(partial / _LOCK, wait=False):
             return True
     except (LockHeld, LocksUnsupported, OSError):
@@ -165,6 +172,7 @@ def _is_abandoned(partial: Path) -> bool:
 
 
 def _seal(partial: Path) -> None:
+    """Flush the files to disk, make them private, and list their sizes, times and checksums in the manifest."""
     manifest = {}
     for path in partial.iterdir():
         with path.open("rb") as stream:

@@ -31,7 +31,10 @@ _STDERR_LOCK = Lock()
 
 
 class Conversion:
-    """Collects records in a folder. pgenlib must know a file's length beforehand, so parts are written, then joined."""
+    """Writes a file's records to a folder: `genotypes.pgen`, `variants.arrow`, and counts in `notes.json`.
+
+    pgenlib must know a file's length beforehand, so the records are written in parts, which `finish` joins.
+    """
 
     def __init__(self, folder: Path, n_donors: int, cancelled: Event) -> None:
         self.records_by_field: Counter[str] = Counter()
@@ -45,10 +48,11 @@ class Conversion:
         self._parts: list[tuple[Path, pa.RecordBatch]] = []
 
     def add(self, name: str, chrom: str, pos: int, ref: str, alts: list[str], dosages: np.ndarray | None) -> None:
-        """Adds a row for each ALT. `dosages` is donors x ALT alleles with NaN for missing, or None if all are."""
+        """Add a row for each ALT. `dosages` is donors x ALT alleles with NaN for missing, or None for no calls."""
         if self._cancelled.is_set():
             raise CancelledError
-        self._n_multiallelic += len(alts) > 1
+        if len(alts) > 1:
+            self._n_multiallelic += 1
         for index, alt in enumerate(alts):
             self._buffer[len(self._rows)] = np.nan if dosages is None else dosages[:, index]
             self._rows.append((name, chrom, pos, alt, ref))
@@ -56,6 +60,7 @@ class Conversion:
                 self._write_part()
 
     def finish(self) -> None:
+        """Write the three files, once every record has been added."""
         if self._rows:
             self._write_part()
         variants = pa.Table.from_batches([batch for _, batch in self._parts])
@@ -75,12 +80,14 @@ class Conversion:
     def _write_part(self) -> None:
         path = self._folder / f"part{len(self._parts)}.pgen"
         dosages = self._buffer[: len(self._rows)]
-        dosages[np.isnan(dosages)] = -9
+        dosages[np.isnan(dosages)] = -9  # pgenlib's code for a missing call
         self._write(path, len(dosages), [dosages])
-        self._parts.append((path, pa.record_batch(list(zip(*self._rows, strict=True)), schema=VARIANT_SCHEMA)))
+        columns = dict(zip(VARIANT_SCHEMA.names, zip(*self._rows, strict=True), strict=True))
+        self._parts.append((path, pa.RecordBatch.from_pydict(columns, schema=VARIANT_SCHEMA)))
         self._rows = []
 
     def _take_parts(self) -> Iterator[np.ndarray]:
+        """Each part's dosages, in a buffer that the next part overwrites. Its file is removed once read."""
         for path, batch in self._parts:
             dosages = self._buffer[: len(batch)]
             with pgenlib.PgenReader(os.fsencode(path)) as reader:
@@ -101,7 +108,7 @@ class Conversion:
 
 
 class ConvertedSource(ABC):
-    """`options` are whatever decides the result, apart from the file itself."""
+    """A `Source` that is read through the cache. `options` are whatever else decides the result of its conversion."""
 
     donors: list[str]
     sexes = Sexes()
@@ -112,10 +119,12 @@ class ConvertedSource(ABC):
         self._entry = Entry(path, options=options, cache=cache)
 
     @abstractmethod
-    def _convert(self, conversion: Conversion, threads: int) -> None: ...
+    def _convert(self, conversion: Conversion, threads: int) -> None:
+        """Add every record of the file to the conversion."""
 
     @abstractmethod
-    def _estimate_n_records(self) -> int: ...
+    def _estimate_n_records(self) -> int:
+        """Roughly how many records the file has, without reading it all."""
 
     def needs_conversion(self) -> bool:
         return not self._entry.is_intact()
@@ -140,5 +149,5 @@ class ConvertedSource(ABC):
         except (OSError, ValueError) as error:
             raise InputError(f"{folder} cannot be read ({error}). {fix}") from error
         matrix = PgenMatrix(folder / "genotypes.pgen", n_donors=len(self.donors), n_records=len(variants), fix=fix)
-        found = {name: notes[name] for name in ("ref_is_provisional", "records_by_field", "halved_calls")}
-        return Contents(variants, matrix, notes["n_multiallelic"], sexes=self.sexes, **found)
+        del notes["n_variants"]  # The other notes are fields of `Contents`.
+        return Contents(variants, matrix, self.sexes, **notes)

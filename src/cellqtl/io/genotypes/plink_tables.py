@@ -10,29 +10,25 @@ from pyarrow import csv
 
 from cellqtl.errors import InputError, missing_name
 from cellqtl.io.genotypes.ploidy import Sexes
-from cellqtl.io.genotypes.source import N_PREAMBLE_IDS, VARIANT_SCHEMA
+from cellqtl.io.genotypes.source import N_FIRST_IDS, VARIANT_SCHEMA
 
-# Columns of files without a header, by their number. The second allele of a .bim takes the place of REF.
+# The columns of a file without a header, by how many it has. The second allele of a .bim takes the place of REF.
 _DONOR_LAYOUTS = {5: ["FID", "IID", "PAT", "MAT", "SEX"], 6: ["FID", "IID", "PAT", "MAT", "SEX", "PHENO"]}
 _VARIANT_LAYOUTS = {5: ["CHROM", "ID", "POS", "ALT", "REF"], 6: ["CHROM", "ID", "CM", "POS", "ALT", "REF"]}
 
 
-def read_donors(path: Path) -> list[str]:
-    """The IID column."""
-    return [donor for (donors,) in _columns(path, ["IID"], _DONOR_LAYOUTS) for donor in donors.to_pylist()]
-
-
-def read_sexes(path: Path) -> Sexes:
-    """A .psam need not have a SEX column."""
-    header = [line.split() for lines in _lines(path) for line in lines.to_pylist() if line.startswith(("#FID", "#IID"))]
-    if header and "SEX" not in header[0]:
-        return Sexes()
-    sexes = [sex for (batch,) in _columns(path, ["SEX"], _DONOR_LAYOUTS) for sex in batch.to_pylist()]
-    return Sexes.of(sexes)
+def read_donors(path: Path) -> tuple[list[str], Sexes]:
+    """The IID column of a .fam or .psam, and the sexes. A .psam need not have a SEX column."""
+    donors = [donor for (batch,) in _columns(path, ["IID"], _DONOR_LAYOUTS) for donor in batch.to_pylist()]
+    names = [line.split() for line in read_header(path) if line.startswith(("#FID", "#IID"))]
+    if names and "SEX" not in names[0]:
+        return donors, Sexes()
+    codes = [code for (batch,) in _columns(path, ["SEX"], _DONOR_LAYOUTS) for code in batch.to_pylist()]
+    return donors, Sexes.from_codes(codes)
 
 
 def read_variants(path: Path) -> tuple[pa.Table, np.ndarray]:
-    """A row for each ALT allele, and the number of ALT alleles of each record."""
+    """Read a .bim or .pvar: a table with a row for each ALT allele, and each record's number of ALT alleles."""
     batches, n_alts = [], []
     for ids, chrom, pos, alt, ref in _columns(path, ["ID", "CHROM", "POS", "ALT", "REF"], _VARIANT_LAYOUTS):
         try:
@@ -50,16 +46,21 @@ def read_variants(path: Path) -> tuple[pa.Table, np.ndarray]:
     return pa.Table.from_batches(batches).combine_chunks(), np.concatenate(n_alts)
 
 
-def read_preamble(path: Path) -> tuple[list[str], list[str]]:
-    """The header lines of a list of variants, and its first few IDs."""
+def read_header(path: Path) -> list[str]:
+    """The lines that begin with #, at the top of the file."""
     header = []
     for lines in _lines(path):
         is_comment = pc.starts_with(lines, "#")
         header += lines.filter(is_comment).to_pylist()
         if is_comment.false_count:
             break
-    first = next(_columns(path, ["ID"], _VARIANT_LAYOUTS), None)
-    return header, first[0][:N_PREAMBLE_IDS].to_pylist() if first else []
+    return header
+
+
+def read_first_ids(path: Path) -> list[str]:
+    """The IDs of the first few variants of a .bim or .pvar."""
+    first_batch = next(_columns(path, ["ID"], _VARIANT_LAYOUTS), None)
+    return first_batch[0][:N_FIRST_IDS].to_pylist() if first_batch else []
 
 
 def _columns(path: Path, wanted: list[str], layouts: dict[int, list[str]]) -> Iterator[list[pa.Array]]:
@@ -83,7 +84,8 @@ def _columns(path: Path, wanted: list[str], layouts: dict[int, list[str]]) -> It
         # With a header, what follows the last wanted column (a long INFO, say) stays in one piece.
         fields = pc.ascii_split_whitespace(lines, max_splits=max(indices) + 1 if has_header else None)
         widths = pc.list_value_length(fields).to_numpy()
-        wrong = np.flatnonzero(widths < min(max(indices) + 2, len(names)) if has_header else widths != len(names))
+        min_width = min(max(indices) + 2, len(names))
+        wrong = np.flatnonzero(widths < min_width if has_header else widths != len(names))
         if len(wrong):
             raise InputError(
                 f"A line of {path} has {widths[wrong[0]]} fields where {len(names)} are expected: "
@@ -94,6 +96,7 @@ def _columns(path: Path, wanted: list[str], layouts: dict[int, list[str]]) -> It
 
 
 def _layout(path: Path, line: str, layouts: dict[int, list[str]]) -> list[str]:
+    """The column names of a file without a header, from its first line. Columns after the sixth have none."""
     width = len(line.split())
     if width < min(layouts):
         raise InputError(
@@ -104,7 +107,7 @@ def _layout(path: Path, line: str, layouts: dict[int, list[str]]) -> list[str]:
 
 
 def _lines(path: Path) -> Iterator[pa.Array]:
-    """Batches of trimmed lines, blank ones left out."""
+    """Batches of trimmed lines, blank ones left out. The file is read as a CSV of one column, which is quick."""
     try:
         with csv.open_csv(
             path,
@@ -114,7 +117,7 @@ def _lines(path: Path) -> Iterator[pa.Array]:
         ) as reader:
             for batch in reader:
                 lines = pc.ascii_trim_whitespace(batch["line"])
-                is_blank = pc.equal(lines, "")
+                is_blank = pc.equal(lines, pa.scalar(""))
                 yield lines.filter(pc.invert(is_blank)) if is_blank.true_count else lines
     except (pa.ArrowInvalid, OSError) as error:
         raise InputError(

@@ -1,4 +1,7 @@
-"""The scale of a VCF's DS: imputation servers and PLINK write a haploid call from 0 to 1, and we count it 0 to 2."""
+"""Haploid and diploid calls: who is haploid where, and how many copies of an allele a call counts as.
+
+Imputation servers and PLINK write a haploid call's DS from 0 to 1. Here it counts from 0 to 2.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,13 +23,16 @@ CARRIER = 0.9
 # Where the first pseudoautosomal region ends in GRCh37 and in GRCh38, and where the second begins.
 _PAR_EDGES = (2_699_521, 2_781_480, 154_931_044, 155_701_383)
 OUTSIDE_PAR = 2
-"""The part of X in which males are haploid in both builds."""
+"""The region of X in which males are haploid in both builds."""
 
-_key = cache(chromosome_key)
+_cached_chromosome_key = cache(chromosome_key)
 
 
 def part_of_x(positions: np.ndarray | int) -> np.ndarray:
-    """Numbers the stretches of X, within each of which a male has one ploidy."""
+    """The region of X that each position is in. In either build, a male has one ploidy throughout a region.
+
+    0 and 4 are pseudoautosomal in both builds, 1 only in GRCh38, 3 only in GRCh37, and 2 (`OUTSIDE_PAR`) in neither.
+    """
     return np.searchsorted(_PAR_EDGES, np.asarray(positions), side="right")
 
 
@@ -37,37 +43,87 @@ class Sexes(NamedTuple):
     females: Sequence[int] = ()
 
     @classmethod
-    def of(cls, codes: Sequence[str]) -> Self:
+    def from_codes(cls, codes: Sequence[str]) -> Self:
+        """Read a column of sexes: 1, M or male, and 2, F or female. Any other code means unknown."""
         males = [column for column, code in enumerate(codes) if code.lower() in ("1", "m", "male")]
         females = [column for column, code in enumerate(codes) if code.lower() in ("2", "f", "female")]
         return cls(males, females)
 
 
 class DosageScale:
-    """Follows the records of one file. PLINK writes a missing diploid call as "./."; others may write "."."""
+    """Follows the records of one VCF in order, to tell which calls' DS run from 0 to 1."""
 
     def __init__(self, *, written_by_plink: bool) -> None:
         self.halved_calls: dict[int, set[int]] = defaultdict(set)
-        """For each part of X, the donors who have a call of 1/1 with a DS of 1."""
+        """For each region of X, the donors who have a call of 1/1 with a DS of 1."""
         self._written_by_plink = written_by_plink
-        self._ploidy: dict[str, np.ndarray] = {}
+        self._last_ploidy: dict[str, np.ndarray] = {}
 
     def is_haploid(self, chrom: str, alleles: np.ndarray) -> np.ndarray:
-        """By GT. A lone "." has the ploidy that its donor last showed on this chromosome in a record with haploids."""
-        single = alleles[:, 1] == ABSENT if alleles.shape[1] == 2 else np.ones(len(alleles), dtype=bool)
-        if self._written_by_plink or not single.any():
-            return single
-        ploidy = self._ploidy.setdefault(chrom, np.zeros(len(single), dtype=np.int8))
-        called = single & (alleles[:, 0] >= 0)
-        if not called.any():
-            return single & (ploidy == 1)
-        ploidy[called], ploidy[~single] = 1, 2
-        return single & (ploidy != 2)
+        """Whether each donor's call is haploid, from the alleles of GT (donors x ploidy).
 
-    def watch(self, chrom: str, pos: int, alleles: np.ndarray, dosages: np.ndarray) -> None:
-        """Notes who is homozygous in GT but has one copy in DS, after haploid calls were doubled."""
-        if _key(chrom) == "X":
+        A lone "." is haploid in PLINK's files, which write a missing diploid call as "./.". In other files it takes the
+        ploidy that its donor last showed on this chromosome, in a record with a called haploid. If the donor has shown
+        none, it is haploid in such a record and diploid in any other.
+        """
+        has_one_allele = alleles[:, 1] == ABSENT if alleles.shape[1] == 2 else np.ones(len(alleles), dtype=bool)
+        if self._written_by_plink or not has_one_allele.any():
+            return has_one_allele
+        ploidy = self._last_ploidy.setdefault(chrom, np.zeros(len(alleles), dtype=np.int8))
+        is_called_haploid = has_one_allele & (alleles[:, 0] >= 0)
+        if not is_called_haploid.any():
+            return has_one_allele & (ploidy == 1)
+        ploidy[is_called_haploid] = 1
+        ploidy[~has_one_allele] = 2
+        return has_one_allele & (ploidy != 2)
+
+    def note_halved_calls(self, chrom: str, pos: int, alleles: np.ndarray, dosages: np.ndarray) -> None:
+        """Note who on X is homozygous in GT but has one copy in DS. Haploid calls must have been doubled already."""
+        if _cached_chromosome_key(chrom) == "X":
             is_homozygous = (alleles[:, 0] > 0) & (alleles[:, 0] == alleles[:, -1])
             copies = dosages.sum(axis=1)
-            if (halved := is_homozygous & (copies >= CARRIER) & (copies <= 1 + ROUNDING)).any():
-                self.halved_calls[int(part_of_x(pos))].update(np.flatnonzero(halved).tolist())
+            is_halved = is_homozygous & (copies >= CARRIER) & (copies <= 1 + ROUNDING)
+            if is_halved.any():
+                self.halved_calls[int(part_of_x(pos))].update(np.flatnonzero(is_halved).tolist())
+
+
+@cache
+def copies_by_call(n_alts: int) -> np.ndarray:
+    """A table of the copies of each ALT allele, first allele x second allele x ALT alleles.
+
+    Two rows and columns are added, so that cyvcf2's codes for absent (-2) and missing (-1) alleles index it too.
+    """
+    copies_in_allele = np.vstack([np.eye(n_alts + 1)[:, 1:], np.full((2, n_alts), np.nan)]).astype(np.float32)
+    table = copies_in_allele[:, None] + copies_in_allele[None, :]
+    table[:, ABSENT] = 2 * copies_in_allele
+    return table
+
+
+def expected_copies(probabilities: np.ndarray, n_alts: int) -> np.ndarray:
+    """Turn genotype probabilities into dosages.
+
+    Parameters
+    ----------
+    probabilities : (donors, genotypes) float
+        In the order of VCF and BGEN: 0/0, 0/1, 1/1, 0/2, ... A haploid donor's row is shorter, and padded with NaN.
+
+    Returns
+    -------
+    (donors, ALT alleles) float32
+        NaN for a donor whose probabilities are missing or all zero.
+    """
+    n_values = np.count_nonzero(~np.isnan(probabilities), axis=1)
+    dosages = np.full((len(probabilities), n_alts), np.nan, dtype=np.float32)
+    for copies in _copies_by_genotype(n_alts):
+        has_ploidy = n_values == len(copies)
+        if has_ploidy.any():
+            weights = probabilities[has_ploidy, : len(copies)]
+            dosages[has_ploidy] = weights @ copies / weights.sum(axis=1, keepdims=True)
+    return dosages
+
+
+@cache
+def _copies_by_genotype(n_alts: int) -> tuple[np.ndarray, np.ndarray]:
+    """Genotypes x ALT alleles, for diploid and for haploid donors."""
+    second, first = np.tril_indices(n_alts + 1)
+    return copies_by_call(n_alts)[first, second], copies_by_call(n_alts)[: n_alts + 1, ABSENT]

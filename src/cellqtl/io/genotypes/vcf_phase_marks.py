@@ -12,18 +12,19 @@ _PIECE_BYTES = 1 << 25
 
 
 def may_have_leading_marks(path: Path) -> bool:
+    """Whether the file is text, and declares VCF 4.4 or later."""
     with path.open("rb") as raw:
-        start = _inflated(raw).read(20)
+        start = _decompressed(raw).read(20)
     return start.startswith(b"##fileformat=VCFv") and start[-3:] >= b"4.4"
 
 
 def pieces_without_leading_marks(path: Path) -> Iterator[Path]:
-    """The file as a series of small VCFs, each gone when the next is asked for.
+    """The file as a series of temporary VCFs without those marks. Each is removed when the next is asked for.
 
     Nothing is lost: the mark between a diploid call's alleles says whether it is phased.
     """
     with path.open("rb") as raw:
-        lines, header = _inflated(raw), []
+        lines, header = _decompressed(raw), []
         for line in lines:
             header.append(line)
             if line.startswith(b"#CHROM"):
@@ -35,5 +36,5 @@ def pieces_without_leading_marks(path: Path) -> Iterator[Path]:
                 yield Path(piece.name)
 
 
-def _inflated(raw: io.BufferedReader) -> io.BufferedIOBase:
+def _decompressed(raw: io.BufferedReader) -> io.BufferedIOBase:
     return gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw
