@@ -15,6 +15,7 @@ from small_study import pairs_of
 import cellqtl
 from cellqtl.cis import plan
 from cellqtl.cli.main import main
+from cellqtl.errors import InputError
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort
 
@@ -99,7 +100,7 @@ def test_mashr_has_each_pair_in_every_cell_type_that_tested_it(run):
 
 
 def test_tensorqtls_own_files_are_reproduced(study):
-    theirs = Path(__file__).parents[1] / "validation" / "oracles" / "tensorqtl_layout"
+    theirs = Path(__file__).parents[2] / "validation" / "oracles" / "tensorqtl_layout"
     study.phenotypes = study.phenotypes.iloc[:, : len(study.donors)].set_axis(study.donors, axis=1)
     study.samples = study.covariates = None
     study.genes.loc[::2, ["start", "end", "strand"]] = [[tss - 50, tss, "-"] for tss in study.genes["start"][::2]]
@@ -195,3 +196,10 @@ def test_every_pair_under_tensorqtls_threshold_is_significant(run, tmp_path):
     significant = run.significant_pairs.query("cell_type == 'T_cell'")[PAIR]
     assert len(passing) > 0
     assert set(passing.itertuples(index=False)) <= set(significant.itertuples(index=False))
+
+
+def test_a_position_past_the_end_of_a_tabix_index_is_refused(study):
+    study.positions = study.positions + 2**29
+    study.genes[["start", "end"]] += 2**29
+    with pytest.raises(InputError, match=r"A tabix index cannot hold 1:\d+: it ends at position 536870912"):
+        catalogue_of(study.map(permutations=0))

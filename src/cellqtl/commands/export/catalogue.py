@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from cellqtl.commands.export.alleles import allele_numbers
 from cellqtl.commands.export.settings import ExportSettings
-from cellqtl.io.tabix import write_indexed
+from cellqtl.errors import InputError
+from cellqtl.io.arrow_text import as_lines, joined, lengths, where
+from cellqtl.io.tabix import LARGEST_POSITION, write_indexed
 from cellqtl.io.tables import safe_text
 from cellqtl.results.first_format import SafePairs
 from cellqtl.results.pair_files import SCHEMA, PairFile
@@ -30,24 +32,31 @@ _ROWS_PER_WRITE = 100_000
 def write_catalogue(
     run: Result, safe: SafePairs, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable
 ) -> None:
-    files, knows_ref = run.pair_files, settings.effect_is_alt or _proves_ref(run)
+    """Write `STEM.all.tsv.gz` and its index for each cell type in `stems`. `each` runs a function on every one."""
+    pair_files = run.pair_files
+    knows_ref = settings.effect_is_alt or _proves_ref(run)
 
-    def batches(cell_type: str) -> Iterator[tuple[str, np.ndarray, pa.Array]]:
-        for key, own in groupby(files.of(cell_type), key=lambda file: file.chromosome):
+    def blocks_of_lines(cell_type: str) -> Iterator[bytes]:
+        for key, chromosome_files in groupby(pair_files.of(cell_type), key=lambda file: file.chromosome):
             chromosome = safe_text(pa.array([key]))[0].as_py()
-            for pairs in _by_position(own, safe):
+            for pairs in _by_position(chromosome_files, safe):
+                if (last := pairs["pos"][-1].as_py()) > LARGEST_POSITION:
+                    raise InputError(
+                        f"A tabix index cannot hold {chromosome}:{last}: it ends at position {LARGEST_POSITION}. "
+                        "Choose another format."
+                    )
                 sites = pairs.select(["chrom", "pos"]).to_pandas(strings_to_categorical=True)
-                lines = _lines(pairs, chromosome, allele_numbers(run, cell_type, sites), knows_ref)
-                yield chromosome, pairs["pos"].to_numpy(), lines
+                yield as_lines(_rows(pairs, chromosome, allele_numbers(run, cell_type, sites), knows_ref))
 
     def write(cell_type: str) -> None:
         path = folder / f"{stems[cell_type]}.all.tsv.gz"
-        write_indexed(path, _COLUMNS, batches(cell_type), columns=("chromosome", "position"))
+        write_indexed(path, _COLUMNS, blocks_of_lines(cell_type), chrom="chromosome", pos="position")
 
     each(write, stems)
 
 
 def _proves_ref(run: Result) -> bool:
+    """Whether the run's genotype files say which allele is REF. If not, a warning says what the export lacks."""
     genotypes = run.record["genotypes"]
     if has_first_format(run) and genotypes["formats"] == ["VCF"]:
         logger.warning(
@@ -66,45 +75,53 @@ def _proves_ref(run: Result) -> bool:
 
 
 def _by_position(files: Iterable[PairFile], safe: SafePairs) -> Iterator[pa.RecordBatch]:
-    """Holds one file, and those pairs of the earlier ones that the next overlaps."""
-    files, held = sorted(files, key=lambda file: file.first), SCHEMA.empty_table()
-    for file, limit in zip(files, [*(later.first for later in files[1:]), np.inf], strict=True):
-        held = pa.concat_tables([held, safe.of_table(file.read()).cast(SCHEMA)]).sort_by("pos")
-        n_ready = int(np.searchsorted(held["pos"].to_numpy(), limit))
-        yield from filter(len, held.slice(0, n_ready).to_batches(_ROWS_PER_WRITE))
-        held = held.slice(n_ready)
+    """One chromosome's pairs in order. Only one file is in memory, with the earlier pairs that it overlaps."""
+    files = sorted(files, key=lambda file: file.first)
+    next_starts = [*(file.first for file in files[1:]), np.inf]
+    waiting = SCHEMA.empty_table()
+    for file, next_start in zip(files, next_starts, strict=True):
+        waiting = pa.concat_tables([waiting, safe.of_table(file.read()).cast(SCHEMA)]).sort_by("pos")
+        n_ready = int(np.searchsorted(waiting["pos"].to_numpy(), next_start))
+        yield from filter(len, waiting.slice(0, n_ready).to_batches(_ROWS_PER_WRITE))
+        waiting = waiting.slice(n_ready)
 
 
-def _lines(pairs: pa.RecordBatch, chromosome: str, n_alleles: np.ndarray, knows_ref: bool) -> pa.Array:
-    frequency, unknown = pairs["effect_allele_freq"].to_numpy(), pa.scalar(None, pa.string())
-    gene, effect, other = (_guarded(pairs[name]) for name in ("gene_id", "effect_allele", "other_allele"))
+def _rows(pairs: pa.RecordBatch, chromosome: str, n_alleles: np.ndarray, knows_ref: bool) -> pa.Array:
+    """A tab-separated row for each pair, with NA in the columns that a run cannot fill."""
+    frequency = pairs["effect_allele_freq"].to_numpy()
+    gene, effect, other = (_safe_names(pairs[name]) for name in ("gene_id", "effect_allele", "other_allele"))
     position = pairs["pos"].cast(pa.string())
-    lengths = [pc.binary_length(pairs[name]).to_numpy() for name in ("effect_allele", "other_allele")]
-    kinds = np.select([lengths[0] != lengths[1], lengths[0] == 1], [0, 1], 2)
-    columns = dict.fromkeys(("molecular_trait_id", "molecular_trait_object_id", "gene_id"), gene) | {
+    columns: dict[str, pa.Array | str] = {
+        "molecular_trait_id": gene,
+        "molecular_trait_object_id": gene,
+        "gene_id": gene,
         "chromosome": chromosome,
         "position": position,
         "maf": _text(np.minimum(frequency, 1 - frequency).astype(np.float32)),
         "pvalue": _text(pairs["p_nominal"].to_numpy()),
         "beta": _text(pairs["beta"].to_numpy()),
         "se": _text(pairs["se"].to_numpy()),
-        "type": pa.array(["INDEL", "SNP", "OTHER"]).take(kinds),
+        "type": _variant_types(pairs),
         "an": _text(n_alleles),
-        "rsid": pc.if_else(pc.match_substring_regex(pairs["variant_id"], r"^rs\d+$"), pairs["variant_id"], unknown),
+        "rsid": where(pc.match_substring_regex(pairs["variant_id"], r"^rs\d+$"), pairs["variant_id"], "NA"),
         "effect_allele": effect,
         "other_allele": other,
     }
     if knows_ref:
-        columns |= {"ref": other, "alt": effect, "ac": _text(np.rint(frequency * n_alleles))}
-        parts = f"chr{chromosome}", position, pairs["other_allele"], pairs["effect_allele"]
-        columns["variant"] = pc.binary_join_element_wise(*parts, "_")
-    ordered = [columns.get(name, unknown) for name in _COLUMNS]
-    return pc.binary_join_element_wise(*ordered, "\t", null_handling="replace", null_replacement="NA")
+        variant = joined(f"chr{chromosome}", position, pairs["other_allele"], pairs["effect_allele"], separator="_")
+        columns |= {"ref": other, "alt": effect, "variant": variant, "ac": _text(np.rint(frequency * n_alleles))}
+    return joined(*(columns.get(name, "NA") for name in _COLUMNS), separator="\t")
 
 
-def _guarded(text: pa.Array) -> pa.Array:
-    coded = text.dictionary_encode()
-    return safe_text(coded.dictionary).take(coded.indices)
+def _variant_types(pairs: pa.RecordBatch) -> pa.Array:
+    effect_length, other_length = lengths(pairs["effect_allele"]), lengths(pairs["other_allele"])
+    return where(pa.array(effect_length != other_length), "INDEL", where(pa.array(effect_length == 1), "SNP", "OTHER"))
+
+
+def _safe_names(names: pa.Array) -> pa.Array:
+    """`safe_text`, worked out once for each distinct name."""
+    encoded = names.dictionary_encode()
+    return safe_text(encoded.dictionary).take(encoded.indices)
 
 
 def _text(numbers: np.ndarray) -> pa.Array:
