@@ -19,7 +19,7 @@ from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.cli.main import main as command
 from cellqtl.commands.conditional.command import fit_without
 from cellqtl.commands.conditional.statistics import GeneWindow, independent_signals
-from cellqtl.models.gene_models import GeneModels
+from cellqtl.models.linear import LinearModels
 from cellqtl.simulation.genotypes import simulate_genotypes
 
 ORACLE = Path(__file__).parents[2] / "tests/validation/oracles/tensorqtl_independent/signals.tsv"
@@ -68,7 +68,7 @@ def simulate(n_genes: int, shares: tuple[float, ...], *, threshold: float = 0.05
     frequencies, region = calls.mean(axis=1) / 2, RegionGenotypes(calls)
     permutations = Permutations(region, GenotypeCovariance.of_exchangeable(120), n_permutations=1000)
     counts, squares = [], []
-    kind, bases = GeneModels(by_donor[:, donor] + noise), build_bases(design)
+    kind, bases = LinearModels(by_donor[:, donor] + noise), build_bases(design)
     for gene, model in enumerate(kind.fit(bases, np.arange(n_genes))):
         place = range(len(calls)), np.zeros(len(calls)), frequencies
         generator = partial(np.random.default_rng, gene)

@@ -14,7 +14,7 @@ from cellqtl.cis.plan import GeneBatch
 from cellqtl.expression.transforms import ranks_on_own_scale
 from cellqtl.genetics.filters import FilteredVariants, filter_variants
 from cellqtl.genetics.inheritance import hwe_applies
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import CellTypeWithDesign
 from cellqtl.study.join import Study
 
 _GENOTYPES_AT_A_TIME = 2**21
@@ -48,21 +48,26 @@ class BatchGenotypes:
         """A gene is known by its place, so that the spelling of its ID cannot change a result."""
         return gene_generator(seed, f"{self.genes['chromosome'].iat[gene]}:{self.genes['tss'].iat[gene]}")
 
-    def engine(self, cell_type: CellType, study: Study) -> tuple[RegionGenotypes, Permutations]:
-        assert cell_type.genotype_covariance is not None
+    def engine(self, cell_type: CellTypeWithDesign, study: Study) -> tuple[RegionGenotypes, Permutations]:
         region = RegionGenotypes(self.dosages)
         covariance, n_permutations = cell_type.genotype_covariance, study.settings.permutations
         return region, Permutations(region, covariance, n_permutations=n_permutations, groups=self.groups)
 
 
-def read_batch(batch: GeneBatch, cell_type: CellType, study: Study, *, as_mapped: bool = False) -> BatchGenotypes:
+def read_batch(
+    batch: GeneBatch, cell_type: CellTypeWithDesign, study: Study, *, as_mapped: bool = False
+) -> BatchGenotypes:
     """`as_mapped` gives --model spearman its ranks of the dosages."""
     settings = study.settings
     packed, facts = [], []
     for rows in np.array_split(batch.variants, 1 + len(batch.variants) * len(study.donors) // _GENOTYPES_AT_A_TIME):
         block = read_filtered(study, batch.chromosome, rows, cell_type, settings.maf)
         packed.append(
-            pack(_ranks(block.dosages, cell_type) if as_mapped and settings.model == "spearman" else block.dosages)
+            pack(
+                _ranks(block.dosages, cell_type)
+                if as_mapped and settings.model_traits.ranks_genotypes
+                else block.dosages
+            )
         )
         facts.append((rows[block.kept], block.frequency, block.reason, block.n_imputed))
     rows, frequency, reason, n_imputed = map(np.concatenate, zip(*facts, strict=True))
@@ -73,17 +78,17 @@ def read_batch(batch: GeneBatch, cell_type: CellType, study: Study, *, as_mapped
     return BatchGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed, groups)
 
 
-def exchangeable_groups(chromosome: str, cell_type: CellType, study: Study) -> np.ndarray | None:
+def exchangeable_groups(chromosome: str, cell_type: CellTypeWithDesign, study: Study) -> np.ndarray | None:
     """A number for each donor's ancestry and, on X, sex. None if all donors are alike."""
-    groups = np.zeros(len(cell_type.donors), np.intp)
-    if cell_type.genotype_covariance is not None:
-        groups = cell_type.genotype_covariance.ancestry_groups()
+    groups = cell_type.genotype_covariance.ancestry_groups()
     if chromosome == "X" and (is_male := study.relatedness.is_male(cell_type.donors)) is not None:
         groups = 2 * groups + is_male
     return groups if np.ptp(groups) else None
 
 
-def read_filtered(study: Study, chromosome: str, rows: np.ndarray, cell_type: CellType, maf: float) -> FilteredVariants:
+def read_filtered(
+    study: Study, chromosome: str, rows: np.ndarray, cell_type: CellTypeWithDesign, maf: float
+) -> FilteredVariants:
     """The cell type's dosages, with the filters and frequencies of the whole study."""
     settings = study.settings
     hwe = settings.hwe if hwe_applies(chromosome) else 0
@@ -99,9 +104,8 @@ def read_filtered(study: Study, chromosome: str, rows: np.ndarray, cell_type: Ce
     return replace(own, frequency=dosages.mean(axis=1).fillna(0).to_numpy() / 2)
 
 
-def _ranks(dosages: np.ndarray, cell_type: CellType) -> np.ndarray:
+def _ranks(dosages: np.ndarray, cell_type: CellTypeWithDesign) -> np.ndarray:
     """Each donor's dosage is replaced by its rank among the samples."""
-    assert cell_type.design is not None
     donor = cell_type.design.donor_of_sample
     one_sample = np.searchsorted(donor, np.arange(dosages.shape[1]))
     if len(dosages):

@@ -90,7 +90,7 @@ def _test_genes(
     if genes.empty:
         return
     likelihood_ratio = settings.test == "lrt"
-    kind = cell_type.models_for(settings.test)
+    kind = cell_type.gene_models
     rows = genes["row"].to_numpy()
     region, permutations = genotypes.engine(cell_type, study)
     models = kind.fit(bases, rows)

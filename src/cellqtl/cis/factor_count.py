@@ -16,8 +16,8 @@ from cellqtl.association.scan import scan_nested
 from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
 from cellqtl.cis.plan import GeneBatch, plan_batches
 from cellqtl.latent.how_many import greedy_choice
-from cellqtl.models.cell_type import CellType
-from cellqtl.models.model import power_by_factors, with_model
+from cellqtl.models.cell_type import CellType, PreparedCellType
+from cellqtl.models.model import power_by_factors, with_linear_model
 from cellqtl.running.pool import run_batches
 from cellqtl.running.session import Session
 from cellqtl.settings.mapping import MappingSettings
@@ -29,9 +29,8 @@ from cellqtl.study.join import Study
 logger = logging.getLogger(__name__)
 
 
-def choose_n_factors(cell_type: CellType, study: Study, session: Session) -> int:
+def choose_n_factors(cell_type: PreparedCellType, study: Study, session: Session) -> int:
     """The curve behind a choice goes into the cell type's record."""
-    assert cell_type.fixed_effects is not None
     if study.settings.n_factors == "auto":
         power = power_by_factors(cell_type, study)
         cell_type.record["relative_power_by_factors"] = power.round(4).tolist()
@@ -58,17 +57,15 @@ def count_egenes(p_genes: pd.DataFrame, settings: MappingSettings) -> list[int]:
     return [int((q_values(p.to_numpy(np.float64), method=method).q <= settings.fdr).sum()) for _, p in p_genes.items()]
 
 
-def sweep_cell_type(prepared: CellType, power: np.ndarray, study: Study, session: Session) -> pd.DataFrame:
+def sweep_cell_type(prepared: PreparedCellType, power: np.ndarray, study: Study, session: Session) -> pd.DataFrame:
     """Each tested gene's p-value (rows) with 0, 1, .. factors (columns), given `power_by_factors`.
 
     A gene's variance components and permutations are those at the number that `auto` chooses. Below it the mixed
     model's change much, so they are also fitted without factors, and the two results are blended.
     """
     effects, settings = prepared.fixed_effects, study.settings
-    assert effects is not None
     chosen = int(power.argmax())
-    cell_type = with_model(prepared, study, chosen, joint=True)
-    assert cell_type.design is not None
+    cell_type = with_linear_model(prepared, study, chosen)
     counts = effects.n_known + np.arange(effects.n_factors + 1)
 
     def sweep_batch(batch: GeneBatch, bases: Sequence[Basis]) -> pd.DataFrame:
@@ -77,7 +74,7 @@ def sweep_cell_type(prepared: CellType, power: np.ndarray, study: Study, session
             return pd.DataFrame()
         scan = partial(_nested_p_genes, genotypes, *genotypes.engine(cell_type, study), cell_type, settings)
         p_genes = scan(bases, counts, chosen)
-        if chosen and settings.model == "lmm":
+        if chosen and settings.model_traits.is_mixed:
             without = scan([basis.leading(counts[chosen - 1]) for basis in bases], counts[:chosen], 0)
             share = (np.log(power[:chosen]) / np.log(power[chosen])).clip(0, 1)
             p_genes[:, :chosen] = p_genes[:, :chosen] ** share * without ** (1 - share)

@@ -18,8 +18,9 @@ from cellqtl.cis.report_data import Jobs, summarise
 from cellqtl.cis.swaps import SwapCheck
 from cellqtl.errors import InputError
 from cellqtl.io.tables import write_table
-from cellqtl.models.cell_type import CellType, prepare_cell_type, require_one_mapped
+from cellqtl.models.cell_type import CellType, JoinedCellType, PreparedCellType
 from cellqtl.models.model import with_model
+from cellqtl.models.prepare import prepare_cell_type, require_one_mapped
 from cellqtl.results.files import (
     CANDIDATES_FOLDER,
     DATA_FILE,
@@ -55,7 +56,7 @@ def files_read(inputs: Inputs) -> dict[str, Any]:
 def map_inputs(
     inputs: Inputs,
     launch: Launch,
-    cell_types: Callable[[Session], Iterable[CellType]] | None = None,
+    cell_types: Callable[[Session], Iterable[JoinedCellType]] | None = None,
     *,
     merging: bool = False,
 ) -> None:
@@ -74,7 +75,7 @@ def map_inputs(
         )
 
 
-def prepare_study(inputs: Inputs, session: Session) -> Iterator[CellType]:
+def prepare_study(inputs: Inputs, session: Session) -> Iterator[JoinedCellType]:
     """Each cell type with its model, one at a time, so that memory does not grow with their number."""
     study = inputs.study
     unselected = unselected_genes(study)
@@ -92,7 +93,7 @@ def prepare_study(inputs: Inputs, session: Session) -> Iterator[CellType]:
     for expression in inputs.expressions(session):
         with session.stage("covariates"):
             cell_type = prepare_cell_type(expression, study)
-        if cell_type.fixed_effects is not None:
+        if isinstance(cell_type, PreparedCellType):
             with session.stage("choosing_factors"):
                 n_factors = choose_n_factors(cell_type, study, session)
             with session.stage("covariates"):
@@ -101,7 +102,7 @@ def prepare_study(inputs: Inputs, session: Session) -> Iterator[CellType]:
         yield cell_type
 
 
-def _map_study(study: Study, cell_types: Iterable[CellType], session: Session) -> None:
+def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Session) -> None:
     folder = session.folder
     records, summaries, tables, swap_check = {}, {}, [], SwapCheck(study)
     for number, cell_type in enumerate(cell_types):
@@ -153,7 +154,7 @@ def _guide(settings: MappingSettings, session: Session) -> None:
         logger.warning("The reference is not used, so q is Benjamini-Hochberg's: %s", error)
 
 
-def plan_jobs(cell_type: CellType, number: int, study: Study, folder: OutputFolder) -> Jobs:
+def plan_jobs(cell_type: JoinedCellType, number: int, study: Study, folder: OutputFolder) -> Jobs:
     """The gene batches of the study's `number`-th cell type, each with its files."""
     settings = study.settings
     pairs_folder = folder.staged / PAIRS_FOLDER if settings.pairs else folder.checkpoints / PAIRS_FOLDER
@@ -173,8 +174,8 @@ def plan_jobs(cell_type: CellType, number: int, study: Study, folder: OutputFold
     return jobs
 
 
-def map_jobs(jobs: Jobs, cell_type: CellType, study: Study, progress: Progress) -> None:
-    if cell_type.design is not None:
+def map_jobs(jobs: Jobs, cell_type: JoinedCellType, study: Study, progress: Progress) -> None:
+    if isinstance(cell_type, CellType):
         run_batches(
             lambda job, bases: map_batch(*job, cell_type, bases, study),
             [(batch, checkpoint) for batch, checkpoint in jobs if not checkpoint.done],

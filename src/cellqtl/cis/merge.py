@@ -16,7 +16,7 @@ from cellqtl.cis.batch_mapping import Checkpoint
 from cellqtl.cis.correction import judge_genes, significant_pairs
 from cellqtl.cis.variant_losses import warn_of_lost_variants
 from cellqtl.io.chromosomes import chromosome_order
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import JoinedCellType
 from cellqtl.precision import SMALLEST_P
 from cellqtl.results.folder import replacing
 from cellqtl.results.legacy_columns import GENES, SIGNIFICANT_PAIRS, TESTS
@@ -32,7 +32,7 @@ LOCAL_FDR_NOTE = "eGenes have a pair with a small local FDR. This count does not
 
 
 def merge_checkpoints(
-    cell_type: CellType, checkpoints: Sequence[Checkpoint], study: Study, stored: Path
+    cell_type: JoinedCellType, checkpoints: Sequence[Checkpoint], study: Study, stored: Path
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows of `genes.tsv` and of the significant pairs. Adds the outcome to the cell type's record.
 
@@ -78,7 +78,7 @@ def merge_checkpoints(
     return genes, significant[list(SIGNIFICANT_PAIRS)]
 
 
-def _warn_if_errors_reveal_genotypes(cell_type: CellType, study: Study) -> None:
+def _warn_if_errors_reveal_genotypes(cell_type: JoinedCellType, study: Study) -> None:
     """Without weights or factors, a standard error gives the exact variance of the variant among the donors."""
     is_plain = not study.settings.model_traits.is_mixed and cell_type.record.get("n_factors") == 0
     if is_plain and 0 < (n_lacking := len(study.donors) - len(cell_type.donors)) < LEAST_DONORS:
@@ -90,7 +90,7 @@ def _warn_if_errors_reveal_genotypes(cell_type: CellType, study: Study) -> None:
 
 
 def _correct_over_genes(
-    tests: pd.DataFrame, candidates: pd.DataFrame, cell_type: CellType, settings: MappingSettings
+    tests: pd.DataFrame, candidates: pd.DataFrame, cell_type: JoinedCellType, settings: MappingSettings
 ) -> pd.DataFrame:
     """Adds the genes' verdicts to `tests`, and returns the significant pairs."""
     verdicts = judge_genes(tests, cell_type.name, method=settings.correction_over_genes, level=settings.fdr)
@@ -101,7 +101,7 @@ def _correct_over_genes(
 
 
 def _correct_over_pairs(
-    tests: pd.DataFrame, checkpoints: Sequence[Checkpoint], cell_type: CellType, settings: MappingSettings
+    tests: pd.DataFrame, checkpoints: Sequence[Checkpoint], cell_type: JoinedCellType, settings: MappingSettings
 ) -> pd.DataFrame:
     """As `_correct_over_genes`, by the local FDR of each chromosome's pairs. A gene's q is its pairs' least."""
     least: dict[str, float] = {}
@@ -128,7 +128,7 @@ def _correct_over_pairs(
     return pa.concat_tables(significant).to_pandas()
 
 
-def _gene_rows(cell_type: CellType, tested: pd.DataFrame, study: Study) -> pd.DataFrame:
+def _gene_rows(cell_type: JoinedCellType, tested: pd.DataFrame, study: Study) -> pd.DataFrame:
     """Every gene in genome order, with the genotypes' spelling of its chromosome where they have it."""
     cell_type.mark(cell_type.genes["gene_id"].isin(tested["gene_id"]), "tested")
     cell_type.mark(True, "no_variants")

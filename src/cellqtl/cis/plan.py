@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.io.genotypes import Genotypes
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import JoinedCellType
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.only_genes import NOT_SELECTED
 
@@ -29,7 +29,7 @@ class GeneBatch:
     """Variants before this row are also an earlier gene batch's, and counted there."""
 
 
-def plan_batches(cell_type: CellType, genotypes: Genotypes, settings: MappingSettings) -> list[GeneBatch]:
+def plan_batches(cell_type: JoinedCellType, genotypes: Genotypes, settings: MappingSettings) -> list[GeneBatch]:
     """Genes on a chromosome without genotypes get their status here.
 
     A gene keeps the neighbours that `--only-genes` leaves out, since rounding depends on which are fitted together.

@@ -13,7 +13,7 @@ from cellqtl.cis.batch_mapping import Checkpoint
 from cellqtl.cis.plan import GeneBatch
 from cellqtl.cis.report_loci import N_TOP_GENES
 from cellqtl.latent.diagnostics import correlations
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import CellType, JoinedCellType
 from cellqtl.reporting.markup import gene_labels
 from cellqtl.settings.limits import LEAST_DONORS
 from cellqtl.study.join import Study
@@ -27,20 +27,20 @@ _SMALL_CHANCE = 0.01
 Jobs = Sequence[tuple[GeneBatch, Checkpoint]]
 
 
-def summarise(cell_type: CellType, genes: pd.DataFrame, study: Study, jobs: Jobs) -> dict[str, Any]:
+def summarise(cell_type: JoinedCellType, genes: pd.DataFrame, study: Study, jobs: Jobs) -> dict[str, Any]:
     """`genes` are the cell type's rows of `genes.tsv`."""
     try:
         # Not by q, so that another correction leaves the choice as it is.
         top = genes[genes["status"] == "tested"].sort_values(["p_gene", "p_nominal", "gene_id"]).head(N_TOP_GENES)
-        if top.empty or cell_type.fixed_effects is None:
+        if top.empty or not isinstance(cell_type, CellType):
             return {}
         effects = cell_type.fixed_effects
-        basis = effects.basis[:, : effects.n_known + cell_type.record["n_factors"]]
+        basis = cell_type.covariates
         summaries = [
             _top_gene(gene, cell_type, basis, study, jobs) for gene in top.assign(name=gene_labels).itertuples()
         ]
         # A correlation's phenotypes are residuals already, of which the factors explain nothing.
-        adjusted = study.settings.model in ("pearson", "spearman")
+        adjusted = study.settings.model_traits.is_correlation
         return {"top_genes": summaries} | _factors(cell_type, basis[:, effects.n_known :], adjusted=adjusted)
     except Exception as error:
         logger.warning("%s: the report lacks its top genes and factors (%s).", cell_type.name, error)
@@ -54,7 +54,6 @@ def _top_gene(gene: Any, cell_type: CellType, basis: np.ndarray, study: Study, j
     lead = next(row for row in there if variants["variant_id"][row].as_py() == gene.variant_id)
     in_study = pd.Series(study.genotypes.read(np.array([lead]), study.columns_of(study.donors))[0], study.donors)
     values = cell_type.phenotypes[batch.genes["row"].to_numpy()[batch.genes["gene_id"].to_numpy() == gene.gene_id][0]]
-    assert cell_type.design is not None
     donor = cell_type.design.donor_of_sample
     by_donor = np.bincount(donor, values - basis @ (basis.T @ values)) / np.bincount(donor)
     return {name: getattr(gene, name) for name in ("gene_id", "name", "variant_id", "chrom", "effect_allele")} | {
@@ -92,7 +91,6 @@ def _factors(cell_type: CellType, factors: np.ndarray, *, adjusted: bool) -> dic
     """`factors` are as the model has them: each without the known covariates and the earlier factors."""
     if not factors.shape[1]:
         return {}
-    assert cell_type.fixed_effects is not None
     first, samples = cell_type.fixed_effects.factors[:, : min(factors.shape[1], _FACTORS_COMPARED)], cell_type.samples
     follow = {
         f"log {name}": np.abs(correlations(np.log(samples[[f"n_{name}"]].to_numpy(float)), first)[0])

@@ -14,7 +14,7 @@ from cellqtl.errors import examples
 from cellqtl.genetics import identity
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.latent.pca import sample_precisions
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import CellType, JoinedCellType
 from cellqtl.results.files import SWAPS_FILE
 from cellqtl.study.join import Study
 
@@ -46,11 +46,12 @@ class SwapCheck:
         self._study = study
         self._cell_types: list[_CellTypeEvidence] = []
 
-    def add(self, cell_type: CellType, genes: pd.DataFrame) -> None:
+    def add(self, cell_type: JoinedCellType, genes: pd.DataFrame) -> None:
         """`genes` are the cell type's rows of `genes.tsv`."""
         egenes = genes[genes["is_egene"]].sort_values(["p_nominal", "gene_id"]).head(_MOST_EGENES)
-        if (design := cell_type.design) is None or egenes.empty:
+        if not isinstance(cell_type, CellType) or egenes.empty:
             return
+        design = cell_type.design
         eqtls = egenes[["gene_id", "chrom"]].assign(variant=self._rows_of(egenes["variant_id"].tolist()))
         dosages = self._dosages(eqtls, cell_type.donors)
         chromosome = pd.factorize(eqtls["chrom"])[0]
@@ -62,9 +63,7 @@ class SwapCheck:
         spread_out = cell_type.phenotypes[row_of.to_numpy()[:: -(-len(row_of) // _NOISE_GENES)]]
         expected = sample_precisions(spread_out, design.scaled_sampling)
         # A correlation's design lacks the covariates that were taken out of its phenotypes.
-        effects = cell_type.fixed_effects
-        assert effects is not None
-        model = effects.basis[:, : effects.n_known + cell_type.record["n_factors"]], design.donor_of_sample
+        model = cell_type.covariates, design.donor_of_sample
         precisions, redundancy = identity.sample_noise(spread_out, *model, expected=expected)
         phenotypes = cell_type.phenotypes[row_of.loc[eqtls["gene_id"]].to_numpy()]
         evidence = identity.weigh_eqtls(phenotypes, dosages[kept], *model, precisions=precisions)

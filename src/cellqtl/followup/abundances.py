@@ -72,7 +72,6 @@ class Abundances:
     def covariates(self, samples: np.ndarray | slice = slice(None), traits: np.ndarray | None = None) -> GeneCovariates:
         """Orthonormal, for a gene and its values in these samples. A sparse gene gets fewer factors, or no model."""
         effects = self._cell_type.fixed_effects
-        assert effects is not None
         known = effects.basis[samples, 1 : effects.n_known]
         known = known if traits is None else np.column_stack([traits, known])
         bases = [orthonormal_basis(np.column_stack([known, factors[samples]])) for factors in self._factors]
@@ -91,7 +90,6 @@ class Abundances:
 def _held_out_factors(cell_type: CellType, noise: np.ndarray | None, study: Study) -> list[np.ndarray]:
     """For each fold of the genes, as many principal components of the other genes as the run had factors."""
     effects, settings, folds = cell_type.fixed_effects, study.settings, []
-    assert effects is not None
     known = effects.basis[:, 1 : effects.n_known]
     for fold in range(_FOLDS):
         others = np.arange(len(cell_type.phenotypes)) % _FOLDS != fold

@@ -44,8 +44,7 @@ def analyse_egenes(session: Session, reopened: Reopened, analyse: Work[FittedBat
     study, egenes, checkpoints = reopened.study, reopened.run.genes.query("is_egene"), []
 
     def prepare(cell_type: CellType, apply: Callable) -> Work[GeneBatch]:
-        assert cell_type.design is not None
-        bases, kind = build_bases(cell_type.design, apply=apply), cell_type.models_for(study.settings.test)
+        bases, kind = build_bases(cell_type.design, apply=apply), cell_type.gene_models
 
         def work(batch: GeneBatch) -> pd.DataFrame | pa.Table:
             genotypes = read_batch(batch, cell_type, study, as_mapped=True)

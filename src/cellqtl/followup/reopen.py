@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from cellqtl.errors import InputError, examples
-from cellqtl.models.cell_type import CellType, prepare_cell_type
+from cellqtl.models.cell_type import CellType, PreparedCellType
 from cellqtl.models.model import with_model
+from cellqtl.models.prepare import prepare_cell_type
 from cellqtl.results.first_format import donors_by_cell_type
 from cellqtl.results.result import Result, has_first_format
 from cellqtl.running.locations import locate
@@ -57,7 +58,11 @@ class Reopened:
             if "not_mapped" in record or (only is not None and expression.cell_type not in only):
                 continue
             prepared = prepare_cell_type(expression, self.study)
-            if record and prepared.fixed_effects and record["n_factors"] <= prepared.fixed_effects.n_factors:
+            if (
+                record
+                and isinstance(prepared, PreparedCellType)
+                and record["n_factors"] <= prepared.fixed_effects.n_factors
+            ):
                 prepared.record |= {name: record[name] for name in record.keys() & {"independent_share"}}
                 if has_first_format(self.run):
                     prepared.record["frequency_donors"] = next(iter(donors_by_cell_type(self.run).values()), [])

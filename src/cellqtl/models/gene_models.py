@@ -1,113 +1,74 @@
-"""How a gene's null model is fitted, and what its nominal tests are: all that differs between the values of --model."""
+"""The interface that every value of `--model` implements.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+To add a model, give it a row of traits in `settings/models.py`, a module here with a subclass of `GeneModels`, and an
+entry in `prepare.IMPLEMENTATIONS`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from cellqtl.association.covariance import Basis
-from cellqtl.association.negative_binomial import fit_count_models, log_fold_factors
-from cellqtl.association.null_model import NullModel, fit_null_models
+from cellqtl.association.null_model import NullModel
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan
-from cellqtl.association.zinb.model import Histograms, Part, count_histograms, donor_scores, fit_variants
-from cellqtl.expression.tmm import tmm_factors
-from cellqtl.expression.transforms import transform
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.join import Expression
 
+if TYPE_CHECKING:
+    from cellqtl.models.cell_type import CellType
+
 
 @dataclass(frozen=True)
-class GeneModels:
-    """A linear mixed model of `responses`, whose rows are those of the cell type's phenotypes."""
+class ModelInput:
+    """What a cell type's gene models are built from."""
+
+    expression: Expression
+    genes: np.ndarray
+    """The numbers, in `expression`, of the genes that passed the filters."""
+    samples: np.ndarray
+    """The numbers, in `expression`, of the samples that every input has."""
+    phenotypes: np.ndarray
+    """The transformed expression, `genes` x `samples`."""
+    settings: MappingSettings
+
+
+@dataclass(frozen=True)
+class GeneModels(ABC):
+    """Fits the null models of one cell type's genes: the models of their expression without a variant."""
 
     responses: np.ndarray
-    restricted: bool = True
-    scatter: np.ndarray | None = None
-    """In a model of cells, each gene's sum of squares within samples."""
+    """What is fitted, genes x samples, with the rows of the cell type's phenotypes. A row of zeros is not tested."""
     donor_level: bool = False
-    """Whether nominal tests are held to the donors' scale."""
+    """Whether nominal tests take their scale from the variation between donors, and not from that between samples."""
 
+    @classmethod
+    @abstractmethod
+    def build(cls, data: ModelInput) -> Self:
+        """Take from the expression what this model fits."""
+
+    def adapt(self, cell_type: "CellType") -> "CellType":
+        """Change whatever this model needs otherwise than a linear model of the phenotypes, which `cell_type` has."""
+        return cell_type
+
+    @abstractmethod
     def fit(self, bases: Sequence[Basis], rows: np.ndarray) -> list[NullModel]:
-        scatter = None if self.scatter is None else self.scatter[rows]
-        return fit_null_models(bases, self.responses[rows], restricted=self.restricted, scatter=scatter)
+        """The null model of each of these rows of `responses`. `bases` are those of the cell type's design."""
 
     def reported(self, row: int, scan: Scan, region: RegionGenotypes, wanted: np.ndarray | slice) -> Scan | None:
-        """The scan with other tests of the `wanted` variants, if those to report are not the scan's own."""
+        """A gene's effects and nominal tests as they are reported, or None if those of `scan` are.
+
+        Only the `wanted` variants of the scan need to have values.
+        """
         return None
 
 
-@dataclass(frozen=True, kw_only=True)
-class CountModels(GeneModels):
-    """The responses are summed counts."""
-
-    library_sizes: np.ndarray
-
-    def fit(self, bases: Sequence[Basis], rows: np.ndarray) -> list[NullModel]:
-        return fit_count_models(bases[0].design, self.responses[rows].astype(np.float64), self.library_sizes)
-
-    def reported(self, row: int, scan: Scan, region: RegionGenotypes, wanted: np.ndarray | slice) -> Scan:
-        stretching = log_fold_factors(scan.beta * region.sign[scan.variants], region.dosages[scan.variants])
-        return replace(scan, beta=scan.beta * stretching, se=scan.se * stretching)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ZinbModels(GeneModels):
-    """The responses are the normal quantiles of the donors' mean scores; a gene without scores has zeros.
-
-    The scores themselves are so skewed in sparse genes that their smallest gene-level p-values would be too small.
-    """
-
-    histograms_of: Callable[[int], Histograms | None]
-    part: Part
-
-    def reported(self, row: int, scan: Scan, region: RegionGenotypes, wanted: np.ndarray | slice) -> Scan:
-        histograms, variants = self.histograms_of(row), scan.variants[wanted]
-        assert histograms is not None
-        fits = fit_variants(histograms, region.dosages[variants], self.part)
-        columns = np.full((3, len(scan.variants)), np.nan)
-        columns[:, wanted] = fits.beta * region.sign[variants], fits.se, fits.p
-        return replace(scan, beta=columns[0], se=columns[1], p_nominal=columns[2])
-
-
 def holds_nominal_tests(settings: MappingSettings) -> bool:
-    """Whether they go through `supported_scan`. The likelihood ratio and the linear models keep other tools' values."""
+    """Whether nominal p-values go through `supported_scan`, which keeps them from resting on a few donors.
+
+    The likelihood-ratio test and the models without a donor effect do not, so that they give other tools' values.
+    """
     return settings.model_traits.is_mixed and settings.test == "t"
-
-
-def gene_models(
-    expression: Expression, genes: np.ndarray, samples: np.ndarray, settings: MappingSettings
-) -> GeneModels | None:
-    """For these genes and samples of the expression. None if the model is of the transformed phenotypes."""
-    if settings.model == "cell-lmm":
-        assert expression.scatter_of is not None
-        scatter = expression.scatter_of(genes)[:, samples].sum(axis=1)
-        return GeneModels(expression.values_of(genes)[:, samples], scatter=scatter)
-    if settings.model == "nb":
-        assert expression.counts is not None
-        library_sizes = expression.counts.sum(axis=0) * tmm_factors(expression.counts)
-        return CountModels(
-            expression.counts[np.ix_(genes, samples)], donor_level=True, library_sizes=library_sizes[samples]
-        )
-    if settings.model == "zinb":
-        return _zinb_models(expression, genes, samples, settings.zinb_part)
-    return None
-
-
-def _zinb_models(expression: Expression, genes: np.ndarray, samples: np.ndarray, part: Part) -> ZinbModels:
-    """Each donor is one sample."""
-    counts, n_cells = expression.cell_counts, expression.samples["n_cells"].to_numpy()[samples]
-    assert counts is not None
-
-    def histograms_of(row: int) -> Histograms | None:
-        return count_histograms(*counts.of(genes[row], samples), len(samples), n_cells)
-
-    responses = np.zeros((len(genes), len(samples)))
-    for row in range(len(genes)):
-        if (histograms := histograms_of(row)) is not None:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                scores = donor_scores(histograms, part) / n_cells
-            # Where all non-zero counts are equal, they say nothing of the mean.
-            if np.isfinite(scores).all() and (part != "mean" or len(histograms.values) > 2):
-                responses[row] = transform(scores[None].round(10), "rint")
-    return ZinbModels(responses, histograms_of=histograms_of, part=part)

@@ -1,4 +1,4 @@
-"""A prepared cell type's model, for a number of factors."""
+"""The random effects of a prepared cell type, which all models share, and its model for a number of factors."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
@@ -11,116 +11,94 @@ from cellqtl.association.covariance import Design, mixed_kinship, scaled_kinship
 from cellqtl.association.null_model import independent_share
 from cellqtl.association.power import relative_power
 from cellqtl.association.structure import SeenCovariance, fit_genotype_covariance, seen_covariance
-from cellqtl.expression.transforms import ranks_on_own_scale
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import CellType, PreparedCellType
+from cellqtl.models.linear import residuals
 from cellqtl.study.fixed_effects import sample_sizes
 from cellqtl.study.join import Study
 from cellqtl.study.relatedness import sample_variants
 
 logger = logging.getLogger(__name__)
 
-_LOCUS = 5_000_000
-ZINB_NOTE = (
-    "The nominal p-values and standard errors of --model zinb treat cells as independent, and are too small. "
-    "Judge genes by p_gene and pairs by p_adjusted."
-)
+_BASES_IN_A_LOCUS = 5_000_000
 
 
-def power_by_factors(cell_type: CellType, study: Study) -> np.ndarray:
-    """The relative power with 0, 1, .. of the cell type's factors."""
+def power_by_factors(cell_type: PreparedCellType, study: Study) -> np.ndarray:
+    """The power to find an eQTL with 0, 1, 2, ... of the cell type's factors, relative to that with none."""
     effects, phenotypes = cell_type.fixed_effects, cell_type.phenotypes
-    assert effects is not None
-    design = _design(cell_type, study, effects.basis)
-    usable = ~_explained(phenotypes, effects.basis)
-    if not effects.n_factors or not usable.any():
+    is_usable = ~_is_explained(phenotypes, effects.basis)
+    if not effects.n_factors or not is_usable.any():
         return np.ones(1)
-    return relative_power(design, phenotypes[usable], n_known=effects.n_known, n_learnt_from=effects.n_learnt_from)
+    design = _design_without_kinship(cell_type, study, effects.basis)
+    return relative_power(design, phenotypes[is_usable], n_known=effects.n_known, n_learnt_from=effects.n_learnt_from)
 
 
-def with_model(prepared: CellType, study: Study, n_factors: int, *, joint: bool = False) -> CellType:
-    """A copy that is ready to map. With `joint`, a correlation gives way to the linear model, which has covariates."""
-    effects, model = prepared.fixed_effects, study.settings.model
-    assert effects is not None
-    cell_type = replace(prepared, genes=prepared.genes.copy(), record=prepared.record | {"n_factors": n_factors})
-    genes, phenotypes, covariates = (
-        cell_type.genes,
-        cell_type.phenotypes,
-        effects.basis[:, : effects.n_known + n_factors],
-    )
-    cell_type.mark(genes["row"].isin(np.flatnonzero(_explained(phenotypes, covariates))), "explained_by_covariates")
-    rows = genes["row"][genes["status"] == ""]
-    design = _design(cell_type, study, covariates)
+def with_model(prepared: PreparedCellType, study: Study, n_factors: int) -> CellType:
+    """A copy of the cell type with the model that `--model` names, and the first `n_factors` factors."""
+    cell_type, model = with_linear_model(prepared, study, n_factors), study.settings.model_traits
+    if cell_type.has_repeated_donors and not model.is_mixed:
+        message = "%s: with repeated donors, --model %s makes nominal p-values too small."
+        logger.warning(message, cell_type.name, model.name)
+    return cell_type.gene_models.adapt(cell_type)
 
-    if model == "zinb":
-        logger.warning("%s: %s", cell_type.name, ZINB_NOTE)
-        cell_type.record["nominal_note"] = ZINB_NOTE
+
+def with_linear_model(prepared: PreparedCellType, study: Study, n_factors: int) -> CellType:
+    """A copy of the cell type with a linear model of its phenotypes, which is mixed if `--model` is.
+
+    Every model starts from this one. A sweep uses it as it is, since a correlation has no covariates to vary.
+    """
+    cell_type = replace(prepared, genes=prepared.genes.copy(), record=prepared.record.copy())
+    genes, phenotypes, record = cell_type.genes, cell_type.phenotypes, cell_type.record
+    record["n_factors"] = n_factors
+    covariates = cell_type.fixed_effects.with_factors(n_factors)
+    cell_type.mark_rows(_is_explained(phenotypes, covariates), "explained_by_covariates")
+    design = _design_without_kinship(cell_type, study, covariates)
+
+    is_mixed = study.settings.model_traits.is_mixed
     with ThreadPoolExecutor(study.settings.threads) as pool:
         seen = pool.submit(seen_genotypes, cell_type.donors, study)
-        if (
-            study.settings.model_traits.is_mixed
-            and (kinship := study.relatedness.kinship(cell_type.donors)) is not None
-        ):
+        if is_mixed and (kinship := study.relatedness.kinship(cell_type.donors)) is not None:
             kinship = pool.submit(scaled_kinship, kinship, design.donor_of_sample).result()
-            if (share := prepared.record.get("independent_share")) is None:  # a reopened run knows its own
-                share = independent_share(replace(design, kinship=kinship), phenotypes[rows], apply=pool.map)
-            design = replace(design, kinship=mixed_kinship(kinship, share))
-            cell_type.record["independent_share"] = share
-    if study.settings.model_traits.is_mixed:
+            if "independent_share" not in record:  # a reopened run has recorded it
+                tested = phenotypes[genes["row"][genes["status"] == ""]]
+                record["independent_share"] = independent_share(
+                    replace(design, kinship=kinship), tested, apply=pool.map
+                )
+            design = replace(design, kinship=mixed_kinship(kinship, record["independent_share"]))
+    if is_mixed:
         sizes = sample_sizes(cell_type.samples, study.settings.sampling)
-        cell_type.record["sampling"] = "none" if sizes is None else str(sizes.name).removeprefix("n_")
-    elif len(cell_type.samples) > len(cell_type.donors) and not joint:
-        logger.warning("%s: with repeated donors, --model %s makes nominal p-values too small.", cell_type.name, model)
-    if model in ("pearson", "spearman") and not joint:
-        # A correlation has no covariates of its own. Rounding keeps ties that the subtraction would break.
-        cell_type.phenotypes = _residuals(phenotypes, covariates)
-        design = replace(design, covariates=covariates[:, :1])
-        if model == "spearman":
-            spread = cell_type.phenotypes[rows].std(axis=1, keepdims=True)
-            cell_type.phenotypes[rows] = spread * ranks_on_own_scale((cell_type.phenotypes[rows] / spread).round(10))
-    cell_type.genotype_covariance = fit_genotype_covariance(
-        seen.result(), design.kinship, least_eigenvalue=cell_type.record.get("independent_share", 0)
+        record["sampling"] = "none" if sizes is None else str(sizes.name).removeprefix("n_")
+    genotype_covariance = fit_genotype_covariance(
+        seen.result(), design.kinship, least_eigenvalue=record.get("independent_share", 0)
     )
-    cell_type.record["ancestry_axes"] = cell_type.genotype_covariance.axes.shape[1]
-    if model == "nb":
-        # Each gene has its own weights, so a kinship in its model would cost an eigendecomposition per gene.
-        cell_type.genotype_covariance = replace(cell_type.genotype_covariance, matrix=design.kinship)
-        design = replace(design, kinship=None)
-    elif model == "cell-lmm":
-        assert cell_type.gene_models is not None
-        design = replace(design, n_cells=int(cell_type.samples["n_cells"].sum()))
-        repeated = len(cell_type.samples) > len(cell_type.donors)
-        cell_type.gene_models = replace(cell_type.gene_models, donor_level=repeated)
-    cell_type.design = design
-    # So that a later analysis can tell that it has made the same model.
-    probe = np.cos(np.arange(len(covariates)))
-    cell_type.record["checksums"] = [float(np.square(values @ probe).sum()) for values in (phenotypes, covariates.T)]
-    return cell_type
+    record["ancestry_axes"] = genotype_covariance.axes.shape[1]
+    record["checksums"] = [_checksum(phenotypes), _checksum(covariates.T)]
+    return CellType(**vars(cell_type), design=design, genotype_covariance=genotype_covariance)
 
 
-def _design(cell_type: CellType, study: Study, covariates: np.ndarray) -> Design:
-    """All but the kinship."""
-    design = Design(pd.factorize(cell_type.samples["donor"])[0], covariates)
+def _design_without_kinship(cell_type: PreparedCellType, study: Study, covariates: np.ndarray) -> Design:
+    donor_of_sample = pd.factorize(cell_type.samples["donor"])[0]
     if not study.settings.model_traits.is_mixed:
-        return design
+        return Design(donor_of_sample, covariates)
     sizes = sample_sizes(cell_type.samples, study.settings.sampling)
-    return replace(
-        design, donor_effect=True, sampling_variance=None if sizes is None else 1 / sizes.to_numpy(np.float64)
-    )
+    sampling_variance = None if sizes is None else 1 / sizes.to_numpy(np.float64)
+    return Design(donor_of_sample, covariates, donor_effect=True, sampling_variance=sampling_variance)
 
 
-def _residuals(phenotypes: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    centred = phenotypes - phenotypes.mean(axis=1, keepdims=True)
-    centred -= (centred @ covariates[:, 1:]) @ covariates[:, 1:].T
-    return centred
+def _is_explained(phenotypes: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """For each gene, whether the covariates leave nothing of its variance."""
+    is_explained: np.ndarray = residuals(phenotypes, covariates).var(axis=1) < 1e-10 * phenotypes.var(axis=1)
+    return is_explained
 
 
-def _explained(phenotypes: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    return _residuals(phenotypes, covariates).var(axis=1) < 1e-10 * phenotypes.var(axis=1)
+def _checksum(by_sample: np.ndarray) -> float:
+    """A number that changes with the values or the order of the samples (columns), but not with a row's sign."""
+    weights = np.cos(np.arange(by_sample.shape[1]))
+    return float(np.square(by_sample @ weights).sum())
 
 
 def seen_genotypes(donors: list[str], study: Study) -> SeenCovariance:
+    """The covariance of these donors' genotypes, as a few thousand common variants across the genome show it."""
     positions = study.genotypes.variants["pos"]
-    return seen_covariance(
-        sample_variants(study.genotypes, study.columns_of(donors)),
-        one_locus=len(study.genotypes.chromosomes) == 1 and positions[-1].as_py() - positions[0].as_py() < _LOCUS,
-    )
+    span = positions[-1].as_py() - positions[0].as_py()
+    one_locus = len(study.genotypes.chromosomes) == 1 and span < _BASES_IN_A_LOCUS
+    return seen_covariance(sample_variants(study.genotypes, study.columns_of(donors)), one_locus=one_locus)

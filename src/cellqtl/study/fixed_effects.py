@@ -39,6 +39,10 @@ class FixedEffects:
     def n_factors(self) -> int:
         return self.basis.shape[1] - self.n_known
 
+    def with_factors(self, n_factors: int) -> np.ndarray:
+        """The columns of `basis` for the intercept, the known covariates and the first `n_factors` factors."""
+        return self.basis[:, : self.n_known + n_factors]
+
 
 def fixed_effects(expression: Expression, samples: pd.DataFrame, phenotypes: np.ndarray, study: Study) -> FixedEffects:
     """Where the number of factors is still to be chosen, these have all that may be."""

@@ -12,11 +12,11 @@ from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.commands.conditional.command import fit_without
 from cellqtl.commands.conditional.statistics import GeneWindow, conditioned, independent_signals
-from cellqtl.models.gene_models import GeneModels
+from cellqtl.models.linear import LinearModels
 
 
 def window_of(design, calls, y, likelihood_ratio=False, refit=False):
-    kind, bases = GeneModels(y[None], restricted=not likelihood_ratio), build_bases(design)
+    kind, bases = LinearModels(y[None], restricted=not likelihood_ratio), build_bases(design)
     (model,) = kind.fit(bases, np.arange(1))
     region = RegionGenotypes(calls.copy())
     permutations = Permutations(region, GenotypeCovariance.of_exchangeable(design.n_donors), n_permutations=1000)

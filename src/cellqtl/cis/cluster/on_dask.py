@@ -15,12 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from cellqtl._version import __version__
 from cellqtl.association.covariance import Basis, build_bases
+from cellqtl.cis.batch_mapping import map_batch
 from cellqtl.cis.cluster.prepared import Prepared
 from cellqtl.cis.mapping import OUTPUTS, files_read, map_inputs, plan_jobs
 from cellqtl.cis.report_data import Jobs
-from cellqtl.cis.batch_mapping import map_batch
 from cellqtl.errors import InputError
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import CellType, JoinedCellType
 from cellqtl.results.folder import TURN, OutputFolder, in_turn, locked
 from cellqtl.running.digests import code_digest, remembering
 from cellqtl.running.session import Launch, Session, fingerprints_of
@@ -66,7 +66,7 @@ def map_on_dask(settings: SpreadSettings, open_inputs: Callable[[Any], Inputs], 
         _submit(run, settings.scheduler, session)
         seconds.update(session.seconds)
 
-    def cell_types(session: Session) -> Iterator[CellType]:
+    def cell_types(session: Session) -> Iterator[JoinedCellType]:
         session.seconds["checking"] -= sum(seconds.values())  # it began as all the time up to the merge
         session.seconds |= seconds
         return Prepared(session.folder).cell_types(session)
@@ -174,13 +174,13 @@ def _inputs(run: _Run) -> Inputs:
 @lru_cache(maxsize=1)
 def _cell_type(run: _Run, place: int) -> tuple[CellType, Jobs]:
     cell_type = Prepared(run.folder).cell_type(place)
+    assert isinstance(cell_type, CellType)  # no other has gene batches
     return cell_type, plan_jobs(cell_type, place, _inputs(run).study, run.folder)
 
 
 @lru_cache(maxsize=1)
 def _bases(run: _Run, place: int) -> Sequence[Basis]:
     design = _cell_type(run, place)[0].design
-    assert design is not None
     with ThreadPoolExecutor(_inputs(run).study.settings.threads) as pool:  # the worker's own threads wait for these
         return build_bases(design, apply=pool.map)
 

@@ -18,8 +18,8 @@ from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.cis.mapping import prepare_study
 from cellqtl.cis.plan import plan_batches
 from cellqtl.errors import InputError
-from cellqtl.models.cell_type import CellType
-from cellqtl.models.gene_models import CountModels, GeneModels
+from cellqtl.models.cell_type import CellType, JoinedCellType
+from cellqtl.models.prepare import IMPLEMENTATIONS
 from cellqtl.results.folder import OutputFolder, replacing, write_json
 from cellqtl.results.record import read_json
 from cellqtl.running.session import Session, kept_warnings
@@ -27,7 +27,8 @@ from cellqtl.study.fixed_effects import FixedEffects
 from cellqtl.study.join import Inputs
 
 _CLASSES: dict[str, Any] = {
-    kind.__name__: kind for kind in (CellType, FixedEffects, Design, GenotypeCovariance, GeneModels, CountModels)
+    kind.__name__: kind
+    for kind in (JoinedCellType, CellType, FixedEffects, Design, GenotypeCovariance, *IMPLEMENTATIONS.values())
 }
 
 
@@ -64,12 +65,12 @@ class Prepared:
         write_json(index, self.path / "index.json")
         return index
 
-    def cell_type(self, number: int) -> CellType:
+    def cell_type(self, number: int) -> JoinedCellType:
         with np.load(self.path / f"{number:04d}.npz", allow_pickle=False) as arrays:
-            cell_type: CellType = _decoded(json.loads(arrays["layout"].tobytes()), arrays)
+            cell_type: JoinedCellType = _decoded(json.loads(arrays["layout"].tobytes()), dict(arrays))
         return cell_type
 
-    def cell_types(self, session: Session) -> Iterator[CellType]:
+    def cell_types(self, session: Session) -> Iterator[JoinedCellType]:
         """In place of `prepare_study`, and with the same additions to the record."""
         if (index := self.index()) is None:
             raise InputError(f"{self.path} is missing or damaged. Run the command again.")
@@ -80,7 +81,7 @@ class Prepared:
     def _sizes(self) -> dict[str, int]:
         return {path.name: path.stat().st_size for path in self.path.glob("[0-9]*.npz")}
 
-    def _write(self, cell_type: CellType, number: int) -> None:
+    def _write(self, cell_type: JoinedCellType, number: int) -> None:
         arrays: dict[str, Any] = {}
         layout = json.dumps(_encoded(cell_type, arrays)).encode()
         with replacing(self.path / f"{number:04d}.npz") as temporary, temporary.open("wb") as file:
@@ -91,7 +92,7 @@ class Prepared:
 
 def _encoded(value: Any, arrays: dict[str, Any]) -> list[Any]:
     """A kind and its content, for JSON. What is large goes into `arrays`."""
-    name = f"a{len(arrays)}"
+    name = f"a{id(value)}"  # so that an array that two objects share is stored once
     if type(value) in _CLASSES.values():
         return [type(value).__name__, {own.name: _encoded(getattr(value, own.name), arrays) for own in fields(value)}]
     if isinstance(value, np.ndarray):

@@ -12,14 +12,14 @@ from cellqtl.cis.plan import GeneBatch
 from cellqtl.commands.joint.scores import TypeScores
 from cellqtl.commands.joint.statistics import Window, evaluate_jointly, plain_basis
 from cellqtl.followup.legacy import VARIANT
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import CellTypeWithDesign
 from cellqtl.models.model import seen_genotypes
 from cellqtl.study.join import Study
 
 
 @dataclass(frozen=True)
 class AllTypes:
-    pooled: CellType
+    pooled: CellTypeWithDesign
     """Every donor once, and the genes that were tested in two types or more."""
     basis: Basis
     types: dict[str, TypeScores]
@@ -38,11 +38,13 @@ def pool_types(types: dict[str, TypeScores], tested: pd.DataFrame, study: Study)
     donors = sorted({donor for own in types.values() for donor in own.donors})
     basis = plain_basis(len(donors))
     design = basis.design
-    pooled = CellType("all cell types", genes, pd.DataFrame({"donor": donors}), donors, {}, design=design)
     if (kinship := study.relatedness.kinship(donors)) is not None:
         kinship = scaled_kinship(kinship, design.donor_of_sample)
     covariance = fit_genotype_covariance(seen_genotypes(donors, study), kinship)
-    pooled.genotype_covariance = replace(covariance, matrix=kinship)
+    samples = pd.DataFrame({"donor": donors})
+    pooled = CellTypeWithDesign(
+        "all cell types", genes, samples, donors, {}, design, replace(covariance, matrix=kinship)
+    )
     columns = {name: pd.Index(donors).get_indexer(pd.Index(own.donors)) for name, own in types.items()}
     return AllTypes(pooled, basis, types, columns, p_genes)
 

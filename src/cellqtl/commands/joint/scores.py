@@ -47,9 +47,8 @@ def scores_by_type(session: Session, reopened: Reopened, tested: pd.DataFrame) -
 
 
 def _fitter(cell_type: CellType, study: Study, apply: Callable) -> Work[pd.Series]:
-    assert cell_type.design is not None
-    bases, kind = build_bases(cell_type.design, apply=apply), cell_type.models_for(study.settings.test)
-    standardised = cell_type.gene_models is None and study.settings.transform != "none"
+    bases, kind = build_bases(cell_type.design, apply=apply), cell_type.gene_models
+    standardised = study.settings.model_traits.fits_phenotypes and study.settings.transform != "none"
 
     def fit(rows: pd.Series) -> pd.DataFrame:
         scores = np.empty((len(rows), len(cell_type.donors)), np.float32)

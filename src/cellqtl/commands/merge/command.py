@@ -11,7 +11,7 @@ from cellqtl.cis.cluster.shards import deal, plan_file, receipt
 from cellqtl.cis.mapping import map_inputs, plan_jobs
 from cellqtl.commands.merge.settings import MergeSettings
 from cellqtl.errors import InputError, examples
-from cellqtl.models.cell_type import CellType
+from cellqtl.models.cell_type import JoinedCellType
 from cellqtl.results.folder import OutputFolder, finish_interrupted_move
 from cellqtl.results.record import RECORD, read_json
 from cellqtl.results.result import Result, open_result
@@ -58,7 +58,7 @@ def _require_receipts(folder: OutputFolder, n_shards: int) -> None:
         raise InputError(f"{folder.path} cannot be merged. {listed} Run them, then merge again.")
 
 
-def _mapped(study: Study, session: Session, n_shards: int) -> Iterator[CellType]:
+def _mapped(study: Study, session: Session, n_shards: int) -> Iterator[JoinedCellType]:
     """The prepared cell types, each once its gene batches are seen to be whole."""
     prepared = Prepared(session.folder)
     if (index := prepared.index()) is None:

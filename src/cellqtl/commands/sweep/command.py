@@ -12,8 +12,9 @@ from cellqtl.errors import InputError
 from cellqtl.figures.sweep import save_sweep
 from cellqtl.io.tables import write_table
 from cellqtl.latent.how_many import greedy_choice
-from cellqtl.models.cell_type import prepare_cell_type, require_one_mapped
+from cellqtl.models.cell_type import PreparedCellType
 from cellqtl.models.model import power_by_factors
+from cellqtl.models.prepare import prepare_cell_type, require_one_mapped
 from cellqtl.results.files import read_result_table
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.study import from_cells, from_table
@@ -46,7 +47,7 @@ def _sweep_study(study: Study, expressions: Iterable[Expression], session: Sessi
         with session.stage("covariates"):
             cell_type = prepare_cell_type(expression, study)
         records[cell_type.name] = cell_type.record
-        if cell_type.fixed_effects is None:
+        if not isinstance(cell_type, PreparedCellType):
             continue
         with session.stage("sweeping"):
             power = power_by_factors(cell_type, study)

@@ -16,7 +16,7 @@ from cellqtl.commands.trans.settings import TransSettings
 from cellqtl.commands.trans.statistics import TransScan, largest_tied_shares
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType
-from cellqtl.models.gene_models import GeneModels
+from cellqtl.models.linear import LinearModels
 from cellqtl.running.checkpoints import Work, run_with_checkpoints, summary_of, with_summary
 from cellqtl.running.session import Session
 from cellqtl.study.join import Study
@@ -32,7 +32,6 @@ def scan_cell_type(
 ) -> tuple[list[Path], dict[str, Any]]:
     """Test these ascending rows of the genotypes. Returns the files of hits, and the counts of what was tested."""
     design = cell_type.design
-    assert design is not None
     if not study.settings.model_traits.is_mixed and len(cell_type.samples) > len(cell_type.donors):
         raise InputError(
             f"{cell_type.name!r} has several samples of one donor, so --model {study.settings.model} would give false "
@@ -47,7 +46,7 @@ def scan_cell_type(
         return [], counts
 
     def prepare(apply: Callable) -> Work[tuple[str, np.ndarray]]:
-        bases, kind = build_bases(design, apply=apply), GeneModels(cell_type.phenotypes)
+        bases, kind = build_bases(design, apply=apply), LinearModels(cell_type.phenotypes)
         batches = np.split(genes["row"].to_numpy(), range(_GENES_PER_FIT, len(genes), _GENES_PER_FIT))
         scan = TransScan((model for batch in batches for model in kind.fit(bases, batch)), threshold=settings.threshold)
         return lambda part: with_summary(*_test_part(*part, scan, genes, cell_type, study, maf=settings.maf))
@@ -62,8 +61,6 @@ def scan_cell_type(
 def _warn_of_ancestry(cell_type: CellType) -> None:
     """Without a kinship, only covariates can account for it."""
     design, genotypes = cell_type.design, cell_type.genotype_covariance
-    assert design is not None
-    assert genotypes is not None
     axes = genotypes.axes[design.donor_of_sample]
     explained = np.square(design.covariates.T @ axes).sum(axis=0) / np.square(axes).sum(axis=0)
     if design.kinship is None and (explained < 0.5).any():
