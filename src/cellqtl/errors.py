@@ -16,7 +16,9 @@ class TooManyEffects(InputError):
 def examples(names: Iterable[object], limit: int = 5) -> str:
     """The first few names, quoted, for a message."""
     first = [repr(str(name)) for name in islice(names, limit + 1)]
-    return ", ".join(first[:limit] + ["..."] * (len(first) > limit)) or "none"
+    if len(first) > limit:
+        first[limit] = "..."
+    return ", ".join(first) or "none"
 
 
 def missing_name(name: str, kind: str, place: str, present: Iterable[object]) -> InputError:
@@ -31,6 +33,7 @@ def missing_name(name: str, kind: str, place: str, present: Iterable[object]) ->
 def require_shared(
     kind: str, left: object, ours: Collection[str], right: object, theirs: Collection[str], fix: str
 ) -> None:
+    """Raise `nothing_shared` unless some name of `ours`, from the input `left`, is among `theirs`, from `right`."""
     if set(ours).isdisjoint(theirs):
         raise nothing_shared(kind, left, ours, right, theirs, fix)
 

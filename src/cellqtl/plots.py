@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from cellqtl.figures.axes import draw
 from cellqtl.reporting import charts, model_charts
-from cellqtl.reporting.report_file import view_of
+from cellqtl.reporting.view import View
 from cellqtl.results.result import Result
 
 __all__ = [
@@ -29,64 +29,64 @@ __all__ = [
 
 def egenes(result: Result, *, ax: Axes | None = None) -> Axes:
     """eGenes in each cell type."""
-    return draw(charts.egenes(view_of(result)), ax)
+    return draw(charts.egenes(View(result)), ax)
 
 
 def sharing(result: Result, *, ax: Axes | None = None) -> Axes:
     """Of each cell type's eGenes that another tested, the share that it found too."""
-    return draw(charts.sharing(view_of(result)), ax)
+    return draw(charts.sharing(View(result)), ax)
 
 
 def qq(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Gene-level p-values against those of chance."""
-    return draw(charts.qq(view_of(result), cell_type), ax)
+    return draw(charts.qq(View(result), cell_type), ax)
 
 
 def p_values(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
     """A histogram of gene-level p-values."""
-    return draw(charts.p_values(view_of(result), cell_type), ax)
+    return draw(charts.p_values(View(result), cell_type), ax)
 
 
 def tss_distance(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Where eGenes' lead variants lie."""
-    return draw(charts.tss_distance(view_of(result), cell_type), ax)
+    return draw(charts.tss_distance(View(result), cell_type), ax)
 
 
 def variance_shares(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
     """The mean shares of donor, sampling and residual variance."""
-    return draw(charts.variance_shares(view_of(result), cell_type), ax)
+    return draw(charts.variance_shares(View(result), cell_type), ax)
 
 
 def cells_per_sample(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
     """A histogram of the samples' numbers of cells."""
-    return draw(charts.cells_per_sample(view_of(result), cell_type), ax)
+    return draw(charts.cells_per_sample(View(result), cell_type), ax)
 
 
 def guidance(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Our p-values against the reference's, under the conditional FDR."""
-    return draw(charts.guidance(view_of(result), cell_type), ax)
+    return draw(charts.guidance(View(result), cell_type), ax)
 
 
 def locus(result: Result, cell_type: str, gene: str, *, ax: Axes | None = None) -> Axes:
     """Nominal p-values along the window of one of the cell type's six strongest genes."""
-    return draw(model_charts.locus(view_of(result), cell_type, gene), ax)
+    return draw(model_charts.locus(View(result), cell_type, gene), ax)
 
 
 def expression_by_genotype(result: Result, cell_type: str, gene: str, *, ax: Axes | None = None) -> Axes:
     """Quartiles by the lead's genotype, for one of the cell type's six strongest genes."""
-    return draw(model_charts.expression_by_genotype(view_of(result), cell_type, gene), ax)
+    return draw(model_charts.expression_by_genotype(View(result), cell_type, gene), ax)
 
 
 def factor_choice(result: Result, cell_type: str, *, ax: Axes | None = None) -> Axes:
     """The curve from which the number of factors was chosen."""
-    return draw(model_charts.factor_choice(view_of(result), cell_type), ax)
+    return draw(model_charts.factor_choice(View(result), cell_type), ax)
 
 
 def factor_relevance(result: Result, cell_type: str, *, ax: Axes | None = None) -> Axes:
     """The variance that each factor explains beyond the covariates and earlier factors."""
-    return draw(model_charts.factor_relevance(view_of(result), cell_type), ax)
+    return draw(model_charts.factor_relevance(View(result), cell_type), ax)
 
 
 def factor_correlations(result: Result, cell_type: str, *, ax: Axes | None = None) -> Axes:
     """The first factors' correlations with each other, and with the samples' cells and reads."""
-    return draw(model_charts.factor_correlations(view_of(result), cell_type), ax)
+    return draw(model_charts.factor_correlations(View(result), cell_type), ax)

@@ -4,7 +4,7 @@ import pytest
 
 from cellqtl import InputError
 from cellqtl.io.tables import write_table
-from cellqtl.results.files import read_any_table, read_result_table
+from cellqtl.results.table import Column, Table
 
 TABLE = pd.DataFrame(
     {
@@ -15,16 +15,41 @@ TABLE = pd.DataFrame(
         "is_egene": [True, False] * 3,
     }
 )
-TYPES = {"gene_id": "string", "lead": "string", "beta": "float64", "pos": "int64", "is_egene": "bool"}
+COLUMNS = [
+    Column("gene_id", "text", ""),
+    Column("lead", "text", "", can_be_missing=True),
+    Column("beta", "number", ""),
+    Column("pos", "integer", "", optional=True),
+    Column("is_egene", "boolean", ""),
+]
+
+
+def read(path):
+    return Table(path.name, "gene", COLUMNS).read(path.parent)
+
+
+def test_only_the_declared_columns_are_written_and_in_their_order(tmp_path):
+    table = Table("table.tsv", "gene", COLUMNS)
+    table.write(TABLE.assign(private=1).drop(columns="pos").iloc[:, ::-1], tmp_path)
+    assert list(table.read(tmp_path)) == ["gene_id", "lead", "beta", "is_egene"]
+    with pytest.raises(KeyError, match="beta"):
+        table.write(TABLE.drop(columns="beta"), tmp_path)
+    table.write(pd.DataFrame(), tmp_path)
+    assert list(table.read(tmp_path)) == table.names
+
+
+def test_a_type_does_not_depend_on_what_the_values_look_like(tmp_path):
+    (path := tmp_path / "table.tsv").write_text("gene_id\tbeta\tadded\n1\t1\t007\n")
+    assert read(path).dtypes.tolist()[1] == np.float64
+    assert read(path).iloc[0].tolist() == ["1", 1.0, "007"]
 
 
 @pytest.mark.parametrize("name", ["table.tsv", "table.tsv.gz"])
 def test_a_table_comes_back_as_it_was_written(tmp_path, name):
     write_table(TABLE, tmp_path / name)
-    pd.testing.assert_frame_equal(read_result_table(tmp_path / name, TYPES), TABLE, check_exact=True)
-    pd.testing.assert_frame_equal(read_any_table(tmp_path / name), TABLE.astype({"pos": float}), check_exact=True)
+    pd.testing.assert_frame_equal(read(tmp_path / name), TABLE, check_exact=True)
     write_table(TABLE[:0], tmp_path / name)
-    assert read_result_table(tmp_path / name, TYPES).dtypes.equals(TABLE.dtypes)
+    assert read(tmp_path / name).dtypes.equals(TABLE.dtypes)
 
 
 @pytest.mark.parametrize("name", ["table.tsv", "table.tsv.gz"])
@@ -33,7 +58,7 @@ def test_a_table_that_was_cut_short_is_refused(tmp_path, name, kept):
     write_table(TABLE, path := tmp_path / name)
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match="not as cellqtl wrote it"):
-        read_result_table(path, TYPES)
+        read(path)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +71,7 @@ def test_a_table_that_was_cut_short_is_refused(tmp_path, name, kept):
 def test_a_table_that_was_saved_again_keeps_its_values(tmp_path, saved):
     (path := tmp_path / "table.tsv").write_bytes(saved.encode())
     expected = pd.DataFrame({"beta": [np.inf, np.nan], "pos": pd.array([10**5, None]), "is_egene": [True, False]})
-    pd.testing.assert_frame_equal(read_result_table(path, TYPES)[list(expected)], expected)
+    pd.testing.assert_frame_equal(read(path)[list(expected)], expected)
 
 
 @pytest.mark.parametrize(
@@ -56,4 +81,4 @@ def test_a_table_that_was_saved_again_keeps_its_values(tmp_path, saved):
 def test_a_column_that_cannot_be_read_is_named(tmp_path, saved, named):
     (path := tmp_path / "table.tsv").write_text(saved)
     with pytest.raises(InputError, match=f"not as cellqtl wrote it .*{named}"):
-        read_result_table(path, TYPES)
+        read(path)

@@ -78,7 +78,7 @@ def spelling(option: str, field: FieldInfo) -> str:
     if field.annotation is bool:
         return flag_of(f"no_{option}" if field.default else option)
     argument = _argument(field)
-    value = argument["metavar"] + "..." * ("nargs" in argument)
+    value = argument["metavar"] + ("..." if "nargs" in argument else "")
     return value if _extra(field)["positional"] else f"{flag_of(option)} {value}"
 
 
@@ -102,18 +102,19 @@ def _list_commands() -> str:
 
 
 def _extra(field: FieldInfo) -> Any:
+    """How `settings.base.option` asked for the option to be shown."""
     return field.json_schema_extra
 
 
 def _argument(field: FieldInfo) -> dict[str, Any]:
+    """The keywords of argparse's `add_argument` for an option."""
     # argparse reads a percent sign as the start of a placeholder.
     help_text = explanation(field).replace("%", "%%")
     if field.annotation is bool:
         return {"action": argparse.BooleanOptionalAction if field.default else "store_true", "help": help_text}
-    metavar = (
-        "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else _extra(field)["metavar"]
-    )
-    several = (
-        {"nargs": "+", "action": "extend"} if get_origin(field.annotation) is list or _extra(field)["several"] else {}
-    )
-    return {"metavar": metavar, "help": help_text} | several
+    argument = {"metavar": _extra(field)["metavar"], "help": help_text}
+    if get_origin(field.annotation) is Literal:
+        argument["metavar"] = "|".join(get_args(field.annotation))
+    if get_origin(field.annotation) is list or _extra(field)["several"]:
+        argument |= {"nargs": "+", "action": "extend"}
+    return argument

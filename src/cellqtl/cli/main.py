@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(command: Command, options: dict[str, object]) -> None:
-    with display.reporting() as progress:
+    with display.showing_progress() as progress:
         outcome = command.function(**options, progress=progress)
     for line in command.summary(outcome):
         print(line)

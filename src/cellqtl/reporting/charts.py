@@ -28,7 +28,8 @@ def sharing(view: View) -> Chart:
     possible = found.T @ tested
     shares = found.T @ found / np.where(possible > 0, possible, np.nan)
     np.fill_diagonal(shares, np.nan)
-    size = 530, 72 + len(names) * (38 if len(names) < 8 else 20 if len(names) < 16 else 12)
+    row_height = 38 if len(names) < 8 else 20 if len(names) < 16 else 12
+    size = 530, 72 + len(names) * row_height
     return heat_map("Of the row's eGenes, % also found in the column", shares, list(names), list(names), size)
 
 
@@ -61,14 +62,14 @@ def variance_shares(view: View, cell_type: str | None) -> Chart:
     genes, parts = view.genes_of(cell_type), ("donor", "sampling", "residual")
     values, found = genes[[f"var_{part}" for part in parts]].to_numpy(float), genes["is_egene"].to_numpy(bool)
     groups = {name: values[rows] for name, rows in {"eGenes": found, "other genes": ~found}.items() if rows.any()}
-    means = np.reshape([100 * np.nan_to_num(own).mean(axis=0) for own in groups.values()], (-1, 3))
+    means = np.reshape([100 * np.nan_to_num(group).mean(axis=0) for group in groups.values()], (-1, 3))
     shares = dict(zip(parts, means.T, strict=True))
     chart = bars("Variance that the covariates leave", "mean share, %", list(groups), shares, [""] * len(groups))
     return replace(chart, x_limits=(0, 100), size=Chart.size)
 
 
 def cells_per_sample(view: View, cell_type: str | None) -> Chart:
-    view.genes_of(cell_type)
+    view.genes_of(cell_type)  # refuses an unknown name
     samples = view.samples if cell_type is None else view.samples[view.samples["cell_type"] == cell_type]
     if "n_cells" not in samples:
         raise InputError("This run has no numbers of cells. Give them as the column n_cells of --samples.")
@@ -83,9 +84,9 @@ def guidance(view: View, cell_type: str | None) -> Chart:
         raise InputError("This run was corrected without a reference. `cellqtl fdr --reference` adds one.")
     genes = genes[genes["p_reference"].notna()]
     marks = []
-    for found, colour, label in ((False, BLUE, "other genes"), (True, ORANGE, "eGenes")):
-        own = genes[genes["is_egene"] == found]
-        x, y = (-np.log10(own[name].to_numpy(float).clip(1e-6)) for name in ("p_gene", "p_reference"))
+    for is_egene, colour, label in ((False, BLUE, "other genes"), (True, ORANGE, "eGenes")):
+        group = genes[genes["is_egene"] == is_egene]
+        x, y = (-np.log10(group[name].to_numpy(float).clip(1e-6)) for name in ("p_gene", "p_reference"))
         shown = thinned(x, y, 50, 30)
         marks.append(Points(x[shown], y[shown], colour, label))
     labels = "-log10 p here (capped at 6)", "-log10 p in the reference"

@@ -8,7 +8,7 @@ from cellqtl.figures.chart import Chart
 from cellqtl.reporting import charts, model_charts
 from cellqtl.reporting.markup import Html, gene_labels, note, row, searchable, tag
 from cellqtl.reporting.view import View
-from cellqtl.results.files import GENES_FILE
+from cellqtl.results.tables import GENES
 from cellqtl.settings.limits import LEAST_DONORS
 
 _MOST_HITS = 70_000
@@ -50,13 +50,14 @@ def _hits(genes: pd.DataFrame) -> Html:
         del names["effect_allele_freq"]
     if (genes["gene"] == genes["gene_id"]).all():
         del names["gene_id"]
-    return searchable(genes, names, GENES_FILE, _MOST_HITS)
+    return searchable(genes, names, GENES.file, _MOST_HITS)
 
 
 def _top_genes(view: View, name: str) -> Html:
     genes = view.genes_of(name)
     egenes = set(genes["gene_id"][genes["is_egene"]])
-    shown = [own["gene_id"] for own in view.summaries.get(name, {}).get("top_genes", []) if own["gene_id"] in egenes]
+    strongest = view.summaries.get(name, {}).get("top_genes", [])
+    shown = [gene["gene_id"] for gene in strongest if gene["gene_id"] in egenes]
     if not shown:
         return note("There is none to show in this cell type.")
     plots = model_charts.locus, model_charts.expression_by_genotype

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
 
 import pandas as pd
 
@@ -26,12 +25,13 @@ class Section:
     is_check: bool = False
     """Whether it belongs under "Can I trust it?", and not under "What was found"."""
     method: str = ""
+    """A sentence for the methods paragraph."""
     works: Sequence[str] = ()
-    """A sentence for the methods paragraph, and what it cites."""
+    """The full references of what `method` cites."""
 
 
 def tag(name: str, *children: str | Chart, **attributes: str) -> Html:
-    """`class_` and `data_type` stand for `class` and `data-type`."""
+    """An HTML element. The attributes `class_` and `data_type` stand for `class` and `data-type`."""
     written = "".join(f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"' for key, value in attributes.items())
     return Html(f"<{name}{written}>{''.join(map(_markup, children))}</{name}>")
 
@@ -51,21 +51,23 @@ def row(*items: str | Chart) -> Html:
     return tag("div", *items, class_="row")
 
 
-def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> Html:
+def table(header: Iterable[str], rows: Iterable[Iterable[str | float | None]]) -> Html:
     """A small table, whole."""
     body = [[_cell(value) for value in values] for values in rows]
-    head = (
-        tag("th", name, class_="number" * any('class="number"' in cells[column] for cells in body))
-        for column, name in enumerate(header)
-    )
+    head = []
+    for column, name in enumerate(header):
+        has_numbers = any('class="number"' in cells[column] for cells in body)
+        head.append(tag("th", name, class_="number" if has_numbers else ""))
     return tag("div", tag("table", tag("tr", *head), *(tag("tr", *cells) for cells in body)), class_="scroll")
 
 
-def _cell(value: Any) -> Html:
+def _cell(value: str | float | None) -> Html:
     if isinstance(value, str | bool):
         return tag("td", str(value))
-    text = "" if pd.isna(value) else f"{value:,.0f}" if value % 1 == 0 or abs(value) >= 100 else f"{value:.3g}"
-    return tag("td", text, class_="number")
+    if pd.isna(value):
+        return tag("td", class_="number")
+    is_whole = value % 1 == 0 or abs(value) >= 100
+    return tag("td", f"{value:,.0f}" if is_whole else f"{value:.3g}", class_="number")
 
 
 def searchable(frame: pd.DataFrame, shown: dict[str, str], source: str, most_rows: int = 5000) -> Html:
@@ -81,14 +83,14 @@ def searchable(frame: pd.DataFrame, shown: dict[str, str], source: str, most_row
     return tag("div", script, fallback, cut if len(frame) > most_rows else "", class_="searchable")
 
 
-def _values(column: pd.Series) -> list[Any]:
+def _values(column: pd.Series) -> list[object]:
     if column.dtype.kind == "f":
         return [float(f"{value:.3g}") if math.isfinite(value) else None for value in column.astype(float).tolist()]
     return column.astype(object).where(column.notna(), None).tolist()
 
 
 def gene_labels(genes: pd.DataFrame) -> pd.Series:
-    """Names, and IDs where there are none."""
+    """Each gene's symbol, or its ID if it has none."""
     return genes["gene_name"].where(~genes["gene_name"].fillna("").isin(["", "NA"]), genes["gene_id"])
 
 

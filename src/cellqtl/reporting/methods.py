@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+
+from cellqtl.results.record import CellsRecord, CellTypeRecord, RunRecord
+from cellqtl.settings.mapping import RunSettings
 
 _WORKS = {
     "Benjamini and Hochberg 1995": "Benjamini Y, Hochberg Y (1995). Controlling the false discovery rate: a practical "
@@ -40,15 +42,6 @@ _TRANSFORMS = {
     "log1p-z": "transformed by log(1 + x) and standardised",
     "none": "used without a further transformation",
 }
-_MODELS = {
-    "lmm": "a linear mixed model (after Cuomo et al. 2021)",
-    "lm": "a linear model",
-    "pearson": "Pearson's correlation with the residuals on the covariates",
-    "spearman": "Spearman's correlation with the residuals on the covariates",
-    "nb": "a negative binomial mixed model of summed counts",
-    "cell-lmm": "a linear mixed model of single cells",
-    "zinb": "a zero-inflated negative binomial model of single cells",
-}
 _FACTORS = {
     "pca": "principal components of expression",
     "peer": "PEER factors (Stegle et al. 2010)",
@@ -71,27 +64,39 @@ _CORRECTIONS = {
     "cfdr": "the conditional false discovery rate (adapted from Liley and Wallace 2021)",
 }
 _ROUNDED = "Fractional counts were rounded after summing or, where single cells were used, at random without bias."
-_Record = dict[str, Any]
+_KINSHIPS = {
+    "genotypes": "kinship estimated from the genotypes",
+    "ibd": "kinship by descent",
+    "file": "a given kinship matrix",
+    "none": "the donor",
+}
+_GUIDES = {
+    "signed leads": "signed z-score at our lead variant, less its share of our noise",
+    "leads": "p-value at our lead variant",
+    "genes": "best p-value for the gene",
+}
+_MOST_NAMED_COVARIATES = 12
 
 
-def methods(record: _Record) -> tuple[str, list[str]]:
+def methods(record: RunRecord) -> tuple[str, list[str]]:
     """The paragraph, and the works that it cites."""
-    settings = record["settings"]
-    mapped = [own for own in record["cell_types"].values() if own["genes"].get("tested")]
+    settings = RunSettings.as_recorded(record["settings"])
+    mapped = [cell_type for cell_type in record["cell_types"].values() if cell_type["genes"].get("tested")]
     if not mapped:
         return "No gene could be tested.", []
-    scope = f", separately in each of {len(mapped)} cell types" * (len(mapped) > 1)
-    text = " ".join(
-        [
-            f"We mapped cis-eQTLs with cellqtl {record['version']} in {_range(own['n_donors'] for own in mapped)} "
-            f"donors ({_range(own['n_samples'] for own in mapped)} samples){scope}.",
-            *([_ROUNDED] if record.get("cells", {}).get("fractional") else []),
-            *(_cells(settings) if settings.get("cells") else []),
-            *_model(record, mapped),
-            *_restriction(settings),
-            *_significance(record, mapped),
-        ]
-    )
+    n_donors = _range(cell_type["n_donors"] for cell_type in mapped)
+    n_samples = _range(cell_type["n_samples"] for cell_type in mapped)
+    scope = f", separately in each of {len(mapped)} cell types" if len(mapped) > 1 else ""
+    sentences = [
+        f"We mapped cis-eQTLs with cellqtl {record['version']} in {n_donors} donors ({n_samples} samples){scope}."
+    ]
+    if "cells" in record:
+        sentences += _cells(record["cells"], settings)
+    sentences += _model(record, settings, mapped)
+    sentences.append(_covariates(settings, mapped))
+    sentences += _gene_test(record, settings)
+    sentences += _correction(record, settings, mapped)
+    text = " ".join(sentences)
     return text, [work for key, work in _WORKS.items() if key in text]
 
 
@@ -104,118 +109,129 @@ def _percent(share: float) -> str:
     return f"{100 * share:g}%"
 
 
-def _cells(settings: _Record) -> Iterator[str]:
-    if settings["cell_qc"]:
+def _cells(cells: CellsRecord, settings: RunSettings) -> Iterator[str]:
+    if cells.get("fractional"):
+        yield _ROUNDED
+    if settings.cell_qc:
         yield (
-            f"Runs and cells with a median correlation to other cells below {settings['qc_run_correlation']} and "
-            f"{settings['qc_cell_correlation']}, respectively, were removed."
+            f"Runs and cells with a median correlation to other cells below {settings.qc_run_correlation} and "
+            f"{settings.qc_cell_correlation}, respectively, were removed."
         )
-    if settings["cells_per_donor"]:
-        yield f"At most {settings['cells_per_donor']} cells were drawn for each donor."
-    unit = "donor and run" if settings["run"] and settings["by_run"] else "donor"
-    if settings["aggregate"] == "sum":
-        subject = "For the factors and gene filters, counts" if settings["model"] == "zinb" else "Counts"
-        yield f"{subject} were summed by {unit} and normalised by TMM (Robinson and Oshlack 2010)."
+    if settings.cells_per_donor:
+        yield f"At most {settings.cells_per_donor} cells were drawn for each donor."
+    sample = "donor and run" if settings.run and settings.by_run else "donor"
+    if settings.aggregate == "sum":
+        subject = "For the factors and gene filters, counts" if settings.model_traits.fits_cells else "Counts"
+        yield f"{subject} were summed by {sample} and normalised by TMM (Robinson and Oshlack 2010)."
     else:
-        logged = settings["log"] and settings["normaliser"] != "sctransform"
+        values = "log values" if settings.log and settings.normaliser != "sctransform" else "values"
         yield (
-            f"Cells were normalised with {_NORMALISERS[settings['normaliser']]}, and the {settings['aggregate']} of "
-            f"the {'log ' * logged}values was taken by {unit}."
+            f"Cells were normalised with {_NORMALISERS[settings.normaliser]}, and the {settings.aggregate} of "
+            f"the {values} was taken by {sample}."
         )
-    rules = [f"detected in at least {_percent(settings['min_detected'])} of samples"] * (settings["min_detected"] > 0)
-    rules += [f"with a mean count of at least {settings['min_mean_count']:g}"] * (settings["min_mean_count"] > 0)
-    rules += [f"in the top {_percent(settings['top_cv2'])} by squared coefficient of variation"] * (
-        settings["top_cv2"] < 1
-    )
-    genes = " and ".join(rules) or "with any reads"
-    yield f"We kept samples of at least {settings['min_cells']} cells, and genes {genes}."
+    filters = []
+    if settings.min_detected > 0:
+        filters.append(f"detected in at least {_percent(settings.min_detected)} of samples")
+    if settings.min_mean_count > 0:
+        filters.append(f"with a mean count of at least {settings.min_mean_count:g}")
+    if settings.top_cv2 < 1:
+        filters.append(f"in the top {_percent(settings.top_cv2)} by squared coefficient of variation")
+    genes = " and ".join(filters) or "with any reads"
+    yield f"We kept samples of at least {settings.min_cells} cells, and genes {genes}."
 
 
-def _model(record: _Record, mapped: list[_Record]) -> Iterator[str]:
-    settings, model = record["settings"], record["settings"]["model"]
-    if model not in ("nb", "cell-lmm", "zinb"):
-        yield f"Each gene's expression was {_TRANSFORMS[settings['transform']]}."
-    hwe = f", a Hardy-Weinberg p-value of at least {settings['hwe']:g}" * (settings["hwe"] > 0)
-    among = " among all donors" * (record["format_version"] > 1)
+def _model(record: RunRecord, settings: RunSettings, mapped: list[CellTypeRecord]) -> Iterator[str]:
+    model = settings.model_traits
+    if model.fits_phenotypes:
+        yield f"Each gene's expression was {_TRANSFORMS[settings.transform]}."
+    anchor = "transcription start site" if settings.anchor == "tss" else "gene body"
+    hwe = f", a Hardy-Weinberg p-value of at least {settings.hwe:g}" if settings.hwe > 0 else ""
+    # The first format filtered variants in each cell type's own donors.
+    among = " among all donors" if record["format_version"] > 1 else ""
+    test = ", by likelihood ratio" if settings.test == "lrt" else ""
     yield (
-        f"Variants within {settings['window'] / 1000:,.10g} kb of the "
-        f"{'transcription start site' if settings['anchor'] == 'tss' else 'gene body'}, with a minor allele frequency "
-        f"of at least {settings['maf']:g}{hwe} and a call rate of at least {_percent(settings['call_rate'])}{among}, "
-        f"were tested with {_MODELS[model]}{', by likelihood ratio' * (settings['test'] == 'lrt')}."
+        f"Variants within {settings.window / 1000:,.10g} kb of the {anchor}, with a minor allele frequency of at "
+        f"least {settings.maf:g}{hwe} and a call rate of at least {_percent(settings.call_rate)}{among}, were tested "
+        f"with {model.description}{test}."
     )
-    if model == "lmm":
+    if model.is_mixed and model.fits_phenotypes:
         # The record's kinship is the one that was used: too few variants leave a donor effect only.
-        kinships = {"genotypes": "kinship estimated from the genotypes", "file": "a given kinship matrix"}
-        kinships |= {"ibd": "kinship by descent", "none": "the donor"}
-        by_descent = record["kinship"] == "genotypes" and settings["kinship"] == "ibd"
-        effects = kinships["ibd" if by_descent else record["kinship"]]
+        by_descent = record["kinship"] == "genotypes" and settings.kinship == "ibd"
+        effects = _KINSHIPS["ibd" if by_descent else record["kinship"]]
         if (sampling := mapped[0]["sampling"]) != "none":
             effects += f", and for sampling noise inversely proportional to the number of {sampling}"
-        fit = "maximum likelihood" if settings["test"] == "lrt" else "REML"
+        fit = "maximum likelihood" if settings.test == "lrt" else "REML"
         yield f"Its random effects, for {effects}, were fitted once per gene by {fit}."
-    names = list(dict.fromkeys(name.partition("=")[0] for own in mapped for name in own["covariates"]))
+
+
+def _covariates(settings: RunSettings, mapped: list[CellTypeRecord]) -> str:
+    # A categorical covariate is recorded once for each level, as name=level.
+    names = dict.fromkeys(name.partition("=")[0] for cell_type in mapped for name in cell_type["covariates"])
     known = [name for name in names if not name.startswith("genotype_pc_")]
-    known += [f"{len(names) - len(known)} genotype principal components"] * (known != names)
+    if n_genotype_pcs := len(names) - len(known):
+        known.append(f"{n_genotype_pcs} genotype principal components")
     known = ["sex inferred from the genotypes" if name == "sex_from_genotypes" else name for name in known]
-    terms = [", ".join(known) if len(known) <= 12 else f"{len(known)} known variables"] * bool(known)
-    if any(own["n_factors"] for own in mapped):
-        factors = f"{_range(own['n_factors'] for own in mapped)} {_FACTORS[settings['factor_method']]}"
-        if factors.startswith("1 ") and " to " not in factors:
+    terms = []
+    if known:
+        terms.append(", ".join(known) if len(known) <= _MOST_NAMED_COVARIATES else f"{len(known)} known variables")
+    if any(n_factors := [cell_type["n_factors"] for cell_type in mapped]):
+        factors = f"{_range(n_factors)} {_FACTORS[settings.factor_method]}"
+        if set(n_factors) == {1}:
             factors = factors.replace("components", "component").replace("factors", "factor")
-        factors += f", learnt by recipe {settings['recipe']} of Xue et al. 2023" * isinstance(settings["recipe"], int)
-        rule = _RULES.get(settings["n_factors"])
-        terms.append(f"{factors}, their number chosen {rule}" if rule else factors)
-    yield f"The covariates were {' and '.join(terms)}." if terms else "No covariates were used."
+        if isinstance(settings.recipe, int):
+            factors += f", learnt by recipe {settings.recipe} of Xue et al. 2023"
+        if isinstance(settings.n_factors, str):
+            factors += f", their number chosen {_RULES[settings.n_factors]}"
+        terms.append(factors)
+    return f"The covariates were {' and '.join(terms)}." if terms else "No covariates were used."
 
 
-def _restriction(settings: _Record) -> Iterator[str]:
-    if genes := settings.get("only_genes"):
+def _gene_test(record: RunRecord, settings: RunSettings) -> Iterator[str]:
+    if isinstance(genes := settings.only_genes, list):
         yield f"Normalisation and the model used all genes; testing was restricted to a list of {len(genes):,}."
-
-
-def _significance(record: _Record, mapped: list[_Record]) -> Iterator[str]:
-    settings, method = record["settings"], record["settings"]["fdr_method"]
-    weights = ", weighted by distance to the TSS and allele frequency," * (settings["gene_test"] == "distance")
-    judged = (
-        f"compared with {settings['permutations']:,} permutations of the donors' scores, with a beta approximation "
-        "of the tail (after Ongen et al. 2016)"
-        if settings["permutations"]
-        else "corrected for the variants in its window by Bonferroni's bound"
-    )
-    yield f"Each gene's strongest association{weights} was {judged}."
+    weights = ", weighted by distance to the TSS and allele frequency," if settings.gene_test == "distance" else ""
+    if settings.permutations:
+        yield (
+            f"Each gene's strongest association{weights} was compared with {settings.permutations:,} permutations of "
+            "the donors' scores, with a beta approximation of the tail (after Ongen et al. 2016)."
+        )
+    else:
+        yield (
+            f"Each gene's strongest association{weights} was corrected for the variants in its window by "
+            "Bonferroni's bound."
+        )
     if record["format_version"] > 1:
         yield (
             "For genes whose expression was not normal, such as those with many zeros, small p-values were limited by "
             "a saddlepoint approximation to permuting the genotypes."
         )
-    if "sex" in record and settings["permutations"]:
+    if "sex" in record and settings.permutations:
         yield "On the X chromosome, donors were permuted within sex, as inferred from their genotypes."
-    if method == "local":
+
+
+def _correction(record: RunRecord, settings: RunSettings, mapped: list[CellTypeRecord]) -> Iterator[str]:
+    if settings.fdr_method == "local":
         yield (
-            f"Genes with a variant at a local false discovery rate below {settings['fdr']:g} were called eGenes "
+            f"Genes with a variant at a local false discovery rate below {settings.fdr:g} were called eGenes "
             "(Xue et al. 2023), which does not control the false discovery rate over genes."
         )
     else:
-        unguided = [not own.get("guidance") or own["guidance"]["not_used"] for own in mapped]
-        instead = sum(map(bool, unguided if method == "cfdr" else [own["fdr_note"] for own in mapped]))
-        used = _BH if instead == len(mapped) else _CORRECTIONS[method]
-        if 0 < instead < len(mapped):
-            used += f" or, in {instead} of the cell types, {_BH}"
-        yield f"We corrected over genes with {used}, and called eGenes at a level of {settings['fdr']:g}."
-        if method == "cfdr" and instead < len(mapped):
-            yield _guidance(record, [own["guidance"] for own in mapped if own.get("guidance")])
-    if settings["shuffle_donors"]:
+        # A cell type falls back on Benjamini-Hochberg if its reference is of no use, or pi0 cannot be estimated.
+        guides = [guide for cell_type in mapped if (guide := cell_type.get("guidance"))]
+        if settings.fdr_method == "cfdr":
+            n_fallen_back = len(mapped) - sum(not guide["not_used"] for guide in guides)
+        else:
+            n_fallen_back = sum(bool(cell_type["fdr_note"]) for cell_type in mapped)
+        used = _BH if n_fallen_back == len(mapped) else _CORRECTIONS[settings.fdr_method]
+        if 0 < n_fallen_back < len(mapped):
+            used += f" or, in {n_fallen_back} of the cell types, {_BH}"
+        yield f"We corrected over genes with {used}, and called eGenes at a level of {settings.fdr:g}."
+        if n_fallen_back < len(mapped) and guides and (lookup := record.get("reference")):
+            sources = ", ".join(
+                "this study's other cell types" if source["same_run"] else Path(source["path"]).name
+                for source in lookup["references"]
+            )
+            guide_used = _GUIDES[guides[0]["by"]]
+            yield f"The guide was the reference's ({sources}) {guide_used}, and the combined p-values had {_BH}."
+    if settings.shuffle_donors:
         yield "The donors' genotypes were shuffled, as a negative control."
-
-
-def _guidance(record: _Record, guidance: list[_Record]) -> str:
-    sources = ", ".join(
-        "this study's other cell types" if source["same_run"] else Path(source["path"]).name
-        for source in record["reference"]["references"]
-    )
-    guide = {
-        "signed leads": "signed z-score at our lead variant, less its share of our noise",
-        "leads": "p-value at our lead variant",
-        "genes": "best p-value for the gene",
-    }[guidance[0]["by"]]
-    return f"The guide was the reference's ({sources}) {guide}, and the combined p-values had {_BH}."

@@ -1,4 +1,4 @@
-"""Hands a finished run to `reporting`, and writes its page."""
+"""Writes a finished run's report to a file."""
 
 import logging
 from pathlib import Path
@@ -6,26 +6,19 @@ from pathlib import Path
 from cellqtl.errors import InputError
 from cellqtl.reporting.page import page
 from cellqtl.reporting.view import View
-from cellqtl.results.files import GENES_FILE
-from cellqtl.results.first_format import gives_away_genotypes, safe_summaries
 from cellqtl.results.folder import REPORT, follow_ups, is_own_report, replacing
 from cellqtl.results.record import RECORD, read_record
-from cellqtl.results.result import Result, open_result
+from cellqtl.results.result import open_result
 from cellqtl.results.shared_record import without_directories
-from cellqtl.settings.base import flag_of
+from cellqtl.results.tables import GENES
 
 logger = logging.getLogger(__name__)
-
-
-def view_of(result: Result) -> View:
-    genes = result.genes.drop(columns="effect_allele_freq") if gives_away_genotypes(result) else result.genes
-    return View(result.folder, without_directories(result.record), genes, safe_summaries(result))
 
 
 def refresh_report(folder: Path) -> None:
     """Give a run's folder its report if it has none. No fault here may cost the results, which are in place."""
     record = read_record(folder / RECORD)
-    if record is None or GENES_FILE not in record["files"] or "cell_types" not in record:
+    if record is None or GENES.file not in record["files"] or "cell_types" not in record:
         return
     try:
         if not is_own_report(folder / REPORT):
@@ -38,8 +31,8 @@ def write_report(folder: Path, path: Path) -> Path:
     if path.exists() and not is_own_report(path):
         raise InputError(f"{path} is not a cellqtl report and is in the way. Move it, or name another file with --out.")
     # Records of the first format still have the user's directories.
-    analyses = {step: without_directories(record) for step, record in follow_ups(folder).items()}
-    text = page(view_of(open_result(folder)), analyses, flag_of)
+    analyses = {command: without_directories(record) for command, record in follow_ups(folder).items()}
+    text = page(View(open_result(folder)), analyses)
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="replace")
     return path

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
 from cellqtl.errors import InputError
 from cellqtl.figures.chart import Chart
@@ -10,7 +10,7 @@ from cellqtl.reporting import charts, model_charts
 from cellqtl.reporting.found import by_cell_type
 from cellqtl.reporting.markup import Html, note, row, searchable, table, tag
 from cellqtl.reporting.view import View
-from cellqtl.results.files import SWAPS_FILE, read_result_table
+from cellqtl.results.tables import SWAPS
 
 _REASONS = {"maf": "rare", "hwe": "out of Hardy-Weinberg equilibrium", "call_rate": "too many missing calls"}
 _REASONS |= {"other_donors": "donor missing from an input"}
@@ -19,20 +19,17 @@ _REASONS |= {"other_donors": "donor missing from an input"}
 def trust(view: View) -> Iterator[str | Chart]:
     yield _overview(view)
     yield tag("h3", "Calibration")
-    weighted = " This gene test favours leads near the TSS by design." * (view.settings["gene_test"] == "distance")
-    shape = (
-        "be flat but for a peak at 0" if view.settings["permutations"] else "peak at 0 and, with Bonferroni's p, at 1"
-    )
+    shape = "be flat but for a peak at 0" if view.settings.permutations else "peak at 0 and, with Bonferroni's p, at 1"
+    weighted = " This gene test favours leads near the TSS by design." if view.settings.gene_test == "distance" else ""
     yield note(f"The histogram should {shape}. Real eQTLs gather near the TSS.{weighted}")
     yield _panels(view, [charts.qq, charts.p_values, charts.tss_distance])
     yield tag("h3", "Sample swaps")
     yield tag("p", view.record["sample_swaps"]["note"])
     if view.record["sample_swaps"]["n_flagged"]:
         shown = {"sample": "sample", "donor": "labelled as", "best_donor": "fits better"}
-        swaps = read_result_table(view.folder / SWAPS_FILE, dict.fromkeys(shown, "string") | {"log_lr": "float64"})
-        yield searchable(swaps, shown | {"log_lr": "log likelihood ratio"}, SWAPS_FILE)
+        yield searchable(SWAPS.read(view.folder), shown | {"log_lr": "log likelihood ratio"}, SWAPS.file)
     yield tag("h3", "What each filter removed")
-    yield _losses(view)
+    yield by_cell_type(view, partial(_losses, view))
     yield tag("h3", "Samples, variance and factors")
     factors = model_charts.factor_choice, model_charts.factor_relevance, model_charts.factor_correlations
     yield _panels(view, [charts.cells_per_sample, charts.variance_shares, *factors])
@@ -55,36 +52,18 @@ def _panels(view: View, plots: Sequence[Callable[[View, str], Chart]]) -> Html:
 
 def _overview(view: View) -> Html:
     header = "cell type", "donors", "samples", "factors", "genes tested", "eGenes", "null share π0 (errs high)"
-    estimates_pi0 = view.settings["fdr_method"] in ("adaptive", "storey")  # the other corrections take it as 1
-    return table(
-        header,
-        (
-            [name, *map(own.get, ("n_donors", "n_samples", "n_factors")), tested, own["n_egenes"], pi0]
-            for name, own in view.cell_types.items()
-            for tested in [own["genes"].get("tested", 0)]
-            for pi0 in [own.get("pi0") if estimates_pi0 and not own["fdr_note"] else None]
-        ),
-    )
+    estimates_pi0 = view.settings.fdr_method in ("adaptive", "storey")  # the other corrections take it as 1
+    pi0 = [
+        record.get("pi0") if estimates_pi0 and not record["fdr_note"] else None for record in view.cell_types.values()
+    ]
+    n_factors = [record.get("n_factors") for record in view.cell_types.values()]
+    return table(header, view.summary.assign(n_factors=n_factors, pi0=pi0).itertuples(index=False))
 
 
-def _losses(view: View) -> Html:
-    samples = view.samples
-    used = samples.groupby("cell_type")["n_cells"].sum().to_dict() if "n_cells" in samples else {}
+def _losses(view: View, cell_type: str) -> Html:
+    """How many cells, donors, samples, genes and variants a cell type used, and why it lost the others."""
+    record, donors = view.cell_types[cell_type], view.record["donors"]
 
-    def panel(name: str) -> Html:
-        record, rows = view.cell_types[name], []
-        for what, (kept, lost) in _counts(record, used.get(name), view.record["donors"]).items():
-            lost = {_REASONS.get(why, why.replace("_", " ")): count for why, count in lost.items() if count}
-            if kept is not None:
-                rows.append([what, kept, sum(lost.values()), "; ".join(f"{why}: {n:,}" for why, n in lost.items())])
-        return table(["", "used", "removed", "why"], rows)
-
-    return by_cell_type(view, panel)
-
-
-def _counts(
-    record: dict[str, Any], n_cells: float | None, donors: dict[str, int]
-) -> dict[str, tuple[Any, dict[str, int]]]:
     def removed(prefix: str) -> dict[str, int]:
         return {why.removeprefix(prefix): n for why, n in record["removed"].items() if why.startswith(prefix)}
 
@@ -93,11 +72,19 @@ def _counts(
         "missing from an input": donors["given"] - donors["in_all_inputs"],
         "no usable sample of this cell type": donors["in_all_inputs"] - record["n_donors"],
     }
-    left_out = {why: len(names) for why, names in record["left_out"].items()}
-    return {
-        "cells": (n_cells, removed("cells_")),
-        "donors": (record["n_donors"], lost_donors),
-        "samples": (record["n_samples"], removed("samples_") | left_out),
-        "genes": (genes.pop("tested", 0), genes),
-        "variants in the windows": (variants.pop("kept", 0), variants),
-    }
+    lost_samples = removed("samples_") | {why: len(names) for why, names in record["left_out"].items()}
+    rows = [
+        _loss_row("donors", record["n_donors"], lost_donors),
+        _loss_row("samples", record["n_samples"], lost_samples),
+        _loss_row("genes", genes.pop("tested", 0), genes),
+        _loss_row("variants in the windows", variants.pop("kept", 0), variants),
+    ]
+    if "n_cells" in view.samples:
+        n_cells = view.samples["n_cells"][view.samples["cell_type"] == cell_type].sum()
+        rows.insert(0, _loss_row("cells", n_cells, removed("cells_")))
+    return table(["", "used", "removed", "why"], rows)
+
+
+def _loss_row(what: str, n_used: float, lost: dict[str, int]) -> tuple[str, float, int, str]:
+    reasons = [f"{_REASONS.get(why, why.replace('_', ' '))}: {n:,}" for why, n in lost.items() if n]
+    return what, n_used, sum(lost.values()), "; ".join(reasons)

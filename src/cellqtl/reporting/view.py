@@ -1,26 +1,32 @@
 """A finished run, as its charts and its page need it."""
 
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from cellqtl.errors import missing_name
-from cellqtl.results.files import SAMPLES_FILE, read_result_table
+from cellqtl.results.first_format import gives_away_genotypes, safe_summaries
+from cellqtl.results.result import Result
+from cellqtl.results.shared_record import without_directories
+from cellqtl.results.tables import SAMPLES
+from cellqtl.settings.mapping import RunSettings
 
 
 class View:
-    def __init__(
-        self, folder: Path, record: dict[str, Any], genes: pd.DataFrame, summaries: dict[str, dict[str, Any]]
-    ) -> None:
-        self.folder, self.record, self.settings = folder, record, record["settings"]
-        self.summaries = summaries
+    """A finished run as the report shows it, with nothing in it that is unsafe to share."""
+
+    def __init__(self, run: Result) -> None:
+        self.folder = run.folder
+        self.record = without_directories(run.record)
+        self.settings = RunSettings.as_recorded(self.record["settings"])
+        self.summary = run.summary
+        self.summaries = safe_summaries(run)
         """By cell type: what the run summarised while it had the inputs."""
-        self.cell_types: dict[str, dict[str, Any]] = record["cell_types"]
+        self.cell_types = self.record["cell_types"]
+        genes = run.genes.drop(columns="effect_allele_freq") if gives_away_genotypes(run) else run.genes
         self.tested = genes[genes["status"] == "tested"]
         self.egenes = self.tested[self.tested["is_egene"]]
-        self.tested_by_type: dict[str, pd.DataFrame] = dict(iter(self.tested.groupby("cell_type", sort=False)))
+        self.tested_by_type = {str(name): rows for name, rows in self.tested.groupby("cell_type", sort=False)}
 
     def genes_of(self, cell_type: str | None) -> pd.DataFrame:
         """The tested genes of one cell type, or of all."""
@@ -32,5 +38,4 @@ class View:
 
     @cached_property
     def samples(self) -> pd.DataFrame:
-        columns = {"cell_type": "string", "n_cells": "float64", "n_reads": "float64"}
-        return read_result_table(self.folder / SAMPLES_FILE, columns)
+        return SAMPLES.read(self.folder)

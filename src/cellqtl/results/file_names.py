@@ -4,7 +4,7 @@ import re
 
 
 def plain_names(labels: list[str]) -> dict[str, str]:
-    """Plain names, distinct even where the file system ignores case."""
+    """A file name of letters, digits and underscores for each label, distinct even where case is ignored."""
     names: dict[str, str] = {}
     for label in labels:
         name = re.sub(r"[^A-Za-z0-9]+", "_", label).strip("_")[:80] or "cell_type"

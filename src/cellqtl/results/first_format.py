@@ -8,116 +8,110 @@ import logging
 from collections.abc import Iterable
 from itertools import permutations
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cellqtl.io.tables import write_table
-from cellqtl.results.files import (
-    CANDIDATES_FOLDER,
-    DATA_FILE,
-    GENES_FILE,
-    PAIRS_FOLDER,
-    SAMPLES_FILE,
-    SIGNIFICANT_PAIRS_FILE,
-    read_result_table,
-)
+from cellqtl.results.files import CANDIDATES_FOLDER, DATA_FILE
 from cellqtl.results.folder import replacing, write_json
 from cellqtl.results.pair_files import write_pairs
 from cellqtl.results.record import read_json
+from cellqtl.results.report_data import CellTypeSummary
 from cellqtl.results.result import Result, has_first_format
+from cellqtl.results.tables import GENES, PAIRS, SAMPLES, SIGNIFICANT_PAIRS
 from cellqtl.settings.limits import LEAST_DONORS
 
 logger = logging.getLogger(__name__)
 
 _FREQUENCY = "effect_allele_freq"
+_Indexed = TypeVar("_Indexed", pd.Series, pd.DataFrame)
 
 
 def donors_by_cell_type(run: Result) -> dict[str, list[str]]:
-    """Of those that have pairs, the one with the most donors first."""
-    samples = read_result_table(run.folder / SAMPLES_FILE, {"cell_type": "string", "donor": "string"})
+    """The donors of each cell type that has pairs, the cell type with the most donors first."""
     donors = {
-        str(name): sorted(set(own))
-        for name, own in samples.groupby("cell_type")["donor"]
-        if run.record["cell_types"][name]["n_pairs"]
+        str(name): sorted(set(of_samples))
+        for name, of_samples in SAMPLES.read(run.folder).groupby("cell_type")["donor"]
+        if run.record["cell_types"][str(name)]["n_pairs"]
     }
     return dict(sorted(donors.items(), key=lambda item: -len(item[1])))
 
 
 def gives_away_genotypes(run: Result) -> bool:
+    """Whether the run has the first format, and cell types with different donors."""
     if not has_first_format(run) or len(run.record["cell_types"]) == 1:
         return False
     return len(set(map(tuple, donors_by_cell_type(run).values()))) > 1
 
 
 class SafePairs:
-    """Gives each variant the frequency of the largest cell type that tested it, and leaves out telling pairs.
+    """Gives each variant the frequency of the largest cell type that tested it, and leaves out revealing pairs.
 
     It changes nothing of a run that gives nothing away.
     """
 
     def __init__(self, run: Result) -> None:
         self._frequency: pd.Series | None = None
-        self._telling: dict[str, pd.Index] = {}
+        self._revealing: dict[str, pd.Index] = {}
         if not gives_away_genotypes(run):
             return
         donors = donors_by_cell_type(run)
         tested = {name: _Tested(_pair_files(run, name)) for name in donors}
-        frequencies = pd.concat([own.variants[_FREQUENCY] for own in tested.values()])
+        frequencies = pd.concat([tests.variants[_FREQUENCY] for tests in tested.values()])
         of_largest = _first_of_each(frequencies)
         if frequencies.equals(of_largest[frequencies.index]):  # a copy that was made safe before
             return
         self._frequency = of_largest
-        self._telling = dict.fromkeys(donors, pd.Index([]))
+        self._revealing = dict.fromkeys(donors, pd.Index([]))
         # Without all pairs, a variant's absence tells nothing.
-        if run.record["settings"]["pairs"]:
-            self._find_telling(tested, donors, leads=pd.Index(run.genes["variant_id"].dropna()))
+        if run.settings.pairs:
+            self._find_revealing(tested, donors, leads=pd.Index(run.genes["variant_id"].dropna()))
         logger.warning(
             "%s was mapped by an earlier version, whose frequencies give away genotypes: do not share that folder. "
             "What is written now has the frequencies of the largest cell type, and lacks the pairs of %d variants "
             "whose passing the filters hung on a few donors. Map again to have them all.",
-            *(run.folder.name, len(set().union(*self._telling.values()))),
+            *(run.folder.name, len(set().union(*self._revealing.values()))),
         )
 
     def of_table(self, pairs: pa.Table) -> pa.Table:
-        """`pairs` are of one cell type, and have `variant_id` as a dictionary."""
+        """Make one cell type's pairs safe. Their `variant_id` is an Arrow dictionary."""
         if self._frequency is None or not len(pairs):
             return pairs
         variants = pairs["variant_id"].combine_chunks()
         ids, places = pd.Index(variants.dictionary.to_pylist()), variants.indices.to_numpy()
         frequency = self._frequency[ids].to_numpy()[places]
         pairs = pairs.set_column(pairs.schema.get_field_index(_FREQUENCY), _FREQUENCY, [frequency])
-        return pairs.filter(~ids.isin(self._telling[pairs["cell_type"][0].as_py()])[places])
+        return pairs.filter(~ids.isin(self._revealing[pairs["cell_type"][0].as_py()])[places])
 
     def of_frame(self, pairs: pd.DataFrame) -> pd.DataFrame:
-        """Genes, or pairs of any cell types."""
+        """Make a table of genes or of pairs safe, whatever its cell types."""
         if self._frequency is None:
             return pairs
-        for name, variants in self._telling.items():
+        for name, variants in self._revealing.items():
             pairs = pairs[~((pairs["cell_type"] == name) & pairs["variant_id"].isin(variants))]
         return pairs.assign(**{_FREQUENCY: pairs["variant_id"].map(self._frequency)})
 
-    def _find_telling(self, tested: dict[str, "_Tested"], donors: dict[str, list[str]], leads: pd.Index) -> None:
+    def _find_revealing(self, tested: dict[str, "_Tested"], donors: dict[str, list[str]], leads: pd.Index) -> None:
         """Variants that passed in only one of two cell types with nearly the same donors. A gene keeps its lead."""
         for one, other in permutations(donors, 2):
             if 0 < len(set(donors[one]) ^ set(donors[other])) < LEAST_DONORS:
-                own = tested[one].variants
-                failed_there = tested[other].covers(own) & ~own.index.isin(tested[other].variants.index)
-                self._telling[one] = self._telling[one].union(own.index[failed_there].difference(leads))
+                passed = tested[one].variants
+                failed_there = tested[other].covers(passed) & ~passed.index.isin(tested[other].variants.index)
+                self._revealing[one] = self._revealing[one].union(passed.index[failed_there].difference(leads))
         # A frequency at the threshold would show why a variant is missing from the cell type that it comes from.
         in_larger = pd.Index([])
         without_frequency = pd.Index([])
-        for name, own_tests in tested.items():
-            without_frequency = without_frequency.union(self._telling[name].difference(in_larger))
-            self._telling[name] = self._telling[name].union(without_frequency)
-            in_larger = in_larger.union(own_tests.variants.index)
+        for name, tests in tested.items():
+            without_frequency = without_frequency.union(self._revealing[name].difference(in_larger))
+            self._revealing[name] = self._revealing[name].union(without_frequency)
+            in_larger = in_larger.union(tests.variants.index)
 
 
 class _Tested:
-    """One cell type's variants, and the stretch that each gene's variants span."""
+    """One cell type's variants, and the region that each gene's variants span."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         variants, spans = [], []
@@ -140,19 +134,20 @@ class _Tested:
         return covered
 
 
-def _first_of_each(table: Any) -> Any:
-    return table[~table.index.duplicated()]
+def _first_of_each(table: _Indexed) -> _Indexed:
+    return table.loc[~table.index.duplicated()]
 
 
 def _pair_files(run: Result, cell_type: str) -> list[Path]:
-    if run.record["settings"]["pairs"]:
+    if run.settings.pairs:
         return [file.path for file in run.pair_files.of(cell_type)]
     return [run.folder / CANDIDATES_FOLDER / f"{list(run.record['cell_types']).index(cell_type):04d}.parquet"]
 
 
-def safe_summaries(run: Result) -> dict[str, Any]:
+def safe_summaries(run: Result) -> dict[str, CellTypeSummary]:
     """The cell types' parts of `report_data.json`, without the sizes of genotype groups."""
-    summaries: dict[str, Any] = (read_json(run.folder / DATA_FILE) or {}).get("cell_types", {})
+    content = read_json(run.folder / DATA_FILE) or {}
+    summaries = cast(dict[str, CellTypeSummary], content.get("cell_types", {}))
     if not has_first_format(run):
         return summaries
     genes = [gene for summary in summaries.values() for gene in summary.get("top_genes", [])]
@@ -160,7 +155,7 @@ def safe_summaries(run: Result) -> dict[str, Any]:
     hidden = {(gene["variant_id"], copies) for gene in genes for copies, box in enumerate(gene["boxes"]) if not box}
     for gene in genes:
         gene["boxes"] = [
-            None if (gene["variant_id"], copies) in hidden else {"quartiles": box["quartiles"]}
+            {"quartiles": box["quartiles"]} if box and (gene["variant_id"], copies) not in hidden else None
             for copies, box in enumerate(gene["boxes"])
         ]
     return summaries
@@ -171,7 +166,7 @@ def make_copy_safe(run: Result, copy: Result) -> None:
     if not gives_away_genotypes(run):
         return
     safe, folder = SafePairs(run), copy.folder
-    for path in (folder / PAIRS_FOLDER).glob("[!.]*.parquet"):
+    for path in (folder / PAIRS.file).glob("[!.]*.parquet"):
         text = ["cell_type", "gene_id", "variant_id", "chrom", "effect_allele", "other_allele"]
         write_pairs([safe.of_table(pq.read_table(path, read_dictionary=text))], path)
     for path in (folder / CANDIDATES_FOLDER).glob("[!.]*.parquet"):
@@ -179,8 +174,8 @@ def make_copy_safe(run: Result, copy: Result) -> None:
         with replacing(path) as temporary:
             candidates.to_parquet(temporary, index=False)
     significant = safe.of_frame(copy.significant_pairs)
-    write_table(significant, folder / SIGNIFICANT_PAIRS_FILE)
-    write_table(safe.of_frame(copy.genes), folder / GENES_FILE)
+    SIGNIFICANT_PAIRS.write(significant, folder)
+    GENES.write(safe.of_frame(copy.genes), folder)
     write_json({"cell_types": safe_summaries(run)}, folder / DATA_FILE)
     for name, record in copy.record["cell_types"].items():
         record["n_significant_pairs"] = int((significant["cell_type"] == name).sum())

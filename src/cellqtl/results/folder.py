@@ -1,18 +1,26 @@
 """The output folder. Work is staged in a subfolder and moved into place when whole, `run.json` last."""
 
-import fcntl
 import json
 import logging
 import shutil
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 from cellqtl.errors import InputError
+from cellqtl.io.locks import LockHeld, LocksUnsupported, acquire_lock
 from cellqtl.results.files import REPORT_START
-from cellqtl.results.lineage import RUN, new_result_id, outdated, result_id, sources_of
-from cellqtl.results.record import RECORD, read_json, read_record
+from cellqtl.results.lineage import (
+    RUN,
+    analyses_in,
+    new_result_id,
+    outdated,
+    result_id,
+    sources_by_analysis,
+    sources_of,
+)
+from cellqtl.results.lineage import follow_ups as follow_ups
+from cellqtl.results.record import RECORD, Identity, Record, read_json, read_record
 
 logger = logging.getLogger(__name__)
 
@@ -32,59 +40,45 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary.replace(path)
 
 
-def write_json(content: Any, path: Path, *, indent: int | None = None) -> None:
+def write_json(content: object, path: Path, *, indent: int | None = None) -> None:
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(content, indent=indent) + "\n")
 
 
 def is_own_report(path: Path) -> bool:
+    """Whether cellqtl wrote this file as a report, and so may replace it."""
     with suppress(OSError), path.open("rb") as file:
         return file.read(len(REPORT_START)) == REPORT_START.encode()
     return False
 
 
-def follow_ups(folder: Path) -> dict[str, dict[str, Any]]:
-    """The records of the analyses that were added to a run's folder, by command, unless they are of other results."""
-    records = _analyses(folder)
-    sources = _sources(records)
-    needed = {name for own in sources.values() for name in own}
-    results = records | {RUN: read_record(folder / RECORD)}
-    present = {name: result_id(folder, record) for name, record in results.items() if record and name in needed}
-    foreign = outdated(sources, present)
-    return {step: record for step, record in records.items() if step not in foreign}
-
-
-def _analyses(folder: Path) -> dict[str, dict[str, Any]]:
-    records = {path.stem: read_record(path) for path in sorted(folder.glob("*.json")) if path.name != RECORD}
-    return {step: record for step, record in records.items() if record and record["command"] == step}
-
-
-def _sources(records: dict[str, dict[str, Any]]) -> dict[str, dict[str, str]]:
-    return {step: sources_of(record.get("identity", {})) for step, record in records.items()}
-
-
 class OutputFolder:
-    """A folder that this process alone is writing to. A follow-up `step` has a record of its own, beside the run's."""
+    """A folder that a command writes to.
 
-    def __init__(self, path: Path, step: str | None = None) -> None:
+    Work in progress lies in the subfolder `unfinished`. An `analysis` of a run, named by its command, has such a
+    subfolder and a record of its own, beside the run's.
+    """
+
+    def __init__(self, path: Path, analysis: str | None = None) -> None:
         self.path = path
-        self.step = step
-        self.record = f"{step}.json" if step else RECORD
-        self.unfinished = path / (f"{UNFINISHED}-{step}" if step else UNFINISHED)
-        self.checkpoints = self.unfinished / "parts"
-        """Finished gene batches, kept so that an interrupted run can resume."""
+        self.analysis = analysis
+        self.record = f"{analysis}.json" if analysis else RECORD
+        self.unfinished = path / (f"{UNFINISHED}-{analysis}" if analysis else UNFINISHED)
+        self.checkpoints = self.unfinished / "checkpoints"
+        """The files of finished jobs, from which an interrupted run resumes."""
         self.prepared = self.unfinished / "prepared"
         """What the processes of a run on several machines share."""
         self.staged = self.unfinished / "result"
         """The result's files, under their final names."""
         self.finished = False
+        """Whether the folder already holds the very result that was asked for."""
 
-    def publish(self, record: dict[str, Any]) -> None:
+    def publish(self, record: Record) -> None:
         """Put the staged files in place. Once their record is written, the next run finishes the move if we cannot."""
         files = [file for file in self.staged.rglob("*") if file.is_file() and not file.name.startswith(".")]
         names = sorted(file.relative_to(self.staged).as_posix() for file in files)
         self._refuse_to_replace(names)
-        record = record | {"files": names}
+        record["files"] = names
         record["result_id"] = new_result_id(self.staged, record)
         write_json(record, self.staged / self.record, indent=2)
         self._move_into_place()
@@ -95,14 +89,17 @@ class OutputFolder:
         ours = {self.path / name for name in [*previous["files"], self.record]} if previous else set()
         for name in [*names, self.record]:
             for file in [self.path / name, *(self.path / name).rglob("[!.]*")]:
-                folder_for_file = file.is_dir() and file == self.path / name and file.suffix
-                if folder_for_file or (file.is_file() and file not in ours):
+                is_folder_with_file_name = file.is_dir() and file == self.path / name and file.suffix
+                if is_folder_with_file_name or (file.is_file() and file not in ours):
                     raise InputError(
                         f"{file} is not from a cellqtl run and is in the way. Move it, or choose another --out."
                     )
 
     def _move_into_place(self) -> None:
-        """Every step can be repeated after a kill. Meanwhile there is no `run.json`, so nothing looks finished."""
+        """Replace the old result by the staged one, if that is whole.
+
+        Every step can be repeated after a kill. Meanwhile the folder has no record, so nothing looks finished.
+        """
         record = read_record(self.staged / self.record)
         if record is None:
             return
@@ -111,7 +108,7 @@ class OutputFolder:
         superseded = self.unfinished / "superseded.json"
         if (self.path / self.record).exists():
             (self.path / self.record).replace(superseded)
-        self._remove_what_it_outdates(record)
+        self._remove_outdated_analyses(record)
         if previous := read_record(superseded):
             self._remove(previous["files"])
             superseded.unlink()
@@ -122,18 +119,19 @@ class OutputFolder:
                 (self.staged / name).replace(self.path / name)
         self.discard_unfinished()
 
-    def _remove_what_it_outdates(self, record: dict[str, Any]) -> None:
-        """The analyses, finished or not, of the result that this one replaces. They stay if the two are the same."""
-        present = {self.step or RUN: result_id(self.staged, record)}
-        analyses = {step: own for step, own in _analyses(self.path).items() if step != self.step}
-        sources = _sources(analyses)
+    def _remove_outdated_analyses(self, record: Record) -> None:
+        """Remove the analyses, finished or not, of the result that `record` replaces, unless the two are the same."""
+        present = {self.analysis or RUN: result_id(self.staged, record)}
+        analyses = analyses_in(self.path)
+        analyses.pop(self.analysis or RUN, None)
+        sources = sources_by_analysis(analyses)
         # Those with the most sources first, so that after a kill none is left without the source that outdated it.
-        for step in sorted(outdated(sources, present), key=lambda step: (-len(sources[step]), step)):
-            logger.info("Removing the results of `cellqtl %s`, which were made from those being replaced.", step)
-            self._remove([*analyses[step]["files"], f"{step}.json"])
+        for command in sorted(outdated(sources, present), key=lambda command: (-len(sources[command]), command)):
+            logger.info("Removing the results of `cellqtl %s`, which were made from those being replaced.", command)
+            self._remove([*analyses[command]["files"], f"{command}.json"])
         for path in self.path.glob(f"{UNFINISHED}-*"):
             other = OutputFolder(self.path, path.name.removeprefix(f"{UNFINISHED}-"))
-            if other.step != self.step and outdated({path.name: sources_of(other.begun() or {})}, present):
+            if other.analysis != self.analysis and outdated({path.name: sources_of(other.begun() or {})}, present):
                 other.discard_unfinished()
 
     def _remove(self, names: Sequence[str]) -> None:
@@ -149,7 +147,7 @@ class OutputFolder:
             (self.unfinished / _IDENTITY).unlink(missing_ok=True)
             shutil.rmtree(self.unfinished)
 
-    def begun(self) -> dict[str, Any] | None:
+    def begun(self) -> Identity | None:
         """The identity of the unfinished run."""
         return read_json(self.unfinished / _IDENTITY)
 
@@ -158,8 +156,8 @@ class OutputFolder:
         kept = (file for folder in (self.checkpoints, self.prepared) for file in folder.rglob("[!.]*"))
         return any(file.is_file() for file in kept)
 
-    def _require_own_run(self, identity: dict[str, Any]) -> None:
-        """An analysis goes beside its own run, or where there is none."""
+    def _require_own_run(self, identity: Identity) -> None:
+        """Stop unless the folder holds the run that is analysed, or no run at all."""
         if run := read_record(self.path / RECORD):
             foreign = result_id(self.path, run) != sources_of(identity).get(RUN)
         else:
@@ -169,54 +167,63 @@ class OutputFolder:
                 f"{self.path} holds another run than the one to be analysed. Leave --out out, or name a new folder."
             )
 
-    def _begin(self, identity: dict[str, Any], *, overwrite: bool, keep_unfinished: bool = False) -> None:
+    def _begin(self, identity: Identity, *, overwrite: bool, keep_unfinished: bool = False) -> None:
+        """Decide whether the run with this identity is finished already, is resumed, or starts afresh."""
         self._move_into_place()
         previous = read_record(self.path / self.record)
-        if self.step:
+        if self.analysis:
             self._require_own_run(identity)
-        elif not previous and not overwrite and (steps := _analyses(self.path)):
+        elif not previous and not overwrite and (analyses := analyses_in(self.path)):
             raise InputError(
-                f"{self.path} holds analyses of another run ({', '.join(steps)}). "
+                f"{self.path} holds analyses of another run ({', '.join(analyses)}). "
                 "Choose another --out, or remove them with --overwrite."
             )
         if previous and not overwrite:
-            changed = _differences(identity, previous["identity"])
-            if not all((self.path / name).exists() for name in previous["files"]):
-                changed.append("files missing from the result")
-            if changed:
-                raise InputError(
-                    f"{self.path} holds the result of a different run ({', '.join(changed)}). "
-                    "Choose another --out, or replace it with --overwrite."
-                )
-            logger.info("%s already holds the result of this run.", self.path)
-            self.finished = True
-            if self.begun() in (None, identity):
-                self.discard_unfinished()  # a kill came just before its removal
-            return
-        marker = self.unfinished / _IDENTITY
-        if begun := read_json(marker):
-            changed = _differences(identity, begun)
-            if not changed:
-                if self._has_work():
-                    logger.info("Resuming the unfinished run in %s.", self.path)
-                return
-            if keep_unfinished:
-                raise InputError(
-                    f"{self.path} has unfinished work of a different run ({', '.join(changed)}). Use its settings and "
-                    f"inputs, choose another --out, or remove {self.unfinished} to start afresh."
-                )
+            self._accept_finished(identity, previous)
+        elif not self._resumes(identity, overwrite=overwrite, keep_unfinished=keep_unfinished):
+            self.discard_unfinished()
+            write_json(identity, self.unfinished / _IDENTITY)
+
+    def _accept_finished(self, identity: Identity, previous: Record) -> None:
+        """Take the folder's result for this run's, or stop if it is another's."""
+        changed = _differences(identity, previous["identity"])
+        if not all((self.path / name).exists() for name in previous["files"]):
+            changed.append("files missing from the result")
+        if changed:
+            raise InputError(
+                f"{self.path} holds the result of a different run ({', '.join(changed)}). "
+                "Choose another --out, or replace it with --overwrite."
+            )
+        logger.info("%s already holds the result of this run.", self.path)
+        self.finished = True
+        if self.begun() in (None, identity):
+            self.discard_unfinished()  # it is left over if the run was killed just before removing it
+
+    def _resumes(self, identity: Identity, *, overwrite: bool, keep_unfinished: bool) -> bool:
+        """Whether the unfinished work is this run's. Stops if it is another's, and may not be discarded."""
+        if not (begun := self.begun()):
+            return False
+        if not (changed := ", ".join(_differences(identity, begun))):
             if self._has_work():
-                if not overwrite:
-                    raise InputError(
-                        f"{self.path} has unfinished work of a different run ({', '.join(changed)}). Resume it with "
-                        "its own settings and inputs, choose another --out, or discard it with --overwrite."
-                    )
-                logger.info("Discarding the unfinished work of a different run (%s).", ", ".join(changed))
-        self.discard_unfinished()
-        write_json(identity, marker)
+                logger.info("Resuming the unfinished run in %s.", self.path)
+            return True
+        conflict = f"{self.path} has unfinished work of a different run ({changed})."
+        if keep_unfinished:
+            raise InputError(
+                f"{conflict} Use its settings and inputs, choose another --out, or remove {self.unfinished} to start "
+                "afresh."
+            )
+        if self._has_work():
+            if not overwrite:
+                raise InputError(
+                    f"{conflict} Resume it with its own settings and inputs, choose another --out, or discard it "
+                    "with --overwrite."
+                )
+            logger.info("Discarding the unfinished work of a different run (%s).", changed)
+        return False
 
 
-def _differences(new: dict[str, Any], old: dict[str, Any]) -> list[str]:
+def _differences(new: Identity, old: Identity) -> list[str]:
     changed = [name for name in new | old if new.get(name) != old.get(name)]
     # Another command or version has other settings too, which would only confuse.
     if "command" in changed:
@@ -226,7 +233,7 @@ def _differences(new: dict[str, Any], old: dict[str, Any]) -> list[str]:
     return [f"other {name}" for name in changed]
 
 
-def require_usable(path: Path, outputs: Sequence[str], step: str | None = None) -> dict[str, Any] | None:
+def require_usable(path: Path, outputs: Sequence[str], step: str | None = None) -> Record | None:
     """Stop if something is in the way of these outputs, without writing. Returns the record of any result there."""
     if path.exists() and not path.is_dir():
         raise InputError(f"--out is {path}, which is a file. Name a folder.")
@@ -240,7 +247,7 @@ def require_usable(path: Path, outputs: Sequence[str], step: str | None = None) 
 @contextmanager
 def open_output(
     path: Path,
-    identity: dict[str, Any],
+    identity: Identity,
     *,
     outputs: Sequence[str],
     overwrite: bool,
@@ -261,9 +268,7 @@ def open_output(
 
 
 @contextmanager
-def share_output(
-    path: Path, identity: dict[str, Any], *, outputs: Sequence[str], overwrite: bool
-) -> Iterator[OutputFolder]:
+def share_output(path: Path, identity: Identity, *, outputs: Sequence[str], overwrite: bool) -> Iterator[OutputFolder]:
     """As `open_output`, for one of several processes that work on the same run. None discards another's work."""
     require_usable(path, outputs)
     path.mkdir(parents=True, exist_ok=True)
@@ -275,45 +280,39 @@ def share_output(
                 with locked(path):
                     folder._begin(identity, overwrite=overwrite)
             if not folder.finished:
-                claim.enter_context(locked(path, fcntl.LOCK_SH))
+                claim.enter_context(locked(path, shared=True))
                 folder._begin(identity, overwrite=overwrite, keep_unfinished=True)
             if folder.finished:
                 claim.close()
         yield folder
 
 
-@contextmanager
-def in_turn(lock_file: Path) -> Iterator[None]:
-    """Waits until no other process is in a block with this file."""
+def in_turn(lock_file: Path) -> AbstractContextManager[object]:
+    """Wait until no other process holds this lock, and take it."""
     lock_file.parent.mkdir(parents=True, exist_ok=True)
-    with lock_file.open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        except OSError as error:
-            raise InputError(
-                f"{lock_file} cannot be locked ({error.strerror}), so processes cannot share its folder. "
-                "Put --out on a file system with locks."
-            ) from error
-        yield
+    try:
+        return acquire_lock(lock_file)
+    except LocksUnsupported as reason:
+        raise InputError(
+            f"{lock_file} cannot be locked ({reason}), so processes cannot share its folder. "
+            "Put --out on a file system with locks."
+        ) from reason
 
 
 def finish_interrupted_move(path: Path) -> None:
+    """Publish the result of a run that was killed while it moved its files into place."""
     folder = OutputFolder(path)
     if (folder.staged / RECORD).exists():
         with locked(path):
             folder._move_into_place()
 
 
-@contextmanager
-def locked(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
-    # The lock goes with the process, however that ends. Its file stays: removing it would let two runs in.
-    with (path / ".cellqtl-lock").open("a+") as lock:
-        try:
-            fcntl.flock(lock, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another cellqtl run is writing to {path}. Wait for it, or choose another --out."
-            ) from None
-        except OSError as error:
-            logger.warning("%s cannot be locked (%s), so start no second run in it.", path, error.strerror)
-        yield
+def locked(path: Path, *, shared: bool = False) -> AbstractContextManager[object]:
+    """Lock an output folder against other runs, or refuse at once. The processes of one run lock it as `shared`."""
+    try:
+        return acquire_lock(path / ".cellqtl-lock", shared=shared, wait=False)
+    except LockHeld:
+        raise InputError(f"Another cellqtl run is writing to {path}. Wait for it, or choose another --out.") from None
+    except LocksUnsupported as reason:
+        logger.warning("%s cannot be locked (%s), so start no second run in it.", path, reason)
+        return nullcontext()

@@ -1,27 +1,36 @@
-"""Which result a record describes, and which results it was made from."""
+"""Which result a record describes, and which results it was made from.
+
+Each result has an ID, and each analysis records the IDs of its sources. So an analysis is kept for as long as what it
+was made from stays the same, and is never shown beside another run.
+"""
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from cellqtl.io.digest import sha256_of
-from cellqtl.results.files import GENES_FILE
+from cellqtl.results.record import RECORD, Fingerprints, Identity, Record, read_record
+from cellqtl.results.tables import GENES
 
 RUN = "run"
-"""Among the sources of an analysis. The others are analyses, by command."""
+"""The name of the run among an analysis's sources. Other sources are analyses, named by their command."""
+
+Sources = dict[str, str]
+"""The IDs of the results that one analysis was made from, by name."""
+
 _NOT_AFFECTING_RESULTS = ("out", "folder", "overwrite", "threads", "cache")
 
 
-def what_was_asked(settings: dict[str, Any], inputs: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+def what_was_asked(settings: Mapping[str, object], inputs: Fingerprints) -> Identity:
     """The settings that bear on the result, with each input's content in place of its name."""
     asked = {name: value for name, value in settings.items() if name not in _NOT_AFFECTING_RESULTS}
     return asked | {name: [file["sha256"] for file in files] for name, files in inputs.items()}
 
 
-def new_result_id(folder: Path, record: dict[str, Any]) -> str:
-    """Equal for two results if their settings, inputs and tables are, whenever and by whichever code they were made."""
-    # Subfolders can hold many GB of pairs, and the tables beside them summarise those.
+def new_result_id(folder: Path, record: Record) -> str:
+    """An ID that two results share if their settings, inputs and tables are equal, whichever code made them."""
+    # Subfolders can hold many GB of pairs, and the tables beside them summarise those, so their sizes will do.
     files = {
         name: (folder / name).stat().st_size if "/" in name else sha256_of(folder / name) for name in record["files"]
     }
@@ -29,29 +38,52 @@ def new_result_id(folder: Path, record: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
-def result_id(folder: Path, record: dict[str, Any]) -> str | None:
+def result_id(folder: Path, record: Record) -> str | None:
     """The ID of the result in `folder`. None for a first-format result whose main table is missing."""
     if "result_id" in record:
-        return str(record["result_id"])
+        return record["result_id"]
     # The first format knew a result by the one file that other analyses read: the genes, or finemap's variants.
-    path = folder / (GENES_FILE if GENES_FILE in record["files"] else max(record["files"], default=""))
+    path = folder / (GENES.file if GENES.file in record["files"] else max(record["files"], default=""))
     return sha256_of(path) if path.is_file() else None
 
 
-def sources_of(identity: dict[str, Any]) -> dict[str, str]:
-    """The IDs of the results that an analysis was made from."""
-    if "sources" in identity:
-        return dict(identity["sources"])
-    return {name: identity[name][0] for name in (RUN, "finemap") if identity.get(name)}  # the first format
+def sources_of(identity: Identity) -> Sources:
+    """The IDs of the results that the analysis with this identity was made from."""
+    if isinstance(sources := identity.get("sources"), dict):
+        return sources
+    # The first format had only the digests of the files that were read.
+    digests = {name: identity.get(name) for name in (RUN, "finemap")}
+    return {name: of_files[0] for name, of_files in digests.items() if of_files and isinstance(of_files, list)}
 
 
-def outdated(sources: dict[str, dict[str, str]], present: dict[str, str | None]) -> set[str]:
+def outdated(sources: Mapping[str, Sources], present: Mapping[str, str | None]) -> set[str]:
     """The analyses that were made from other results than the `present` ones, and all that was made from those."""
-    found = {
-        step
-        for step, own in sources.items()
-        if any(present.get(name) not in (None, then) for name, then in own.items())
+    stale = {
+        analysis
+        for analysis, made_from in sources.items()
+        if any(present.get(name) not in (None, source_id) for name, source_id in made_from.items())
     }
-    while further := {step for step, own in sources.items() if found & own.keys()} - found:
-        found |= further
-    return found
+    while further := {analysis for analysis, made_from in sources.items() if stale & made_from.keys()} - stale:
+        stale |= further
+    return stale
+
+
+def analyses_in(folder: Path) -> dict[str, Record]:
+    """The records of all analyses in a folder, by command."""
+    records = {path.stem: read_record(path) for path in sorted(folder.glob("*.json")) if path.name != RECORD}
+    return {command: record for command, record in records.items() if record and record["command"] == command}
+
+
+def sources_by_analysis(records: Mapping[str, Record]) -> dict[str, Sources]:
+    return {command: sources_of(record.get("identity", {})) for command, record in records.items()}
+
+
+def follow_ups(folder: Path) -> dict[str, Record]:
+    """The records of the analyses in a run's folder, by command, without those that were made from other results."""
+    analyses = analyses_in(folder)
+    sources = sources_by_analysis(analyses)
+    needed = {name for made_from in sources.values() for name in made_from}
+    results = {**analyses, RUN: read_record(folder / RECORD)}
+    present = {name: result_id(folder, record) for name, record in results.items() if record and name in needed}
+    stale = outdated(sources, present)
+    return {command: record for command, record in analyses.items() if command not in stale}

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,19 +15,20 @@ import pyarrow.parquet as pq
 from cellqtl.errors import InputError
 from cellqtl.io.chromosomes import chromosome_key, chromosome_order, had_plink_codes
 from cellqtl.results.folder import replacing
-from cellqtl.results.legacy_columns import PAIRS
+from cellqtl.results.record import RunRecord
+from cellqtl.results.tables import PAIRS
 
-SCHEMA = pa.schema(PAIRS.items())
-_TEXT = [name for name, kind in PAIRS.items() if kind == "string"]
+SCHEMA = PAIRS.schema
+_TEXT = [column.name for column in PAIRS.columns if column.type == "text"]
 LOOKED_UP = ("cell_type", "gene_id", "gene_name", "chrom", "status", "pos")
 """The columns of `genes.tsv` that finding pairs takes; `pos` is the lead variant's."""
-_GENE, _POS = (list(PAIRS).index(name) for name in ("gene_id", "pos"))
+_GENE, _POS = (PAIRS.names.index(name) for name in ("gene_id", "pos"))
 _ROWS_PER_READ = 32_768
 
 
 @dataclass(frozen=True)
 class Region:
-    """Counted from 1, with both ends."""
+    """A span of one chromosome, counted from 1 and with both ends included."""
 
     chromosome: str
     start: int = 0
@@ -36,16 +36,16 @@ class Region:
 
     @classmethod
     def parse(cls, text: str, *, plink_codes: bool = True) -> "Region":
-        found = re.fullmatch(r"([^:]+)(?::(\d{1,18})(?:-(\d{1,18}))?)?", re.sub(r"[,\s]", "", str(text)))
-        if not found or (found[3] and int(found[3]) < int(found[2])):
+        parts = re.fullmatch(r"([^:]+)(?::(\d{1,18})(?:-(\d{1,18}))?)?", re.sub(r"[,\s]", "", str(text)))
+        if not parts or (parts[3] and int(parts[3]) < int(parts[2])):
             raise InputError(f"The region is {text!r}. Write chr1:100-200 (start first), chr1:100 or chr1.")
-        bounds = (int(found[2]), int(found[3] or found[2])) if found[2] else ()
-        return cls(chromosome_key(found[1], plink_codes=plink_codes), *bounds)
+        bounds = (int(parts[2]), int(parts[3] or parts[2])) if parts[2] else ()
+        return cls(chromosome_key(parts[1], plink_codes=plink_codes), *bounds)
 
 
 @dataclass(frozen=True)
 class PairFile:
-    """Neighbouring genes of one cell type and chromosome."""
+    """One Parquet file of pairs: those of neighbouring genes in one cell type, from position `first` to `last`."""
 
     path: Path
     chromosome: str
@@ -53,12 +53,12 @@ class PairFile:
     last: int
 
     def read(self) -> pa.Table:
-        """With text as dictionaries."""
+        """All of its pairs, with the text columns as Arrow dictionaries."""
         with pq.ParquetFile(self.path, read_dictionary=_TEXT) as file:
             return file.read().unify_dictionaries().combine_chunks()
 
     def select(self, gene_ids: Sequence[str] | None, region: Region | None) -> pa.Table:
-        """Decodes the other columns only as far as the last row that is wanted."""
+        """The pairs of these genes in this region. The file is decoded only as far as the last of them."""
         with pq.ParquetFile(self.path, read_dictionary=_TEXT) as file:
             wanted = np.ones(file.metadata.num_rows, bool)
             if gene_ids is not None:
@@ -69,19 +69,19 @@ class PairFile:
             if region is not None:
                 positions = file.read(["pos"])[0].to_numpy()
                 wanted &= (region.start <= positions) & (positions <= region.end)
-            found, batches = [SCHEMA.empty_table()], file.iter_batches(_ROWS_PER_READ, use_threads=False)
+            selected, batches = [SCHEMA.empty_table()], file.iter_batches(_ROWS_PER_READ, use_threads=False)
             while wanted.any():
                 batch = next(batches)
-                own, wanted = wanted[: len(batch)], wanted[len(batch) :]
-                if own.any():
-                    found.append(pa.table(batch.filter(own)).cast(SCHEMA))
-        return pa.concat_tables(found)
+                in_batch, wanted = wanted[: len(batch)], wanted[len(batch) :]
+                if in_batch.any():
+                    selected.append(pa.table(batch.filter(in_batch)).cast(SCHEMA))
+        return pa.concat_tables(selected)
 
 
 class PairFiles:
-    """A cell type's files start with its number, and sort in the order of the chromosomes."""
+    """A run's files of pairs. A cell type's names start with its number, and sort in the order of the chromosomes."""
 
-    def __init__(self, folder: Path, genes: pd.DataFrame, record: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, genes: pd.DataFrame, record: RunRecord) -> None:
         names = sorted(name.partition("/")[2] for name in record["files"] if name.startswith(f"{folder.name}/"))
         if not names:
             raise InputError(f"{folder.parent} has only the significant pairs. Map again without --no-pairs for all.")
@@ -100,6 +100,8 @@ class PairFiles:
         """The genotypes' spelling of each that has pairs, by key."""
 
     def on(self, cell_type: str, chromosome: str) -> list[PairFile]:
+        """A cell type's files of one chromosome, parts by bisection so that few footers are read."""
+
         def rank(name: str) -> tuple[int, int, str]:
             return chromosome_order(self._describe(name).chromosome)
 
@@ -108,10 +110,11 @@ class PairFiles:
         return [self._describe(name) for name in names[first : bisect_right(names, sought, first, key=rank)]]
 
     def of(self, cell_type: str) -> Iterator[PairFile]:
+        """All of a cell type's files, in genome order."""
         return map(self._describe, self._names[cell_type])
 
     def fetch(self, cell_type: str, genes: pd.DataFrame | None, region: Region | None) -> Iterator[pa.Table]:
-        """`genes` are rows of `self.genes`."""
+        """A cell type's pairs of `genes`, which are rows of `self.genes`, in `region`. None stands for all."""
         if genes is None:
             gene_ids, files = None, self.on(cell_type, region.chromosome) if region else list(self.of(cell_type))
         else:
@@ -139,7 +142,7 @@ class PairFiles:
 
 
 def write_pairs(tables: Iterable[pa.Table], path: Path) -> None:
-    """There is at least one table."""
+    """Write one or more tables of pairs as one Parquet file, under a temporary name until it is whole."""
     first = next(tables := iter(tables))
     # Columns that cannot be null are a quarter quicker to write.
     schema = pa.schema([column.with_nullable(False) for column in first.schema])

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict, cast
 
+from cellqtl.io.genotypes.notes import GenotypeNotes
+
 FORMAT_VERSION = 2
 RECORD = "run.json"
 
@@ -167,7 +169,7 @@ class LookupRecord(TypedDict):
 class StudyRecord(TypedDict, total=False):
     """What the stages from cells to eGenes add to a record."""
 
-    genotypes: dict[str, object]
+    genotypes: GenotypeNotes
     donors: DonorCounts
     builds: dict[str, str | None]
     """The genome build of the `genes` and of the `genotypes`, where their files show it."""

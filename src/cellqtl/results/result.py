@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from cellqtl.errors import InputError, examples, missing_name
-from cellqtl.results.files import GENES_FILE, PAIRS_FOLDER, SIGNIFICANT_PAIRS_FILE, read_any_table, read_result_table
+from cellqtl.registry import COMMANDS
 from cellqtl.results.folder import follow_ups
-from cellqtl.results.legacy_columns import GENES, GUIDANCE, SIGNIFICANT_PAIRS
 from cellqtl.results.notebook import Displayed
-from cellqtl.results.pair_files import LOOKED_UP, SCHEMA, PairFiles, Region
-from cellqtl.results.record import FORMAT_VERSION, RunRecord, read_run_record
+from cellqtl.results.pair_files import LOOKED_UP, PairFiles, Region
+from cellqtl.results.record import FORMAT_VERSION, RunRecord, StudyRecord, read_run_record
+from cellqtl.results.table import Table
+from cellqtl.results.tables import GENES, PAIRS, RUN_TABLES, SIGNIFICANT_PAIRS
 from cellqtl.settings.base import as_list
 from cellqtl.settings.limits import available_cores
 from cellqtl.settings.mapping import RunSettings
@@ -27,9 +27,13 @@ from cellqtl.settings.models import Model
 
 @dataclass(frozen=True, repr=False)
 class Result(Displayed):
-    """An output folder of `run` or `map`. Its tables are read when first used."""
+    """A finished run: the output folder of `run` or `map`. Its tables are read when they are first used.
+
+    `cellqtl.run`, `cellqtl.map` and `cellqtl.open` return one.
+    """
 
     folder: Path
+    """The output folder."""
     record: RunRecord = field(repr=False)
     """The content of `run.json`."""
 
@@ -45,23 +49,28 @@ class Result(Displayed):
 
     @cached_property
     def genes(self) -> pd.DataFrame:
-        """A row per cell type and gene."""
+        """The table of `genes.tsv`: a row per cell type and gene."""
         return read_genes(self.folder, self.record)
 
     @cached_property
     def significant_pairs(self) -> pd.DataFrame:
-        """Every pair that passes its eGene's threshold."""
-        return read_result_table(self.folder / SIGNIFICANT_PAIRS_FILE, SIGNIFICANT_PAIRS)
+        """The table of `significant_pairs.tsv.gz`: every pair that passes its eGene's threshold."""
+        return SIGNIFICANT_PAIRS.read(self.folder)
 
     @property
     def summary(self) -> pd.DataFrame:
-        """A row per cell type, with its donors, tested genes and eGenes."""
-        counts = ("n_donors", "n_samples", "n_factors", "n_tested", "n_egenes")
-        rows = []
-        for name, own in self.record["cell_types"].items():
-            own = own | {"n_tested": own["genes"].get("tested", 0)}
-            rows.append([name, *(own.get(count, 0) for count in counts)])
-        return pd.DataFrame(rows, columns=["cell_type", *counts])
+        """A row per cell type: `n_donors`, `n_samples`, `n_factors`, `n_tested` genes and `n_egenes`."""
+        return pd.DataFrame(
+            {
+                "cell_type": name,
+                "n_donors": cell_type["n_donors"],
+                "n_samples": cell_type["n_samples"],
+                "n_factors": cell_type.get("n_factors", 0),
+                "n_tested": cell_type["genes"].get("tested", 0),
+                "n_egenes": cell_type["n_egenes"],
+            }
+            for name, cell_type in self.record["cell_types"].items()
+        )
 
     def pairs(
         self,
@@ -72,8 +81,24 @@ class Result(Displayed):
     ) -> pd.DataFrame:
         """The tested pairs that meet all that is given. Only the files that hold them are read.
 
-        `gene` is an ID, with or without its version, or a symbol. `region` is like `chr1:100-200`, `1:100` or `chr1`,
-        counted from 1 and with both ends. A gene that was not tested has no rows.
+        Parameters
+        ----------
+        gene
+            One gene or several, each by its ID (with or without its version) or by its symbol.
+        region
+            Like `chr1:100-200`, `1:100` or `chr1`. Positions are counted from 1, and both ends are included.
+        cell_type
+            One cell type or several. The default is all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per cell type, gene and variant. A gene that was not tested has no rows.
+
+        Raises
+        ------
+        InputError
+            If a name is unknown or fits several genes, or if the run was made without `pairs`.
         """
         if gene is None and region is None and cell_type is None:
             raise InputError(f"Give a gene, region or cell_type; or pandas.read_parquet all of {self.folder}/pairs.")
@@ -82,51 +107,55 @@ class Result(Displayed):
         for name in cell_types.keys() - known.keys():
             raise missing_name(str(name), "cell type", str(self.folder), known)
         files = self.pair_files
-        place = None if region is None else Region.parse(region, plink_codes=files.plink_codes)
-        if place and place.chromosome not in files.chromosomes:
-            raise missing_name(place.chromosome, "chromosome", "the tested pairs", files.chromosomes.values())
+        span = None if region is None else Region.parse(region, plink_codes=files.plink_codes)
+        if span and span.chromosome not in files.chromosomes:
+            raise missing_name(span.chromosome, "chromosome", "the tested pairs", files.chromosomes.values())
         genes = None
         if gene is not None:
             genes = files.genes[files.genes["gene_id"].isin([self._gene_id(name) for name in as_list(gene)])]
         with ThreadPoolExecutor(min(available_cores(), 8)) as pool:
-            found = pool.map(lambda name: list(files.fetch(name, genes, place)), cell_types)
-            return pa.concat_tables(chain([SCHEMA.empty_table()], *found)).to_pandas()
+            by_cell_type = pool.map(lambda name: list(files.fetch(name, genes, span)), cell_types)
+            return pa.concat_tables(chain([PAIRS.schema.empty_table()], *by_cell_type)).to_pandas()
 
     @property
     def tables(self) -> list[str]:
         """The names that `table` takes: the run's tables, and those that later commands added to its folder."""
-        return list(self._table_files())
+        return list(self._declared_tables())
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of `tables`, such as `samples_used`."""
-        files = self._table_files()
-        if name not in files:
-            raise missing_name(name, "table", str(self.folder), files)
-        if name in ("genes", "significant_pairs"):
-            return getattr(self, name).copy()
-        return pd.read_parquet(files[name]) if files[name].suffix == ".parquet" else read_any_table(files[name])
+        """Read one of `tables`, such as `samples_used` or `credible_sets`, with its columns' declared types."""
+        tables = self._declared_tables()
+        if name not in tables:
+            raise missing_name(name, "table", str(self.folder), tables)
+        return self.genes.copy() if tables[name] is GENES else tables[name].read(self.folder)
 
     @cached_property
     def pair_files(self) -> PairFiles:
-        """For going through the pairs a file at a time."""
-        return PairFiles(self.folder / PAIRS_FOLDER, read_genes(self.folder, self.record, only=LOOKED_UP), self.record)
+        """The Parquet files of all tested pairs, for going through them one at a time."""
+        return PairFiles(self.folder / PAIRS.file, read_genes(self.folder, self.record, only=LOOKED_UP), self.record)
 
     def _gene_id(self, name: str) -> str:
         genes = self.pair_files.genes
         ids = genes["gene_id"].cat.categories
         if name in ids:
             return name
-        found = {*genes["gene_id"][genes["gene_name"] == name], *ids[ids.str.fullmatch(re.escape(name) + r"\.\d+")]}
-        if not found:
+        with_symbol = genes["gene_id"][genes["gene_name"] == name]
+        with_version = ids[ids.str.fullmatch(re.escape(name) + r"\.\d+")]
+        matches = {*with_symbol, *with_version}
+        if not matches:
             raise missing_name(name, "gene", str(self.folder), [*ids, *genes["gene_name"].cat.categories])
-        if len(found) > 1:
-            raise InputError(f"{name!r} names several genes: {examples(sorted(found))}. Give one of these IDs.")
-        return found.pop()
+        if len(matches) > 1:
+            raise InputError(f"{name!r} names several genes: {examples(sorted(matches))}. Give one of these IDs.")
+        return matches.pop()
 
-    def _table_files(self) -> dict[str, Path]:
-        names = [name for record in (self.record, *follow_ups(self.folder).values()) for name in record["files"]]
-        tables = [name for name in names if "/" not in name and name.endswith((".tsv", ".tsv.gz", ".parquet"))]
-        return {name.partition(".")[0]: self.folder / name for name in tables}
+    def _declared_tables(self) -> dict[str, Table]:
+        """The folder's tables by name, but for the pairs, which are too large to read whole."""
+        declared, files = list(RUN_TABLES), set(self.record["files"])
+        for command, record in follow_ups(self.folder).items():
+            if command in COMMANDS:
+                declared += COMMANDS[command].tables
+                files.update(record["files"])
+        return {table.name: table for table in declared if table.file in files}
 
     def _display(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
         warnings = self.record["warnings"]
@@ -137,26 +166,38 @@ class Result(Displayed):
         return f"cellqtl result in {self.folder}", self.summary, notes
 
 
-def read_genes(folder: Path, record: dict[str, Any], *, only: Sequence[str] = ()) -> pd.DataFrame:
-    """Analyses take their genes from this table, so one that was filtered or cut short is refused."""
-    genes = read_result_table(path := folder / GENES_FILE, GENES | GUIDANCE, only=only)
-    if absent := [name for name in only or GENES if name not in genes]:
+def read_genes(folder: Path, record: StudyRecord, *, only: Sequence[str] = ()) -> pd.DataFrame:
+    """Read `genes.tsv`. Analyses take their genes from it, so one that was filtered or cut short is refused."""
+    genes, path = GENES.read(folder, only=only), folder / GENES.file
+    if absent := [name for name in only or GENES.names if name not in genes]:
         raise InputError(f"{path} lacks the columns {examples(absent)}. Restore the run's own file, or map again.")
-    if len(genes) != (n_rows := sum(sum(own["genes"].values()) for own in record["cell_types"].values())):
-        raise InputError(f"{path} has {len(genes)} rows, but the run wrote {n_rows}. Restore that file, or map again.")
+    n_written = sum(sum(cell_type["genes"].values()) for cell_type in record["cell_types"].values())
+    if len(genes) != n_written:
+        raise InputError(f"{path} has {len(genes)} rows, but the run wrote {n_written}. Restore it, or map again.")
     return genes
 
 
 def has_first_format(run: Result) -> bool:
     """Whether the run was mapped in the first folder format, under the defaults of that time."""
-    return bool(run.record["format_version"] == 1)
+    return run.record["format_version"] == 1
 
 
 def open_result(folder: Path | str) -> Result:
-    """Read the output folder of a finished `run` or `map`."""
+    """Open the output folder of a finished `run` or `map`, written by this or any earlier version.
+
+    Parameters
+    ----------
+    folder
+        The run's `out`.
+
+    Returns
+    -------
+    Result
+        Nothing but `run.json` is read yet.
+    """
     folder = Path(folder)
     record = read_run_record(folder)
-    if record is None or GENES_FILE not in record["files"]:
+    if record is None or GENES.file not in record["files"]:
         raise InputError(f"{folder} holds no finished run of `cellqtl run` or `cellqtl map`.")
     if record["format_version"] > FORMAT_VERSION:
         raise InputError(f"{folder} was written by cellqtl {record['version']}, in a newer format. Upgrade cellqtl.")

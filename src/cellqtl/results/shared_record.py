@@ -4,33 +4,50 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
-from typing import Any
+from typing import NotRequired, TypedDict, TypeVar, cast
+
+from cellqtl.results.record import Fingerprints
 
 _OUTPUT_SETTINGS = ("out", "folder", "cache")
 _START_OF_WORD = r"""(?<![^\s'"(=,])"""
 _DIRECTORIES = r"""(?:[^/\s'"]+/)"""
 
 
-def without_directories(record: dict[str, Any], *, also: dict[str, Any] | None = None) -> dict[str, Any]:
-    """`record` has `settings` as they were typed in its `directory`, and `inputs` with absolute paths.
+class Invocation(TypedDict):
+    """The keys of a record that name files."""
 
-    `also` is another such record, whose paths may turn up in this one.
+    settings: dict[str, object]
+    """With paths as they were typed."""
+    directory: NotRequired[str]
+    """Where they were typed. A record without it has lost its directories already."""
+    inputs: Fingerprints
+    """With absolute paths."""
+
+
+_AnyRecord = TypeVar("_AnyRecord", bound=Invocation)
+
+
+def without_directories(record: _AnyRecord, *, also: Invocation | None = None) -> _AnyRecord:
+    """A copy of the record that names no directory, in any setting or message.
+
+    `also` is another command whose paths may turn up in this record.
     """
     if "directory" not in record:
         return record
     shorten = _shortener([*_paths_of(record), *(_paths_of(also) if also else [])])
     inputs = {
-        name: [file | {"path": file["path"] and PurePath(file["path"]).name} for file in files]
+        name: [{**file, "path": file["path"] and PurePath(file["path"]).name} for file in files]
         for name, files in record["inputs"].items()
     }
     kept = {name: value for name, value in record.items() if name != "directory"} | {"inputs": inputs}
-    return {name: value if name == "files" else _with_texts(value, shorten) for name, value in kept.items()}
+    shortened = {name: value if name == "files" else _with_texts(value, shorten) for name, value in kept.items()}
+    return cast(_AnyRecord, shortened)
 
 
-def _paths_of(record: dict[str, Any]) -> Iterator[PurePath]:
-    """Each as it was typed, and as an absolute path."""
+def _paths_of(record: Invocation) -> Iterator[PurePath]:
+    """Every path that a command was given, both as it was typed and as an absolute path."""
     directory = PurePath(record["directory"])
-    named = [file["path"] for files in record["inputs"].values() for file in files]
+    named: list[object] = [file["path"] for files in record["inputs"].values() for file in files]
     for name in (*_OUTPUT_SETTINGS, *record["inputs"]):
         value = record["settings"].get(name)
         named += value if isinstance(value, list) else [value]
@@ -41,7 +58,7 @@ def _paths_of(record: dict[str, Any]) -> Iterator[PurePath]:
 
 
 def _shortener(paths: list[PurePath]) -> Callable[[str], str]:
-    """Takes the directories out of any absolute path in a text, and out of the relative ones among these."""
+    """A function that takes the directories out of any absolute path in a text, and out of these relative paths."""
     absolute, stems_in = {"/"}, defaultdict(set)
     for path in paths:
         for step in [path, *path.parents][:-2]:
@@ -72,9 +89,10 @@ def _stem(name: str) -> str:
     return name.partition(".")[0] or name
 
 
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+def _with_texts(value: object, change: Callable[[str], str]) -> object:
+    """The same JSON value, with `change` applied to every text in it."""
     if isinstance(value, dict):
-        return {name: _with_texts(own, change) for name, own in value.items()}
+        return {name: _with_texts(entry, change) for name, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_texts(own, change) for own in value]
+        return [_with_texts(entry, change) for entry in value]
     return change(value) if isinstance(value, str) else value

@@ -20,14 +20,14 @@ def gene_level_thresholds(genes: pd.DataFrame, cell_types_threshold: float) -> p
 
     A reference speaks for the lead alone. So where only its help made an eGene, other pairs must be as strong.
     """
-    return np.maximum(genes["p_gene"].where(genes["is_egene"], 0), cell_types_threshold)
+    return pd.Series(np.maximum(genes["p_gene"].where(genes["is_egene"], 0), cell_types_threshold))
 
 
 def at_lead_weight(thresholds: pd.Series, candidates: pd.DataFrame) -> pd.Series:
     """The nominal p-values with which the leads reach gene-level `thresholds`. Both are indexed by `gene_id`."""
     curves = candidates[candidates["is_lead"]].set_index("gene_id")["threshold_curve"][thresholds.index]
     nominal = [
-        nominal_threshold(np.reshape(curve, (2, -1)), own) for curve, own in zip(curves, thresholds, strict=True)
+        nominal_threshold(np.reshape(curve, (2, -1)), p_gene) for curve, p_gene in zip(curves, thresholds, strict=True)
     ]
     return pd.Series(nominal, thresholds.index, float)
 
@@ -35,16 +35,16 @@ def at_lead_weight(thresholds: pd.Series, candidates: pd.DataFrame) -> pd.Series
 def below_other_pairs(thresholds: pd.Series, not_significant: pd.DataFrame) -> pd.Series:
     """Nominal `thresholds`, by `gene_id`, lowered so that none of these pairs passes."""
     least = not_significant.groupby("gene_id")["p_nominal"].min().reindex(thresholds.index, fill_value=np.inf)
-    return np.minimum(thresholds, least * _JUST_UNDER)
+    return pd.Series(np.minimum(thresholds, least * _JUST_UNDER))
 
 
 def checked_against_pairs(run: Result, cell_type: str, genes: pd.DataFrame, significant: pd.DataFrame) -> pd.Series:
     """The `p_nominal_threshold` of a cell type's tested `genes`, valid even in a folder of the first format.
 
-    That left each gene's strongest other pair out of the candidates, so it is sought among all pairs.
+    That format left each gene's strongest other pair out of the candidates, so it is sought among all pairs.
     """
     thresholds = genes.set_index("gene_id")["p_nominal_threshold"]
-    if has_first_format(run) and run.record["settings"]["pairs"]:
+    if has_first_format(run) and run.settings.pairs:
         key = ["gene_id", "variant_id"]
         listed = pd.MultiIndex.from_frame(significant[key])
         for file in run.pair_files.of(cell_type) if thresholds.notna().any() else ():
@@ -60,10 +60,10 @@ def lead_thresholds(run: Result) -> pd.Series:
     thresholds = genes["p_nominal_threshold"].copy()
     for path in sorted((run.folder / CANDIDATES_FOLDER).glob("[!.]*.parquet")):
         leads = pd.read_parquet(path, filters=[("is_lead", "==", True)])
-        name = leads["cell_type"].iat[0]
+        name = str(leads["cell_type"].iat[0])
         # It is absent without eGenes, and under the local FDR, whose one threshold holds for the lead too.
         if p_gene_threshold := run.record["cell_types"][name].get("p_gene_threshold"):
-            own = genes[(genes["cell_type"] == name) & (genes["status"] == "tested")]
-            needed = gene_level_thresholds(own.set_index("gene_id"), p_gene_threshold)
-            thresholds[own.index] = at_lead_weight(needed, leads).to_numpy()
+            tested = genes[(genes["cell_type"] == name) & (genes["status"] == "tested")]
+            needed = gene_level_thresholds(tested.set_index("gene_id"), p_gene_threshold)
+            thresholds[tested.index] = at_lead_weight(needed, leads).to_numpy()
     return thresholds

@@ -1,6 +1,5 @@
 """A run on the workers of a Dask scheduler. Only names and numbers pass between machines."""
 
-import fcntl
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -145,7 +144,7 @@ def _claimed(run: _Run) -> Iterator[Inputs]:
     unseen = InputError(f"A worker cannot see {run.folder.path}. Put --out and the inputs on shared storage.")
     if not run.folder.path.is_dir():
         raise unseen
-    with locked(run.folder.path, fcntl.LOCK_SH):
+    with locked(run.folder.path, shared=True):
         if run.folder.begun() != run.identity:
             raise unseen
         with _loading:
