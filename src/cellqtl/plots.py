@@ -1,6 +1,16 @@
-"""The report's plots, for matplotlib. Each draws on `ax`, or on a new figure, and returns the axes.
+"""The report's plots, for matplotlib.
 
-Where `cell_type` is optional, leaving it out pools the cell types.
+Each function takes a finished run, draws one plot, and returns the `matplotlib.axes.Axes` that it drew on. If the run
+lacks what a plot shows, it raises `InputError`. They share their parameters:
+
+result : Result
+    The run, as `cellqtl.run`, `cellqtl.map` or `cellqtl.open` return it.
+cell_type : str
+    A mapped cell type. Where it is optional, leaving it out pools the cell types.
+gene : str
+    A gene's ID or symbol.
+ax : matplotlib.axes.Axes
+    Where to draw. The default is a new figure.
 """
 
 from matplotlib.axes import Axes
@@ -28,17 +38,17 @@ __all__ = [
 
 
 def egenes(result: Result, *, ax: Axes | None = None) -> Axes:
-    """eGenes in each cell type."""
+    """A bar for each cell type's number of eGenes, split by whether another cell type has them too."""
     return draw(charts.egenes(View(result)), ax)
 
 
 def sharing(result: Result, *, ax: Axes | None = None) -> Axes:
-    """Of each cell type's eGenes that another tested, the share that it found too."""
+    """A heat map of the share of one cell type's eGenes that are eGenes in another, among those tested in both."""
     return draw(charts.sharing(View(result)), ax)
 
 
 def qq(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """Gene-level p-values against those of chance."""
+    """A QQ plot: the gene-level p-values against those that are expected without any eQTL."""
     return draw(charts.qq(View(result), cell_type), ax)
 
 
@@ -48,12 +58,12 @@ def p_values(result: Result, cell_type: str | None = None, *, ax: Axes | None = 
 
 
 def tss_distance(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """Where eGenes' lead variants lie."""
+    """A histogram of the distances from eGenes' lead variants to their transcription start sites."""
     return draw(charts.tss_distance(View(result), cell_type), ax)
 
 
 def variance_shares(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """The mean shares of donor, sampling and residual variance."""
+    """The mean shares of donor, sampling and residual variance, in eGenes and in other genes."""
     return draw(charts.variance_shares(View(result), cell_type), ax)
 
 
@@ -63,7 +73,7 @@ def cells_per_sample(result: Result, cell_type: str | None = None, *, ax: Axes |
 
 
 def guidance(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """Our p-values against the reference's, under the conditional FDR."""
+    """The gene-level p-values against the reference's, for a run that was corrected with a `reference`."""
     return draw(charts.guidance(View(result), cell_type), ax)
 
 
@@ -73,12 +83,12 @@ def locus(result: Result, cell_type: str, gene: str, *, ax: Axes | None = None) 
 
 
 def expression_by_genotype(result: Result, cell_type: str, gene: str, *, ax: Axes | None = None) -> Axes:
-    """Quartiles by the lead's genotype, for one of the cell type's six strongest genes."""
+    """Quartiles of expression by the lead variant's genotype, for one of the cell type's six strongest genes."""
     return draw(model_charts.expression_by_genotype(View(result), cell_type, gene), ax)
 
 
 def factor_choice(result: Result, cell_type: str, *, ax: Axes | None = None) -> Axes:
-    """The curve from which the number of factors was chosen."""
+    """The expected power, or the eGenes, for each number of factors, with the number that was chosen."""
     return draw(model_charts.factor_choice(View(result), cell_type), ax)
 
 

@@ -36,7 +36,7 @@ def page(view: View, follow_ups: Mapping[str, Record]) -> str:
             # The error may name the user's directories, so the page does not have it.
             warnings.append(f"The results of `cellqtl {command}` cannot be shown: its files are missing or damaged.")
             logger.warning("The results of `cellqtl %s` cannot be shown: %s", command, error)
-    parts = {
+    parts: dict[str, list[str | Chart]] = {
         "What was found": [*found(view), *_contents(section for section in sections if not section.is_check)],
         "Can I trust it?": [*trust(view), *_contents(section for section in sections if section.is_check)],
         "What was done": list(_what_was_done(view, sections)),

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
 from cellqtl.errors import InputError
 from cellqtl.figures.chart import Chart
 from cellqtl.reporting import charts, model_charts
@@ -56,8 +58,12 @@ def _overview(view: View) -> Html:
     pi0 = [
         record.get("pi0") if estimates_pi0 and not record["fdr_note"] else None for record in view.cell_types.values()
     ]
+    # A cell type that is not mapped has no number of factors, not even 0.
     n_factors = [record.get("n_factors") for record in view.cell_types.values()]
-    return table(header, view.summary.assign(n_factors=n_factors, pi0=pi0).itertuples(index=False))
+    return table(
+        header,
+        view.summary.assign(n_factors=np.array(n_factors, float), pi0=np.array(pi0, float)).itertuples(index=False),
+    )
 
 
 def _losses(view: View, cell_type: str) -> Html:

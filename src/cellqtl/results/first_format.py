@@ -80,7 +80,7 @@ class SafePairs:
         """Make one cell type's pairs safe. Their `variant_id` is an Arrow dictionary."""
         if self._frequency is None or not len(pairs):
             return pairs
-        variants = pairs["variant_id"].combine_chunks()
+        variants = cast(pa.DictionaryArray, pairs["variant_id"].combine_chunks())
         ids, places = pd.Index(variants.dictionary.to_pylist()), variants.indices.to_numpy()
         frequency = self._frequency[ids].to_numpy()[places]
         pairs = pairs.set_column(pairs.schema.get_field_index(_FREQUENCY), _FREQUENCY, [frequency])

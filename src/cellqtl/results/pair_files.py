@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,6 @@ SCHEMA = PAIRS.schema
 _TEXT = [column.name for column in PAIRS.columns if column.type == "text"]
 LOOKED_UP = ("cell_type", "gene_id", "gene_name", "chrom", "status", "pos")
 """The columns of `genes.tsv` that finding pairs takes; `pos` is the lead variant's."""
-_GENE, _POS = (PAIRS.names.index(name) for name in ("gene_id", "pos"))
 _ROWS_PER_READ = 32_768
 
 
@@ -62,10 +62,8 @@ class PairFile:
         with pq.ParquetFile(self.path, read_dictionary=_TEXT) as file:
             wanted = np.ones(file.metadata.num_rows, bool)
             if gene_ids is not None:
-                blocks = file.read(["gene_id"])[0].chunks
-                wanted &= np.concatenate(
-                    [np.isin(block.dictionary.to_pylist(), gene_ids)[block.indices.to_numpy()] for block in blocks]
-                )
+                genes = cast(pa.DictionaryArray, file.read(["gene_id"])[0].combine_chunks())
+                wanted &= pd.Index(genes.dictionary.to_pylist()).isin(gene_ids)[genes.indices.to_numpy()]
             if region is not None:
                 positions = file.read(["pos"])[0].to_numpy()
                 wanted &= (region.start <= positions) & (positions <= region.end)
@@ -136,9 +134,16 @@ class PairFiles:
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"Cannot read {path}: {error}. Copy the whole folder, or map again.") from error
         groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-        spans = [group.column(_POS).statistics for group in groups]
-        chromosome = self._key_of[self._chrom_of[groups[0].column(_GENE).statistics.min]]
-        return PairFile(path, chromosome, min(span.min for span in spans), max(span.max for span in spans))
+        spans = [_least_and_most(group, "pos") for group in groups]
+        some_gene = _least_and_most(groups[0], "gene_id")[0]
+        chromosome = self._key_of[self._chrom_of[some_gene]]
+        return PairFile(path, chromosome, min(first for first, _ in spans), max(last for _, last in spans))
+
+
+def _least_and_most(group: pq.RowGroupMetaData, column: str) -> tuple[Any, Any]:
+    statistics = group.column(PAIRS.names.index(column)).statistics
+    assert statistics is not None  # `write_pairs` writes them for the columns that are asked for here
+    return statistics.min, statistics.max
 
 
 def write_pairs(tables: Iterable[pa.Table], path: Path) -> None:

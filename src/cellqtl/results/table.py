@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import pandas as pd
 import pyarrow as pa
@@ -138,4 +138,4 @@ def _converted(text: pa.ChunkedArray, column: Column) -> pd.Series:
 
 
 def _with_nulls(text: pa.ChunkedArray, missing: list[str]) -> pa.ChunkedArray:
-    return pc.if_else(pc.is_in(text, pa.array(missing)), None, text)
+    return cast(pa.ChunkedArray, pc.if_else(pc.is_in(text, pa.array(missing)), None, text))

@@ -18,9 +18,9 @@ from cellqtl.io.chromosomes import chromosome_keys, had_plink_codes
 from cellqtl.io.genes.annotation import read_annotation
 from cellqtl.io.genes.exons import exons_or_bodies, genes_at
 from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes, orientation
-from cellqtl.results.files import read_result_table
+from cellqtl.results.files import GENES_FILE, read_result_table
 from cellqtl.results.legacy_columns import GENES
-from cellqtl.results.result import GENES_FILE, Result, open_result
+from cellqtl.results.result import Result, open_result
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.significance.fdr import q_values
 from cellqtl.study.positions import matching_builds
