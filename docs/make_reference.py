@@ -1,4 +1,7 @@
-"""Writes reference/options.md from the commands' settings, and reference/tables.md from their declared tables."""
+"""Writes what is made from the commands' settings and tables: python -m docs.make_reference
+
+That is reference/options.md, reference/tables.md and the type stub of the Python API.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -6,6 +9,7 @@ from pathlib import Path
 from cellqtl.cli.arguments import explanation, grouped_options, spelling, usage_of
 from cellqtl.registry import COMMANDS
 from cellqtl.results.table import Column, Table
+from docs.api_stub import write_stub
 
 REFERENCE = Path(__file__).with_name("reference")
 OPTIONS_INTRODUCTION = """# Options
@@ -90,3 +94,4 @@ PAGES = {REFERENCE / "options.md": options_page, REFERENCE / "tables.md": tables
 if __name__ == "__main__":
     for path, page in PAGES.items():
         path.write_text(page(), encoding="utf-8")
+    write_stub()

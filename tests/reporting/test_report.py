@@ -13,7 +13,7 @@ from cellqtl import plots
 from cellqtl.cis.report_data import boxes
 from cellqtl.figures.chart import thinned
 from cellqtl.reporting.methods import methods
-from cellqtl.reporting.problems import _shape_fault
+from cellqtl.reporting.problems import _histogram_fault
 
 
 @pytest.fixture
@@ -159,10 +159,10 @@ def test_the_methods_say_what_was_done_and_not_what_was_asked(study):
 
 def test_misshapen_p_values_are_a_problem_and_sound_ones_are_not():
     uniform = np.random.default_rng(0).uniform(size=5000)
-    assert _shape_fault(uniform) is None
-    assert _shape_fault(np.append(uniform, np.full(9000, 1e-5))) is None
-    assert "missing eQTLs" in _shape_fault(uniform**0.6)
-    assert "too small" in _shape_fault(uniform * 0.8)
+    assert _histogram_fault(uniform) is None
+    assert _histogram_fault(np.append(uniform, np.full(9000, 1e-5))) is None
+    assert "missing eQTLs" in _histogram_fault(uniform**0.6)
+    assert "too small" in _histogram_fault(uniform * 0.8)
 
 
 def test_every_plot_draws_on_the_given_axes(study):

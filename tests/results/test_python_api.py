@@ -1,11 +1,9 @@
-import ast
 import inspect
 
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from api_stub import STUB, stub_text
 from small_study import SmallStudy, pairs_of
 
 import cellqtl
@@ -139,10 +137,6 @@ def test_help_shows_every_setting(command):
     function = getattr(cellqtl, command)
     assert set(COMMANDS[command].settings.model_fields) <= set(inspect.signature(function).parameters)
     assert all(field.description in function.__doc__ for field in COMMANDS[command].settings.model_fields.values())
-
-
-def test_the_stub_for_editors_is_up_to_date():
-    assert ast.dump(ast.parse(STUB.read_text())) == ast.dump(ast.parse(stub_text())), "Run python tests/api_stub.py"
 
 
 def test_cells_are_not_taken_for_samples(files, tmp_path):
