@@ -48,7 +48,7 @@ def test_constant_genes_change_nothing(values, method, recipe):
 
 def test_only_pca_without_a_recipe_weighs_samples(values):
     variance = values.var(axis=0)
-    weighted = principal_components(values, 3, weights=sample_precisions(values, variance))
+    weighted = principal_components(values, 3, weights=sample_precisions(values, variance))[0]
     assert learn_factors(values, n_factors=3, sampling_variance=variance).scores == pytest.approx(weighted)
     plain = learn_factors(values, recipe=11, n_factors=3).scores
     assert learn_factors(values, recipe=11, n_factors=3, sampling_variance=variance).scores == pytest.approx(plain)
@@ -59,7 +59,7 @@ def test_pca_of_fewer_genes_than_samples(values):
     repeated = np.repeat(values[:10], repeats, axis=1)
     left, singular, _ = np.linalg.svd(repeated.T - repeated.mean(axis=1), full_matrices=False)
     expected = np.abs(left * singular)[np.cumsum(repeats) - 1, :4]
-    assert np.abs(principal_components(values[:10], 4, weights=repeats.astype(float))) == pytest.approx(expected)
+    assert np.abs(principal_components(values[:10], 4, weights=repeats.astype(float))[0]) == pytest.approx(expected)
 
 
 def test_small_units_do_not_make_components_dead(values):
@@ -71,7 +71,7 @@ def test_dead_and_duplicate_factors_are_dropped(caplog):
     kept, dropped = drop_redundant(np.column_stack([a, 1e-5 * c, b, 3 - a, a + b + 0.01 * c, c]))
     assert dropped == {2: "dead", 4: "duplicate", 5: "duplicate"}
     assert (kept == np.column_stack([a, b, c])).all()
-    assert "dead: 2; duplicate: 4, 5" in caplog.text
+    assert "factor 2 (dead), factor 4 (duplicate), factor 5 (duplicate)" in caplog.text
 
 
 def test_peer_beyond_the_rank_and_with_collinear_covariates(values):

@@ -9,7 +9,7 @@ import pytest
 
 from cellqtl.latent.how_many import buja_eyuboglu, elbow, greedy_choice, smoothed_gains
 from cellqtl.latent.learn import learn_factors
-from cellqtl.latent.pca import components_and_shares, variance_shares
+from cellqtl.latent.pca import principal_components, variance_shares
 from cellqtl.latent.peer import Peer
 from cellqtl.latent.recipes import apply_recipe
 
@@ -75,7 +75,7 @@ def test_recipes_and_their_numbers_of_factors(recipe):
     assert rows.tolist() == np.flatnonzero(stored("factor_choice/genes_kept")[f"option{recipe}"]).tolist()
     ends = stored("factor_choice/transformed_rows").loc[recipe, ["first_sample", "last_sample"]]
     np.testing.assert_allclose(prepared[:, [0, -1]], ends, atol=1e-6, rtol=0)
-    shares = components_and_shares(prepared, 1, centre=False)[1]
+    shares = principal_components(prepared, 1, centre=False)[1]
     np.testing.assert_allclose(shares, stored("factor_choice/pve").loc[recipe, "pve"], atol=1e-8, rtol=0)
 
     choices = stored("factor_choice/choices").loc[recipe]

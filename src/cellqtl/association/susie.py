@@ -1,4 +1,4 @@
-"""The sum of single effects (Wang, Sarkar, Carbonetto and Stephens 2020), fitted from sums of squares and products.
+"""SuSiE, the sum of single effects (Wang, Sarkar, Carbonetto and Stephens 2020), from sufficient statistics.
 
 Columns are scaled to unit variance, so every variant's estimate has the same sampling variance. A column may stand for
 several identical variants.
@@ -13,7 +13,7 @@ from scipy.optimize import minimize_scalar
 
 _FIRST_PRIOR_VARIANCE, _LEAST_PRIOR_VARIANCE = 0.2, 1e-9
 _LOG_PRIOR_VARIANCES = (-30, 15)
-"""All three are relative to the phenotype's variance."""
+"""These prior variances are all relative to the phenotype's variance."""
 _LEAST_RESIDUAL_VARIANCE = 1e-4
 _TOLERANCE, _MOST_ROUNDS = 1e-3, 1000
 _TIE = 1e-4
@@ -22,7 +22,10 @@ _ROWS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Regression:
-    """y = X b + independent noise of one variance."""
+    """The sufficient statistics of y = X b + independent noise of one variance, with y and X centred.
+
+    `n` is the sample size, `yy` is y' y and `xy` is X' y.
+    """
 
     n: float
     yy: float
@@ -32,17 +35,17 @@ class Regression:
     copies: np.ndarray
     """How many variants each column stands for."""
     times: Callable[[np.ndarray], np.ndarray]
-    """X' X times a vector."""
+    """`times(b)` is X' X b."""
     gram: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    """These rows and columns of X' X."""
+    """`gram(rows, columns)` is that block of X' X."""
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Effects x columns, for the effects whose prior variance is not 0. The strongest is first."""
+    """The posterior. `alpha` and `log_bf` are effects x columns, strongest effect first, without the null effects."""
 
     alpha: np.ndarray
-    """The probability that the effect is at any one of the column's variants."""
+    """The probability that the effect is at one given variant of the column."""
     log_bf: np.ndarray
     coefficients: np.ndarray
     """The posterior mean of b."""
@@ -50,11 +53,14 @@ class Fit:
 
     @property
     def pip(self) -> np.ndarray:
+        """The posterior inclusion probability of each variant of a column."""
         return 1 - np.prod(1 - self.alpha, axis=0)
 
 
 @dataclass(frozen=True)
 class CredibleSet:
+    """The columns that together probably hold one effect, which is a row of `Fit.alpha`."""
+
     effect: int
     columns: np.ndarray
     purity: float
@@ -62,79 +68,112 @@ class CredibleSet:
 
 
 def log_bayes_factor(beta: np.ndarray, variance: np.ndarray | float, prior_variance: np.ndarray | float) -> np.ndarray:
-    """For an effect drawn from N(0, prior_variance) against none, given its estimate and that estimate's variance."""
+    """The natural log of the Bayes factor for an effect drawn from N(0, prior_variance), against no effect.
+
+    `beta` are the estimates, and `variance` their sampling variances. All three arguments broadcast.
+    """
     ratio = prior_variance / variance
     return np.square(beta) * (ratio / (1 + ratio) / (2 * variance)) - np.log1p(ratio) / 2
 
 
 def fit_susie(data: Regression, n_effects: int) -> Fit:
-    """Refit one effect after another, with its prior variance, until the evidence lower bound stops rising."""
-    length, prior = data.n - 1, data.copies / data.copies.sum()
-    scale, spread = np.sqrt(length / data.xx), np.sqrt(data.yy / length)
-    xy = data.xy * scale / spread
+    """Fit b as a sum of single effects, each at one variant, by iterative Bayesian stepwise selection.
+
+    Each effect and its prior variance are refitted in turn to the residuals of the others, until the evidence lower
+    bound stops rising (Wang et al. 2020).
+
+    Parameters
+    ----------
+    data
+        The regression. Every variant has the same prior probability.
+    n_effects
+        The most effects. One whose prior variance falls to 0 is null, and is left out of the result.
+    """
+    xx, prior = data.n - 1, data.copies / data.copies.sum()  # xx is every scaled column's sum of squares
+    scale, sd_y = np.sqrt(xx / data.xx), np.sqrt(data.yy / xx)
+    xy = data.xy * scale / sd_y
     n_effects = min(n_effects, data.copies.sum())
-    means, products, log_bf, shares = np.zeros((4, n_effects, len(xy)))
+    # By effect: the posterior mean of b, X' X times it, and each column's log Bayes factor and probability.
+    means, xx_means, log_bf, alpha = np.zeros((4, n_effects, len(xy)))
     prior_variances, evidence = np.full(n_effects, _FIRST_PRIOR_VARIANCE), np.zeros(n_effects)
-    left, noise, bound, converged = xy.copy(), 1.0, -np.inf, False
+    x_residuals, noise, bound = xy.copy(), 1.0, -np.inf
     for _ in range(_MOST_ROUNDS):
-        variance, divergence, uncertainty, nothing_left = noise / length, 0.0, 0.0, False
+        variance = noise / xx
+        divergence = uncertainty = 0.0
+        last_was_null = False
         for effect in range(n_effects):
-            was_absent = not means[effect].any()
-            if nothing_left and was_absent:  # it would meet the residuals in which the last one found nothing
+            if last_was_null and not means[effect].any():  # the residuals are the same, so this one stays null
                 prior_variances[effect] = 0
                 continue
-            left += products[effect]
-            beta = left / length
-            own = prior_variances[effect] = _best_prior_variance(beta, variance, prior, prior_variances[effect])
-            nothing_left = own == 0
-            if nothing_left:
-                means[effect] = products[effect] = 0
+            x_residuals += xx_means[effect]
+            beta = x_residuals / xx
+            prior_variances[effect] = _best_prior_variance(beta, variance, prior, prior_variances[effect])
+            last_was_null = prior_variances[effect] == 0
+            if last_was_null:
+                means[effect] = xx_means[effect] = 0
                 continue
-            log_bf[effect] = log_bayes_factor(beta, variance, own)
+            log_bf[effect] = log_bayes_factor(beta, variance, prior_variances[effect])
             evidence[effect] = _log_mean(log_bf[effect], prior)
-            shares[effect] = prior * np.exp(log_bf[effect] - evidence[effect])
-            shrinkage = own / (own + variance)
-            means[effect] = shares[effect] * beta * shrinkage
-            squares = length * shrinkage * (means[effect] @ beta + variance)
-            divergence += (2 * means[effect] @ left - squares) / (2 * noise) - evidence[effect]
-            products[effect] = scale * data.times(scale * means[effect])
-            uncertainty += squares - means[effect] @ products[effect]
-            left -= products[effect]
-        residual = length - means.sum(axis=0) @ (xy + left) + uncertainty
-        last, bound = bound, -data.n * np.log(noise) / 2 - residual / (2 * noise) - divergence
-        if converged := bool(bound - last < _TOLERANCE):
+            alpha[effect] = prior * np.exp(log_bf[effect] - evidence[effect])
+            shrinkage = prior_variances[effect] / (prior_variances[effect] + variance)
+            means[effect] = alpha[effect] * beta * shrinkage
+            squares = xx * shrinkage * (means[effect] @ beta + variance)
+            divergence += (2 * means[effect] @ x_residuals - squares) / (2 * noise) - evidence[effect]
+            xx_means[effect] = scale * data.times(scale * means[effect])
+            uncertainty += squares - means[effect] @ xx_means[effect]
+            x_residuals -= xx_means[effect]
+        expected_rss = xx - means.sum(axis=0) @ (xy + x_residuals) + uncertainty
+        last_bound, bound = bound, -data.n * np.log(noise) / 2 - expected_rss / (2 * noise) - divergence
+        if converged := bool(bound - last_bound < _TOLERANCE):
             break
-        noise = max(residual / data.n, _LEAST_RESIDUAL_VARIANCE)
+        noise = max(expected_rss / data.n, _LEAST_RESIDUAL_VARIANCE)
     kept = np.argsort(-evidence, kind="stable")
     kept = kept[prior_variances[kept] > _LEAST_PRIOR_VARIANCE]
-    return Fit(shares[kept] / data.copies, log_bf[kept], means.sum(axis=0) * scale * spread, converged)
+    return Fit(alpha[kept] / data.copies, log_bf[kept], means.sum(axis=0) * scale * sd_y, converged)
 
 
 def _log_mean(logs: np.ndarray, weights: np.ndarray) -> float:
+    """The log of the weighted mean of exp(logs), without overflow."""
     highest = logs.max()
     return float(highest + np.log(weights @ np.exp(logs - highest)))
 
 
 def _best_prior_variance(beta: np.ndarray, variance: float, prior: np.ndarray, current: float) -> float:
+    """The prior variance that maximises one effect's marginal likelihood, or 0 if no effect is as likely."""
     # The largest estimate has the largest Bayes factor at any prior variance, so the others are taken relative to it.
-    gaps = np.square(beta) / (2 * variance)
-    gaps -= (highest := float(gaps.max()))
+    half_z_squared = np.square(beta) / (2 * variance)
+    highest = float(half_z_squared.max())
+    gaps = half_z_squared - highest
 
     def loss(prior_variance: float) -> float:
         shrinkage = prior_variance / (prior_variance + variance)
         relative = prior @ np.exp(shrinkage * gaps)
         return math.log1p(prior_variance / variance) / 2 - shrinkage * highest - math.log(relative)
 
-    found = minimize_scalar(
+    search = minimize_scalar(
         lambda log: loss(math.exp(log)), bounds=_LOG_PRIOR_VARIANCES, method="bounded", options={"xatol": 1e-4}
     )
     # The search may end on a lower peak than the one that the effect is on, and the bound must not fall.
-    least, best = min((found.fun, np.exp(found.x)), (loss(current), current))
+    least, best = min((search.fun, np.exp(search.x)), (loss(current), current))
     return float(best) if least < -1e-12 else 0.0
 
 
 def credible_sets(data: Regression, fit: Fit, *, coverage: float, min_purity: float) -> list[CredibleSet]:
-    """Each effect's likeliest variants. Those that tie with the last are kept, since nothing tells them apart."""
+    """Each effect's credible set: its likeliest columns, until their probabilities reach `coverage`.
+
+    Columns that tie with the last are kept, since nothing tells them apart.
+
+    Parameters
+    ----------
+    data, fit
+        A regression, and its posterior from `fit_susie`.
+    min_purity
+        A set is dropped if two of its columns have an absolute correlation below this.
+
+    Returns
+    -------
+    The distinct sets, strongest effect first.
+    """
     sets: dict[frozenset[int], CredibleSet] = {}
     for effect, alpha in enumerate(fit.alpha):
         order = np.argsort(-alpha, kind="stable")
@@ -150,7 +189,7 @@ def credible_sets(data: Regression, fit: Fit, *, coverage: float, min_purity: fl
 
 
 def _correlations(data: Regression, columns: np.ndarray) -> Iterator[np.ndarray]:
-    """All of them in pieces, after a few that show at once that a diffuse set is impure."""
+    """The columns' correlations, in blocks. A small sample comes first, which soon shows a diffuse set to be impure."""
     few = columns[:: len(columns) // 16 + 1]
     yield data.gram(few, few) / np.sqrt(np.outer(data.xx[few], data.xx[few]))
     for start in range(0, len(columns), _ROWS_AT_ONCE):

@@ -1,7 +1,11 @@
-"""The mean and the median of normalised values over one sample's cells."""
+"""The mean, median and scatter of normalised expression over one sample's cells.
+
+`ScaledCells` and `ModelledCells` hold one cell type and have the same three methods. Each takes `members`, the
+positions in `cells` of one sample's cells, and returns a value for every gene of the store.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,7 +15,7 @@ from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.jit import kernel
 
 MAX_DENSE_VALUES = 2**23  # held at once for a median
-_MEAN_BATCH = 32  # cells; fixed, because it sets the order of adding
+_CELLS_AT_ONCE = 32  # fixed, because it sets the order of adding
 _TABLE_SIZE = 16
 
 
@@ -20,15 +24,15 @@ class CellModel(Protocol):
 
     @property
     def modelled(self) -> np.ndarray:
-        """Which genes it has values for. The others are 0 throughout."""
+        """Whether the model has values for each gene. The other genes are 0 in every cell."""
 
     def normalise(self, counts: np.ndarray, library_sizes: np.ndarray, genes: np.ndarray) -> np.ndarray:
-        """The values for the counts of modelled `genes`, cells x genes. May overwrite `counts`."""
+        """The normalised values of `counts` (cells x genes), whose columns are the modelled `genes`."""
 
 
 @dataclass(frozen=True)
 class ScaledCells:
-    """Counts times a number for each cell. A value per gene comes back; `members` are positions in `cells`."""
+    """Cells whose normalised value is count x the cell's scale, or log2(count x scale + 1) if `log`."""
 
     store: CellStore
     cells: np.ndarray
@@ -36,18 +40,18 @@ class ScaledCells:
     log: bool = True
 
     def mean(self, members: np.ndarray) -> np.ndarray:
-        """Cells are added in the order given."""
+        """Each gene's mean. Cells are added in the order given."""
         sums, scales = np.zeros(len(self.store.gene_ids)), self.scales[members]
         for block in self.store.batches(self.cells[members]):
             _add_scaled(block.indptr, block.indices, block.data, scales[block.lines], self.log, sums)
         return sums / len(members)
 
     def scatter(self, members: np.ndarray) -> np.ndarray:
-        """The sum of squares about the mean."""
+        """Each gene's sum of squares about its mean."""
         return _about_the_mean(self.power_sums(members), len(members))
 
     def power_sums(self, members: np.ndarray) -> np.ndarray:
-        """Two rows: the sums of the values and of their squares."""
+        """The sums of the values and of their squares, as 2 x genes."""
         sums, scales = np.zeros((2, len(self.store.gene_ids))), self.scales[members]
         for block in self.store.batches(self.cells[members]):
             values = _logged(block.data * np.repeat(scales[block.lines], np.diff(block.indptr)), self.log)
@@ -55,16 +59,16 @@ class ScaledCells:
         return sums
 
     def median(self, members: np.ndarray) -> np.ndarray:
-        """Only genes seen in at least half of the cells need work."""
+        """Each gene's median. It is 0 unless at least half of the cells have reads of the gene."""
         cells, scales, n_genes = self.cells[members], self.scales[members, None], len(self.store.gene_ids)
-        detected = sum(np.bincount(block.indices, minlength=n_genes) for block in self.store.batches(cells))
-        wanted = np.asarray(2 * detected >= len(cells))
+        n_detected = sum(np.bincount(block.indices, minlength=n_genes) for block in self.store.batches(cells))
+        wanted = np.asarray(2 * n_detected >= len(cells))
         return _medians(lambda genes: self.store.dense(cells, genes) * scales, len(cells), wanted, self.log)
 
 
 @dataclass(frozen=True)
 class ModelledCells:
-    """As `ScaledCells`, for the values of a model."""
+    """Cells whose normalised value comes from a fitted `model`, as log2(value + 1) if `log`."""
 
     store: CellStore
     cells: np.ndarray
@@ -72,24 +76,25 @@ class ModelledCells:
     log: bool
 
     def mean(self, members: np.ndarray) -> np.ndarray:
-        genes = np.flatnonzero(self.model.modelled)
-        sums = np.zeros(len(genes))
-        for start in range(0, len(members), _MEAN_BATCH):
-            for values in _logged(self._values(members[start : start + _MEAN_BATCH], genes), self.log):
-                sums += values
-        means = np.zeros(len(self.store.gene_ids))
-        means[genes] = sums / len(members)
+        """Each gene's mean. Cells are added in the order given."""
+        genes, means = np.flatnonzero(self.model.modelled), np.zeros(len(self.store.gene_ids))
+        means[genes] = sum(cell for batch in self._batches(members, genes) for cell in batch) / len(members)
         return means
 
     def scatter(self, members: np.ndarray) -> np.ndarray:
+        """Each gene's sum of squares about its mean."""
         genes, sums = np.flatnonzero(self.model.modelled), np.zeros((2, len(self.store.gene_ids)))
-        for start in range(0, len(members), _MEAN_BATCH):
-            values = _logged(self._values(members[start : start + _MEAN_BATCH], genes), self.log)
-            sums[:, genes] += [values.sum(axis=0), np.square(values).sum(axis=0)]
+        for batch in self._batches(members, genes):
+            sums[:, genes] += [batch.sum(axis=0), np.square(batch).sum(axis=0)]
         return _about_the_mean(sums, len(members))
 
     def median(self, members: np.ndarray) -> np.ndarray:
+        """Each gene's median."""
         return _medians(lambda genes: self._values(members, genes), len(members), self.model.modelled, self.log)
+
+    def _batches(self, members: np.ndarray, genes: np.ndarray) -> Iterator[np.ndarray]:
+        for start in range(0, len(members), _CELLS_AT_ONCE):
+            yield _logged(self._values(members[start : start + _CELLS_AT_ONCE], genes), self.log)
 
     def _values(self, members: np.ndarray, genes: np.ndarray) -> np.ndarray:
         cells = self.cells[members]
@@ -103,27 +108,27 @@ def scaled_moments(store: CellStore, cells: np.ndarray, scales: np.ndarray) -> t
 
 
 def cpm_per_count(size_factors: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:
-    """What one count is worth in each cell: the factors (of mean 1) are put on the scale of the library sizes."""
+    """The counts per million that one count stands for in each cell, given size factors with a mean of 1."""
     return 1e6 / (size_factors * library_sizes.mean())
 
 
-def _about_the_mean(sums: np.ndarray, n_cells: int) -> np.ndarray:
-    return np.maximum(sums[1] - sums[0] ** 2 / n_cells, 0)
+def _about_the_mean(power_sums: np.ndarray, n_cells: int) -> np.ndarray:
+    return np.maximum(power_sums[1] - power_sums[0] ** 2 / n_cells, 0)
 
 
 def _logged(values: np.ndarray, log: bool) -> np.ndarray:
     return np.log2(values + 1) if log else values
 
 
-def _medians(values_of: Callable, n_cells: int, wanted: np.ndarray, log: bool) -> np.ndarray:
-    """The medians of the `wanted` genes, a slab at a time, and 0 for the others."""
+def _medians(values_of: Callable[[np.ndarray], np.ndarray], n_cells: int, wanted: np.ndarray, log: bool) -> np.ndarray:
+    """The medians of the `wanted` genes, and 0 for the others. `values_of(genes)` gives cells x genes."""
     medians, genes = np.zeros(len(wanted)), np.flatnonzero(wanted)
-    width = max(MAX_DENSE_VALUES // n_cells, 1)
-    for start in range(0, len(genes), width):
-        slab = genes[start : start + width]
-        values = np.ascontiguousarray(values_of(slab).T)
+    genes_at_once = max(MAX_DENSE_VALUES // n_cells, 1)
+    for start in range(0, len(genes), genes_at_once):
+        batch = genes[start : start + genes_at_once]
+        values = np.ascontiguousarray(values_of(batch).T)
         values.sort(axis=1)
-        medians[slab] = (_logged(values[:, (n_cells - 1) // 2], log) + _logged(values[:, n_cells // 2], log)) / 2
+        medians[batch] = (_logged(values[:, (n_cells - 1) // 2], log) + _logged(values[:, n_cells // 2], log)) / 2
     return medians
 
 
@@ -131,13 +136,25 @@ def _medians(values_of: Callable, n_cells: int, wanted: np.ndarray, log: bool) -
 def _add_scaled(
     indptr: np.ndarray, genes: np.ndarray, counts: np.ndarray, scales: np.ndarray, log: bool, sums: np.ndarray
 ) -> None:
-    small = np.empty(_TABLE_SIZE)  # nearly all of a cell's counts are the same few numbers
+    """Add each cell's count x scale, or log2(count x scale + 1) if `log`, to the genes' sums.
+
+    Parameters
+    ----------
+    indptr, genes, counts
+        The cells' counts, as compressed sparse rows.
+    scales : (cells,)
+    sums : (genes,)
+        Updated in place.
+    """
+    logs = np.empty(_TABLE_SIZE)  # nearly all of a cell's counts are the same few small numbers
     for cell in range(len(scales)):
-        for count in range(_TABLE_SIZE):
-            small[count] = math.log2(count * scales[cell] + 1)
+        scale = scales[cell]
+        if log:
+            for count in range(_TABLE_SIZE):
+                logs[count] = math.log2(count * scale + 1)
         for i in range(indptr[cell], indptr[cell + 1]):
             count = counts[i]
             if log:
-                sums[genes[i]] += small[count] if count < _TABLE_SIZE else math.log2(count * scales[cell] + 1)
+                sums[genes[i]] += logs[count] if count < _TABLE_SIZE else math.log2(count * scale + 1)
             else:
-                sums[genes[i]] += count * scales[cell]
+                sums[genes[i]] += count * scale

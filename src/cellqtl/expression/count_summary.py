@@ -1,8 +1,8 @@
-"""All that a negative binomial fit needs to know of the cells, gathered in one pass.
+"""Sufficient statistics for fitting a negative binomial to each gene, gathered in one pass over the cells.
 
-The likelihood of a gene is made of two kinds of sum over cells. One depends on the counts alone, so a tally of them
-serves. The other is a smooth function of the cell's depth, times 1, the count or its square. Cubic interpolation turns
-that into a sum over a grid of depths, so the cost of fitting does not depend on the number of cells.
+A gene's log likelihood has two sorts of term. One depends on a cell's count alone, so a tally of the counts serves.
+The other is a smooth function of the cell's depth, times 1, the count or its square. Cubic interpolation turns its sum
+over cells into a sum over a grid of depths, the nodes. So the cost of fitting does not depend on the number of cells.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 from scipy.special import digamma, zeta
 
+from cellqtl.io.counts.blocks import Block
 from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.jit import kernel
 
@@ -21,24 +22,25 @@ _SMALL = 64  # counts under this are tallied in a table
 
 @dataclass(frozen=True)
 class CountSummary:
-    """Row i is about the store's gene `genes[i]`."""
+    """The sufficient statistics of some genes. Row i is about the store's gene `genes[i]`."""
 
     genes: np.ndarray
     nodes: np.ndarray
-    """The grid of depths."""
+    """The grid of log depths."""
     cells: np.ndarray
-    """The number of cells at each node."""
+    """The summed interpolation weights of the cells at each node."""
     counts: np.ndarray
     squares: np.ndarray
-    """The summed counts and squared counts, genes x nodes."""
+    """`counts` and `squares` are the weighted sums of the counts and of their squares, genes x nodes."""
     tally: np.ndarray
     """Three rows: a gene's row, a positive count, and the number of cells that have it."""
 
     def take(self, rows: np.ndarray) -> "CountSummary":
-        place = np.full(len(self.genes), -1)
-        place[rows] = np.arange(len(rows))
-        tally = self.tally[:, place[self.tally[0]] >= 0]
-        tally[0] = place[tally[0]]
+        """The summary of the genes in these rows."""
+        new_row = np.full(len(self.genes), -1)
+        new_row[rows] = np.arange(len(rows))
+        tally = self.tally[:, new_row[self.tally[0]] >= 0]
+        tally[0] = new_row[tally[0]]
         return CountSummary(self.genes[rows], self.nodes, self.cells, self.counts[rows], self.squares[rows], tally)
 
     def total(self, term: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
@@ -53,16 +55,20 @@ class CountSummary:
         return self.total(lambda row, count: digamma(sizes[row] + count) - digamma(sizes[row])) + smooth.sum(axis=1)
 
     def size_curvature(self, sizes: np.ndarray, means: np.ndarray) -> np.ndarray:
-        """The second derivative."""
+        """The log likelihood's second derivative in each gene's size. `means` is genes x nodes."""
         size = sizes[:, None]
         smooth = (self.cells * means**2 / size + self.counts) / (means + size) ** 2
         return self.total(lambda row, count: zeta(2, sizes[row] + count) - zeta(2, sizes[row])) + smooth.sum(axis=1)
 
 
 def summarise_counts(store: CellStore, cells: np.ndarray, depths: np.ndarray) -> CountSummary:
-    """`depths` has a logarithm for each cell. Genes are sorted by ID, so that no later sum can tell their order."""
+    """Summarise all genes in `cells`, whose log depths are `depths`.
+
+    Genes are sorted by ID, so that their order in the input cannot change a later sum.
+    """
     step = max(np.ptp(depths), 1e-3) / (N_NODES - 1)
     position = (depths - depths.min()) / step
+    # Each cell is spread over four neighbouring nodes, from `first` on, with Lagrange's weights.
     first = np.clip(position.astype(np.int64) - 1, 0, N_NODES - 4)
     a, b, c, d = (position - first - node for node in range(4))
     weights = np.stack([-b * c * d / 6, a * c * d / 2, -a * b * d / 2, a * b * c / 6], axis=1)
@@ -74,13 +80,11 @@ def summarise_counts(store: CellStore, cells: np.ndarray, depths: np.ndarray) ->
     large = scipy.sparse.csr_array((len(genes), store.library_sizes[cells].max() + 1), dtype=np.int64)
     for block in store.batches(cells):
         rows = row_of_gene[block.indices]
-        _add_cells(block.indptr, rows, block.data, first[block.lines], weights[block.lines], sums, small)
-        beyond = block.data >= _SMALL
-        places = (rows[beyond], block.data[beyond])
-        large += scipy.sparse.csr_array((np.ones_like(rows[beyond]), places), shape=large.shape)
-    large = large.tocoo()
-    of_large = np.stack([large.row, large.col, large.data])
-    tally = np.concatenate([np.stack([*np.nonzero(small), small[small > 0]]), of_large], axis=1)
+        _add_cells(block, rows, first[block.lines], weights[block.lines], sums, small)
+        is_large = block.data >= _SMALL
+        entries = (rows[is_large], block.data[is_large])
+        large = large + scipy.sparse.csr_array((np.ones_like(rows[is_large]), entries), shape=large.shape)
+    tally = np.concatenate([scipy.sparse.find(small), scipy.sparse.find(large)], axis=1, dtype=np.int64)
     return CountSummary(
         genes=genes,
         nodes=depths.min() + step * np.arange(N_NODES),
@@ -93,20 +97,29 @@ def summarise_counts(store: CellStore, cells: np.ndarray, depths: np.ndarray) ->
 
 @kernel
 def _add_cells(
-    indptr: np.ndarray,
-    rows: np.ndarray,
-    counts: np.ndarray,
-    first: np.ndarray,
-    weights: np.ndarray,
-    sums: np.ndarray,
-    small: np.ndarray,
+    block: Block, rows: np.ndarray, first: np.ndarray, weights: np.ndarray, sums: np.ndarray, small: np.ndarray
 ) -> None:
+    """Add a block of cells to `sums` and `small`, in place.
+
+    Parameters
+    ----------
+    rows : (stored counts,)
+        For each of the block's counts, its gene's row in the summary.
+    first : (cells,)
+        The first of each cell's four nodes.
+    weights : (cells, 4)
+        The interpolation weights at those nodes.
+    sums : (genes, nodes, 2)
+        Weighted sums of the counts and of their squares.
+    small : (genes, _SMALL)
+        The number of cells with each small count.
+    """
     for cell in range(len(first)):
-        for i in range(indptr[cell], indptr[cell + 1]):
-            row, count = rows[i], counts[i]
+        for i in range(block.indptr[cell], block.indptr[cell + 1]):
+            row, count = rows[i], block.data[i]
             if count < _SMALL:
                 small[row, count] += 1
             for node in range(4):
-                share = weights[cell, node] * count
-                sums[row, first[cell] + node, 0] += share
-                sums[row, first[cell] + node, 1] += share * count
+                weighted = weights[cell, node] * count
+                sums[row, first[cell] + node, 0] += weighted
+                sums[row, first[cell] + node, 1] += weighted * count

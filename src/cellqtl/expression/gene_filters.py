@@ -7,23 +7,46 @@ from cellqtl.io.counts.cell_store import CellStore
 
 
 def gene_status(counts: np.ndarray, *, min_detected: float, min_mean_count: float) -> np.ndarray:
-    """For each gene of `counts` (genes x samples), "" if it passes, or else the reason why not."""
-    n_genes, n_samples = counts.shape
-    status = np.full(n_genes, "" if n_samples else "no_samples", object)
-    if n_samples:
-        detected = np.count_nonzero(counts, axis=1) / n_samples
-        status[(detected < min_detected) | (counts.sum(axis=1) / n_samples < min_mean_count)] = "low_expression"
-        status[detected == 0] = "not_expressed"
-    return status
+    """Filter genes by their expression.
+
+    Parameters
+    ----------
+    counts : (genes, samples)
+        Summed counts.
+    min_detected
+        The least share of samples with reads of the gene.
+    min_mean_count
+        The least mean count in a sample.
+
+    Returns
+    -------
+    (genes,) "" for a gene that passes; otherwise `no_samples`, `not_expressed` or `low_expression`.
+    """
+    if not counts.shape[1]:
+        return np.full(len(counts), "no_samples", object)
+    detected = np.count_nonzero(counts, axis=1) / counts.shape[1]
+    is_low = (detected < min_detected) | (counts.sum(axis=1) / counts.shape[1] < min_mean_count)
+    return np.select([detected == 0, is_low], ["not_expressed", "low_expression"], "").astype(object)
 
 
 def low_cv2(store: CellStore, cells: np.ndarray, *, top: float) -> np.ndarray:
-    """Which genes with reads are outside the `top` share of them by variance / mean^2 of count / library size.
+    """Filter genes by their squared coefficient of variation (CV^2) across cells, of count / library size.
 
-    Genes tied at the cut are all kept.
+    Parameters
+    ----------
+    store
+        The counts.
+    cells : (cells,)
+        Cells that all have reads.
+    top
+        The share of the expressed genes to keep. Genes tied at the cut are all kept.
+
+    Returns
+    -------
+    (genes,) True for an expressed gene outside that share.
     """
     means, variances = scaled_moments(store, cells, 1 / store.library_sizes[cells])
-    low = means > 0
-    cv2 = variances[low] / means[low] ** 2
-    low[low] = cv2 < np.sort(cv2)[-max(round(top * len(cv2)), 1)]
-    return low
+    expressed = means > 0
+    cv2 = variances / np.where(expressed, means, 1) ** 2
+    n_kept = max(round(top * np.count_nonzero(expressed)), 1)
+    return expressed & (cv2 < np.sort(cv2[expressed])[-n_kept])

@@ -1,6 +1,5 @@
 """The ways to normalise one cell type's cells."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from cellqtl.expression.averages import ModelledCells, ScaledCells, cpm_per_count
 from cellqtl.expression.baynorm import fit_baynorm
 from cellqtl.expression.clusters import rough_clusters
+from cellqtl.expression.mapper import Mapper
 from cellqtl.expression.sctransform import fit_sctransform
 from cellqtl.expression.size_factors import pooled_size_factors
 from cellqtl.io.counts.cell_store import CellStore
@@ -16,23 +16,36 @@ Normaliser = Literal["scran", "library", "sctransform", "sct-counts", "baynorm"]
 
 
 def normalise_cells(
-    store: CellStore,
-    cells: np.ndarray,
-    gene_totals: np.ndarray,
-    *,
-    normaliser: Normaliser,
-    log: bool,
-    mapper: Callable = map,
+    store: CellStore, cells: np.ndarray, totals: np.ndarray, *, normaliser: Normaliser, log: bool, mapper: Mapper = map
 ) -> ScaledCells | ModelledCells:
-    """Fit the normaliser to `cells`, which all have reads. `log` asks for log2(value + 1); residuals ignore it."""
-    library_sizes = store.library_sizes[cells]
+    """Fit a normaliser to one cell type.
+
+    Parameters
+    ----------
+    store
+        The counts.
+    cells : (cells,)
+        Cells that all have reads, as sorted by `CellStore.in_content_order`.
+    totals : (genes,)
+        Each gene's total count in these cells.
+    normaliser
+        `scran` and `library` give counts per million, by pooled size factors (Lun et al. 2016) or by library size.
+        `sctransform` gives Pearson residuals and `sct-counts` corrected counts (Hafemeister and Satija 2019).
+        `baynorm` gives posterior mean counts (Tang et al. 2020).
+    log
+        Whether to take log2(value + 1). Pearson residuals are never logged.
+
+    Returns
+    -------
+    The normalised cells, which give the mean, median or scatter over any of them.
+    """
     match normaliser:
         case "scran":
-            clusters = rough_clusters(store, cells, gene_totals, mapper=mapper)
+            clusters = rough_clusters(store, cells, totals, mapper=mapper)
             factors = pooled_size_factors(store, cells, clusters, mapper=mapper)
-            return ScaledCells(store, cells, cpm_per_count(factors, library_sizes), log)
+            return ScaledCells(store, cells, cpm_per_count(factors, store.library_sizes[cells]), log)
         case "library":
-            return ScaledCells(store, cells, 1e6 / library_sizes, log)
+            return ScaledCells(store, cells, 1e6 / store.library_sizes[cells], log)
         case "sctransform":
             return ModelledCells(store, cells, fit_sctransform(store, cells), log=False)
         case "sct-counts":

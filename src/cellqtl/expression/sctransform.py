@@ -1,4 +1,4 @@
-"""Regularised negative binomial regression on depth (Hafemeister and Satija 2019): sctransform's first flavour."""
+"""sctransform, version 1: regularised negative binomial regression on depth (Hafemeister and Satija 2019)."""
 
 import math
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from cellqtl.expression.smoothing import evenly_spread, local_outliers, sheather
 from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.jit import kernel
 
-MIN_CELLS = 5  # in which a gene must be seen
+MIN_CELLS = 5  # with reads of a gene, for it to be modelled
 N_FITTED_GENES = 2000
 BANDWIDTH_FACTOR = 3
 OUTLIER_LIMIT = 10
-# R's search for a size stops at these limits, which also keep that of a Poisson gene finite.
+# The R package's search for a size stops at these limits, which also keep the size of a Poisson gene finite.
 _SIZE_STEPS = 9
 _SIZE_TOLERANCE = 2.0**-13
 _MIN_SIZE = 1e-7
@@ -31,10 +31,12 @@ class Sctransform:
     sizes: np.ndarray
     n_cells: int
     median_depth: float
+    """The median of ln(library size)."""
     corrected: bool
-    """Whether the values are the counts that the residuals imply at the median depth, or the residuals themselves."""
+    """Whether `normalise` gives the counts that the residuals imply at the median depth, in place of residuals."""
 
     def normalise(self, counts: np.ndarray, library_sizes: np.ndarray, genes: np.ndarray) -> np.ndarray:
+        """Clipped Pearson residuals or corrected counts, cells x genes."""
         intercepts, slopes, sizes = self.intercepts[genes], self.slopes[genes], self.sizes[genes]
         residuals = _pearson_residuals(counts, library_sizes, intercepts, slopes, 1 / sizes)
         if not self.corrected:
@@ -46,7 +48,11 @@ class Sctransform:
 
 
 def fit_sctransform(store: CellStore, cells: np.ndarray, *, corrected: bool = False) -> Sctransform:
-    """Fit genes one by one, then give each the parameters that are usual for its geometric mean. Cells have reads."""
+    """Fit the model to `cells`, which all have reads.
+
+    Some genes are fitted one by one. Their parameters, less outliers, are smoothed along the genes' log geometric
+    mean, and every gene takes its parameters from that curve.
+    """
     depths = np.log(store.library_sizes[cells])
     summary = summarise_counts(store, cells, depths)
     rows = np.flatnonzero(summary.total(lambda _, count: count > 0) >= MIN_CELLS)
@@ -56,22 +62,25 @@ def fit_sctransform(store: CellStore, cells: np.ndarray, *, corrected: bool = Fa
     intercepts, slopes, sizes = np.ones((3, len(modelled)))
     if len(genes):
         geometric_means = np.expm1(summary.total(lambda _, count: np.log1p(count))[rows] / len(cells))
-        levels = np.log10(geometric_means)
-        chosen = evenly_spread(levels, N_FITTED_GENES)
-        own = fit_genes(summary.take(rows[chosen]))
+        log_means = np.log10(geometric_means)
+        chosen = evenly_spread(log_means, N_FITTED_GENES)
+        parameters = fit_genes(summary.take(rows[chosen]))
         # Sizes are smoothed as the variance's ratio to Poisson's, which unlike them is well behaved for rare genes.
-        own[:, 2] = np.log1p(geometric_means[chosen] / own[:, 2])
-        usual = ~local_outliers(levels[chosen], own, limit=OUTLIER_LIMIT)
-        x, y = levels[chosen][usual], own[usual]
-        intercepts[genes], slopes[genes], excess = smooth(
-            x, y, levels, bandwidth=BANDWIDTH_FACTOR * sheather_jones(x)
-        ).T
-        sizes[genes] = geometric_means / np.expm1(excess)
+        parameters[:, 2] = np.log1p(geometric_means[chosen] / parameters[:, 2])
+        typical = ~local_outliers(log_means[chosen], parameters, limit=OUTLIER_LIMIT)
+        x = log_means[chosen][typical]
+        curves = smooth(x, parameters[typical], log_means, bandwidth=BANDWIDTH_FACTOR * sheather_jones(x))
+        intercepts[genes], slopes[genes], log_variance_ratios = curves.T
+        sizes[genes] = geometric_means / np.expm1(log_variance_ratios)
     return Sctransform(modelled, intercepts, slopes, sizes, len(cells), float(np.median(depths)), corrected)
 
 
 def fit_genes(summary: CountSummary) -> np.ndarray:
-    """Genes x (intercept, slope, size): a Poisson regression, then the likeliest size given its means."""
+    """Each gene's own fit, as genes x (intercept, slope, size).
+
+    A Poisson regression gives the means. The size starts from the moments, and Newton's method then maximises the
+    likelihood.
+    """
     intercepts, slopes = _poisson_regression(summary)
     means = np.exp(intercepts[:, None] + slopes[:, None] * summary.nodes)
     scatter = (summary.squares / means**2 - 2 * summary.counts / means + summary.cells).sum(axis=1)
@@ -87,16 +96,19 @@ def fit_genes(summary: CountSummary) -> np.ndarray:
 
 
 def _poisson_regression(summary: CountSummary) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest slope is the one under which a gene's reads have the mean depth that they are seen to have."""
+    """Each gene's intercept and slope on log depth, by Newton's method.
+
+    At the maximum, the expected mean depth of the cells that a gene's reads come from equals the observed one.
+    """
     centre = summary.nodes.mean()
     x, totals = summary.nodes - centre, summary.counts.sum(axis=1)
-    seen = summary.counts @ x / totals
+    observed = summary.counts @ x / totals
     slopes = np.ones(len(totals))  # where all depths are equal, they stay so
     for _ in range(50):
         shares = summary.cells * np.exp(slopes[:, None] * x)
         shares /= shares.sum(axis=1, keepdims=True)
         expected = shares @ x
-        steps = np.clip((seen - expected) / np.maximum(shares @ x**2 - expected**2, 1e-6), -0.5, 0.5)
+        steps = np.clip((observed - expected) / np.maximum(shares @ x**2 - expected**2, 1e-6), -0.5, 0.5)
         slopes = np.clip(slopes + steps, -_MAX_SLOPE, _MAX_SLOPE)
         if np.abs(steps).max() < 1e-9:
             break
@@ -107,6 +119,18 @@ def _poisson_regression(summary: CountSummary) -> tuple[np.ndarray, np.ndarray]:
 def _pearson_residuals(
     counts: np.ndarray, library_sizes: np.ndarray, intercepts: np.ndarray, slopes: np.ndarray, dispersions: np.ndarray
 ) -> np.ndarray:
+    """(count - m) / sqrt(m + dispersion m^2), where m = exp(intercept + slope ln(library size)).
+
+    Parameters
+    ----------
+    counts : (cells, genes)
+    library_sizes : (cells,)
+    intercepts, slopes, dispersions : (genes,)
+
+    Returns
+    -------
+    (cells, genes) residuals.
+    """
     residuals = np.empty(counts.shape)
     for cell in range(len(counts)):
         depth = math.log(library_sizes[cell])

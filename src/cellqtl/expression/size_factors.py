@@ -2,11 +2,12 @@
 
 import logging
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from cellqtl.expression.averages import ScaledCells
+from cellqtl.expression.mapper import Mapper
 from cellqtl.io.counts.cell_store import BATCH, CellStore
 from cellqtl.jit import kernel
 
@@ -15,17 +16,31 @@ logger = logging.getLogger(__name__)
 POOL_SIZES = np.arange(21, 102, 5)
 MAX_GROUP_SIZE = 3000
 LIBRARY_SIZE_WEIGHT = 1e-6  # of the equations that pull each factor to its library size, so that a solution exists
-_UNIT = 2.0**40  # pools are summed in fixed point, so that a sliding window carries no rounding error along
+_ONE = 2.0**40  # 1 in fixed point, in which pools are summed so that a sliding window gathers no rounding error
 
 
 def pooled_size_factors(
-    store: CellStore, cells: np.ndarray, clusters: np.ndarray, *, mapper: Callable = map
+    store: CellStore, cells: np.ndarray, clusters: np.ndarray, *, mapper: Mapper = map
 ) -> np.ndarray:
-    """A positive factor for each of `cells`, with a mean of 1. Every cell has reads.
+    """Estimate each cell's size factor.
 
-    As in scran, the order of `cells` settles ties in library size, and how a large cluster is dealt into groups.
+    Within a group of similar cells, overlapping pools of cells are summed, which leaves few zeros. A pool's factor is
+    its median ratio to the group's average cell, and is the sum of its cells' factors; least squares gives those.
+    The groups are then scaled to one another.
+
+    Parameters
+    ----------
+    cells : (cells,)
+        Cells that all have reads. As in scran, their order settles ties in library size, and how a large cluster is
+        split into groups.
+    clusters : (cells,)
+        Each cell's cluster.
+
+    Returns
+    -------
+    (cells,) positive factors with a mean of 1.
     """
-    min_mean = 1.0 if np.median(store.library_sizes[cells]) >= 100_000 else 0.1  # reads or UMIs
+    min_mean = 1.0 if np.median(store.library_sizes[cells]) >= 100_000 else 0.1  # scran's limits for reads and UMIs
     groups = []
     for cluster in np.unique(clusters):
         members = np.flatnonzero(clusters == cluster)
@@ -43,17 +58,14 @@ def pooled_size_factors(
 def _within_group(store: CellStore, cells: np.ndarray, *, min_mean: float) -> tuple[np.ndarray, np.ndarray]:
     """The cells' factors relative to the group's average cell, and that cell's counts."""
     library_sizes = store.library_sizes[cells]
-    mean_shares = np.zeros(len(store.gene_ids))
-    for block in store.batches(cells):
-        _add_shares(block.indptr, block.indices, block.data, library_sizes[block.lines], mean_shares)
-    mean_shares /= len(cells)
+    mean_shares = ScaledCells(store, cells, 1 / library_sizes, log=False).mean(np.arange(len(cells)))
     profile = mean_shares * library_sizes.mean()
 
     genes = np.flatnonzero(profile >= min_mean)
     pool_sizes = POOL_SIZES[: POOL_SIZES.searchsorted(len(cells), "right")]
-    biases = np.ones(len(cells))
+    biases = np.ones(len(cells))  # a cell's size factor over its relative library size
     if len(genes) and len(pool_sizes):
-        # Up through every other library size and down through the rest, so that neighbours are alike all round.
+        # The ring goes up through every other library size and down through the rest, so all neighbours are alike.
         ascending = np.argsort(library_sizes, kind="stable")
         ring = np.concatenate([ascending[::2], ascending[1::2][::-1]])
         pools = _pool_factors(store, cells[ring], genes, mean_shares[genes], pool_sizes)
@@ -69,9 +81,9 @@ def _pool_factors(
     for start in range(0, len(ring), BATCH):
         stop = min(start + BATCH, len(ring))
         cells = ring[np.arange(start, stop + pool_sizes[-1] - 1) % len(ring)]
-        running = _running_sums(store.dense(cells, genes), store.library_sizes[cells], _UNIT / mean_shares)
+        running = _running_sums(store.dense(cells, genes), store.library_sizes[cells], _ONE / mean_shares)
         factors.append(_window_medians(running, pool_sizes, stop - start))
-    return np.concatenate(factors, axis=1) / _UNIT
+    return np.concatenate(factors, axis=1) / _ONE
 
 
 def _deconvolve(pools: np.ndarray, pool_sizes: np.ndarray) -> np.ndarray:
@@ -88,11 +100,11 @@ def _deconvolve(pools: np.ndarray, pool_sizes: np.ndarray) -> np.ndarray:
 
 
 def _made_positive(biases: np.ndarray) -> np.ndarray:
-    """A cell whose estimate is not positive gets the group's median bias: its factor then follows its library size."""
+    """Replace each bias that is not positive by the group's median, so that the factor follows the library size."""
     # Where every pool's median is zero, all that is left of an estimate is the pull of the extra equations.
     usable = biases > LIBRARY_SIZE_WEIGHT
     if not usable.all():
-        logger.info("%d of %d pooled size factors were not positive", np.count_nonzero(~usable), len(biases))
+        logger.info("Pooling gave %d of %d cells no size factor; library sizes stand in.", sum(~usable), len(biases))
     return np.where(usable, biases, np.median(biases[usable]) if usable.any() else 1.0)
 
 
@@ -106,30 +118,45 @@ def _between_groups(profile: np.ndarray, reference: np.ndarray, min_mean: float)
 
 
 @kernel
-def _add_shares(
-    indptr: np.ndarray, genes: np.ndarray, counts: np.ndarray, library_sizes: np.ndarray, sums: np.ndarray
-) -> None:
-    for cell in range(len(library_sizes)):
-        share = 1 / library_sizes[cell]
-        for i in range(indptr[cell], indptr[cell + 1]):
-            sums[genes[i]] += counts[i] * share
-
-
-@kernel
 def _running_sums(counts: np.ndarray, library_sizes: np.ndarray, gene_scales: np.ndarray) -> np.ndarray:
+    """Cumulative sums over cells of count / library size x the gene's scale, each term rounded to a whole number.
+
+    Parameters
+    ----------
+    counts : (cells, genes)
+    library_sizes : (cells,)
+    gene_scales : (genes,)
+
+    Returns
+    -------
+    (cells + 1, genes) sums. Row i is the sum over the first i cells.
+    """
     running = np.empty((len(counts) + 1, len(gene_scales)), np.int64)
     running[0] = 0
     for cell in range(len(counts)):
         share = 1 / library_sizes[cell]
         for gene in range(len(gene_scales)):
-            running[cell + 1, gene] = running[cell, gene] + np.int64(
-                counts[cell, gene] * share * gene_scales[gene] + 0.5
-            )
+            rounded = np.int64(counts[cell, gene] * share * gene_scales[gene] + 0.5)
+            running[cell + 1, gene] = running[cell, gene] + rounded
     return running
 
 
 @kernel
 def _window_medians(running: np.ndarray, widths: np.ndarray, n_windows: int) -> np.ndarray:
+    """The median over genes of each pool's sum, where a pool is a window of consecutive cells.
+
+    Parameters
+    ----------
+    running : (cells + 1, genes)
+        From `_running_sums`.
+    widths : (pool sizes,)
+    n_windows
+        The windows start at cells 0 to `n_windows` - 1.
+
+    Returns
+    -------
+    (pool sizes, windows) medians, in fixed point.
+    """
     n_genes = running.shape[1]
     medians = np.empty((len(widths), n_windows))
     pooled = np.empty(n_genes, np.int64)
@@ -138,8 +165,8 @@ def _window_medians(running: np.ndarray, widths: np.ndarray, n_windows: int) -> 
             before, after = running[first], running[first + widths[w]]
             for gene in range(n_genes):
                 pooled[gene] = after[gene] - before[gene]
-            guess = medians[w, first - 1] if first else widths[w] * _UNIT
-            medians[w, first] = _median_near(pooled, np.int64(guess), np.int64(_UNIT / 8))
+            guess = medians[w, first - 1] if first else widths[w] * _ONE
+            medians[w, first] = _median_near(pooled, np.int64(guess), np.int64(_ONE / 8))
     return medians
 
 
@@ -149,9 +176,15 @@ def _median_near(values: np.ndarray, guess: np.int64, step: np.int64) -> float:
 
     It looks for a threshold with half of the values at or under it. Counting them has no branches and is vectorised,
     so ten counts cost far less than one partial sort.
+
+    Parameters
+    ----------
+    values : (genes,)
+    guess, step
+        The first threshold, and the first move from it. Moves double until the median is bracketed.
     """
     half = (len(values) + 1) // 2
-    too_low, enough, threshold = np.int64(-1), np.int64(-1), guess
+    too_low, too_high, threshold = np.int64(-1), np.int64(-1), guess  # -1 until a bound is known
     while True:
         count = 0
         for i in range(len(values)):
@@ -161,13 +194,13 @@ def _median_near(values: np.ndarray, guess: np.int64, step: np.int64) -> float:
         if count < half:
             too_low = threshold
         else:
-            enough = threshold
-        if enough < 0:
+            too_high = threshold
+        if too_high < 0:
             threshold += step
-        elif enough - too_low == 1:  # the middle values are tied
-            return float(enough)
+        elif too_high - too_low == 1:  # the middle values are tied
+            return float(too_high)
         else:
-            threshold = max((too_low + enough) // 2, enough - step)
+            threshold = max((too_low + too_high) // 2, too_high - step)
         step = min(2 * step, np.int64(2**56))
     below, above = np.int64(0), np.int64(2**62)
     for i in range(len(values)):

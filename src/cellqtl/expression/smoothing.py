@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 _QUARTILE = 0.6744897501960817  # of the standard normal law
-_REACH = 4  # standard deviations
+_REACH = 4  # standard deviations, beyond which the kernel is 0
 _N_BINS = 1000
 _BATCH = 256
 
@@ -15,10 +15,10 @@ def sheather_jones(x: np.ndarray) -> float:
     if np.ptp(x) < 1e-9:
         return 1.0
     n = len(x)
-    spread = np.ptp(np.quantile(x, [0.25, 0.75])) / (2 * _QUARTILE)
-    scale = min(x.std(ddof=1), spread if spread > 1e-9 else np.inf)
-    filled, edges = np.histogram(x, _N_BINS)
-    pairs = np.correlate(filled, filled, "full")
+    robust_sd = np.ptp(np.quantile(x, [0.25, 0.75])) / (2 * _QUARTILE)
+    scale = min(x.std(ddof=1), robust_sd if robust_sd > 1e-9 else np.inf)
+    frequencies, edges = np.histogram(x, _N_BINS)
+    pairs = np.correlate(frequencies, frequencies, "full")
     distances = (edges[1] - edges[0]) * np.arange(1 - _N_BINS, _N_BINS)
 
     def roughness(order: int, width: float) -> float:
@@ -37,22 +37,23 @@ def sheather_jones(x: np.ndarray) -> float:
 
 
 def smooth(x: np.ndarray, y: np.ndarray, at: np.ndarray, *, bandwidth: float) -> np.ndarray:
-    """Local means of the columns of `y`, under a normal kernel whose quartiles are half a bandwidth apart.
+    """Nadaraya-Watson regression of the columns of `y` (points x columns) on `x`, evaluated at `at`.
 
-    The curve is flat beyond the ends of `x`, and across a wide gap it takes the nearest point.
+    The kernel is normal, with its quartiles half a bandwidth apart. The curve is flat beyond the ends of `x`, and
+    across a wide gap it takes the nearest point.
     """
-    points, place = np.unique(np.clip(at, x.min(), x.max()), return_inverse=True)
+    points, point_of = np.unique(np.clip(at, x.min(), x.max()), return_inverse=True)
     fitted = np.empty((len(points), y.shape[1]))
     for start in range(0, len(points), _BATCH):
         squares = ((points[start : start + _BATCH, None] - x) * (4 * _QUARTILE / bandwidth)) ** 2
         nearest = squares.min(axis=1, keepdims=True)
-        weights = np.exp((nearest - squares) / 2) * (squares <= np.maximum(nearest, _REACH**2))
+        weights = np.where(squares <= np.maximum(nearest, _REACH**2), np.exp((nearest - squares) / 2), 0)
         fitted[start : start + _BATCH] = weights @ y / weights.sum(axis=1, keepdims=True)
-    return fitted[place]
+    return fitted[point_of]
 
 
 def local_outliers(x: np.ndarray, y: np.ndarray, *, limit: float) -> np.ndarray:
-    """Rows in which a column of `y` is over `limit` robust standard deviations from the median of its bin of `x`.
+    """Whether each row of `y` has a value over `limit` robust standard deviations from the median in its bin of `x`.
 
     That must hold in two sets of bins, half a bin apart, so that lying at a bin's edge is not enough.
     """
@@ -67,7 +68,7 @@ def local_outliers(x: np.ndarray, y: np.ndarray, *, limit: float) -> np.ndarray:
 
 
 def evenly_spread(x: np.ndarray, n_wanted: int) -> np.ndarray:
-    """About `n_wanted` positions in `x`, which favour its thinly filled stretches.
+    """About `n_wanted` positions in `x`, which favour its sparse regions.
 
     Each has the chance that it would have in draws without replacement weighted by 1 / density. In place of drawing,
     a point is taken whenever the chances, in the order of `x`, add up to another whole number.
@@ -75,10 +76,10 @@ def evenly_spread(x: np.ndarray, n_wanted: int) -> np.ndarray:
     if len(x) <= n_wanted:
         return np.arange(len(x))
     order = np.argsort(x, kind="stable")
-    filled, edges = np.histogram(x, 512)
+    frequencies, edges = np.histogram(x, 512)
     centres = (edges[1:] + edges[:-1]) / 2
     width = max(1.06 * x.std() * len(x) ** -0.2, edges[1] - edges[0])
-    density = np.interp(x[order], centres, np.exp(-(((centres[:, None] - centres) / width) ** 2) / 2) @ filled)
+    density = np.interp(x[order], centres, np.exp(-(((centres[:, None] - centres) / width) ** 2) / 2) @ frequencies)
     rate = 0.0
     for _ in range(50):  # Newton's method, which rises steadily to the rate at which the chances sum to `n_wanted`
         missed = np.exp(-rate / density)

@@ -1,1 +1,1 @@
-"""Variant filters, kinship and genotype principal components."""
+"""What the donors' genotypes show: variant filters, kinship, ancestry, sex and sample identity."""

@@ -11,18 +11,31 @@ _ANCESTRY_AXES = 5
 
 
 def families_of(kinship: np.ndarray) -> np.ndarray:
-    """A number for each donor. What a donor shares with many others is ancestry, and does not count."""
+    """Group donors into families: the connected components of the graph of close relatives.
+
+    Two donors are linked if they are about second-degree relatives or closer. A donor's background, the relationship
+    that it has with many others, is ancestry and does not count.
+
+    Parameters
+    ----------
+    kinship : (donors, donors)
+        On any scale.
+
+    Returns
+    -------
+    (donors,) family numbers from 0. A donor without relatives is a family of one.
+    """
     roots = np.sqrt(kinship.diagonal()).clip(1e-9)
     related = kinship / roots / roots[:, None]
-    place = len(related) - 1 - min(_MOST_CLOSE_RELATIVES + 1, len(related) // 2)
-    usual = np.partition(related, place, axis=1)[:, place].clip(0)
+    rank = len(related) - 1 - min(_MOST_CLOSE_RELATIVES + 1, len(related) // 2)
+    background = np.partition(related, rank, axis=1)[:, rank].clip(0)
     # Chance links would chain strangers together. However noisy the kinship, first-degree relatives still count.
-    least = usual + np.clip(3 * _noise(related), _CLOSE, 2 * _CLOSE) * (1 - usual)
-    return connected_components((related > least) & (related > least[:, None]), directed=False)[1]
+    thresholds = background + np.clip(3 * _noise(related), _CLOSE, 2 * _CLOSE) * (1 - background)
+    return connected_components((related > thresholds) & (related > thresholds[:, None]), directed=False)[1]
 
 
 def _noise(related: np.ndarray) -> float:
-    """The robust standard deviation of pairs, beyond the leading axes."""
-    values, axes = linalg.eigh(related, subset_by_index=[max(len(related) - _ANCESTRY_AXES, 0), len(related) - 1])
+    """The robust standard deviation of the pairs' relationships, once the leading axes of ancestry are removed."""
+    values, axes = linalg.eigh(related, subset_by_index=(max(len(related) - _ANCESTRY_AXES, 0), len(related) - 1))
     pairs = (related - axes * values @ axes.T)[np.triu_indices(len(related), 1)]
     return float(stats.median_abs_deviation(pairs, scale="normal"))

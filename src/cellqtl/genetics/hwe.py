@@ -51,7 +51,18 @@ def _log_probabilities(counts: np.ndarray, log_factorial: np.ndarray) -> np.ndar
 
 @kernel
 def _relative_tails(counts: np.ndarray, log_factorial: np.ndarray) -> np.ndarray:
-    """Each p-value over the probability of the observed outcome, a ratio that cannot underflow."""
+    """Each p-value over the probability of the observed outcome, a ratio that cannot underflow.
+
+    Parameters
+    ----------
+    counts : (variants, 3)
+    log_factorial
+        ln k! for every k up to the number of alleles.
+
+    Returns
+    -------
+    (variants,) ratios of 1 or more.
+    """
     tails = np.empty(len(counts))
     for i in range(len(counts)):
         none, one, two = counts[i, 0], counts[i, 1], counts[i, 2]

@@ -1,4 +1,4 @@
-"""Which chromosomes are diploid in everyone. Both tests take a key from `chromosome_key`."""
+"""Which chromosomes are diploid in everyone. Both functions take a key from `chromosome_key`."""
 
 
 def is_autosome(key: str) -> bool:

@@ -12,8 +12,19 @@ _TIE = 1e-9
 def relationship_matrix(blocks: Iterable[np.ndarray], *, n_donors: int) -> np.ndarray:
     """PLINK's --make-rel: the mean of (g_i - 2f)(g_k - 2f) / (2f(1 - f)) over the variants called in both donors.
 
-    f is the frequency among these donors, and variants with only one allele are left out. A pair that shares no
-    variant gets NaN. With missing calls, eigenvalues can be slightly negative.
+    g is a donor's dosage, and f the allele frequency among these donors.
+
+    Parameters
+    ----------
+    blocks : each (variants, donors)
+        Dosages. Variants with only one allele are left out.
+    n_donors
+        The number of columns of each block.
+
+    Returns
+    -------
+    (donors, donors) relationships. A pair that shares no called variant gets NaN. With missing calls, eigenvalues can
+    be slightly negative.
     """
     products = np.zeros((n_donors, n_donors))
     n_shared = np.zeros((n_donors, n_donors))
@@ -33,18 +44,26 @@ def relationship_matrix(blocks: Iterable[np.ndarray], *, n_donors: int) -> np.nd
 
 
 def prune_by_ld(dosages: np.ndarray, *, max_r2: float = 0.2, window: int = 50) -> np.ndarray:
-    """Indices of the variants to keep, given those of one chromosome in order.
+    """Prune variants by linkage disequilibrium, from the first to the last.
 
-    A variant goes if it is constant, or if its r^2 with a kept one at most `window` rows before it exceeds `max_r2`.
-    Missing calls count as the mean.
+    Parameters
+    ----------
+    dosages : (variants, donors)
+        One chromosome's variants in order. Missing calls count as the mean.
+    max_r2, window
+        A variant is dropped if its r^2 with a kept one at most `window` rows before it exceeds `max_r2`.
+
+    Returns
+    -------
+    The rows that are kept. Constant variants never are.
     """
     centred, _ = _centre(dosages)
     norms = np.linalg.norm(centred, axis=1)
     keep = norms > 0
-    unit = centred / np.where(keep, norms, 1)[:, None]
-    for start in range(0, len(unit), _PRUNING_BLOCK):
+    scaled = centred / np.where(keep, norms, 1)[:, None]
+    for start in range(0, len(scaled), _PRUNING_BLOCK):
         rows = start + np.flatnonzero(keep[start : start + _PRUNING_BLOCK])
-        is_unlinked = (unit[rows] @ unit[start : start + _PRUNING_BLOCK + window].T) ** 2 <= max_r2 + _TIE
+        is_unlinked = (scaled[rows] @ scaled[start : start + _PRUNING_BLOCK + window].T) ** 2 <= max_r2 + _TIE
         for row, unlinked in zip(rows.tolist(), is_unlinked, strict=True):
             if keep[row]:
                 keep[row + 1 : row + 1 + window] &= unlinked[row + 1 - start : row + 1 - start + window]
@@ -52,12 +71,19 @@ def prune_by_ld(dosages: np.ndarray, *, max_r2: float = 0.2, window: int = 50) -
 
 
 def genotype_pcs(kinship: np.ndarray, n_components: int) -> np.ndarray:
-    """The leading eigenvectors (donors x components), as PLINK's --pca. Each has its largest entry positive.
+    """Genotype principal components, as PLINK's --pca: the leading eigenvectors of the relationship matrix.
 
-    The matrix is centred first, so that it may be the part of a larger one that belongs to some of the donors.
+    Parameters
+    ----------
+    kinship : (donors, donors)
+        It is centred first, so it may be some donors' rows and columns of a larger matrix.
+    n_components
+        Fewer than the donors.
+
+    Returns
+    -------
+    (donors, components) eigenvectors of length 1, each with its largest entry positive.
     """
-    if not 0 <= n_components < len(kinship):
-        raise ValueError(f"{len(kinship)} donors give at most {len(kinship) - 1} genotype PCs, not {n_components}.")
     means = kinship.mean(axis=0)
     _, vectors = np.linalg.eigh(kinship - means - means[:, None] + means.mean())
     leading = vectors[:, ::-1][:, :n_components]

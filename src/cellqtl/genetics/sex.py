@@ -3,19 +3,30 @@
 import numpy as np
 
 _MOST_MALE_HETEROZYGOSITY = 0.3
-"""Over that expected of a female. A male has some, from the pseudoautosomal regions and from wrong calls."""
-_LEAST_EXPECTED = 5
+"""As a share of that expected of a female. Males have some, from the pseudoautosomal regions and wrong calls."""
+_LEAST_EXPECTED_HETS = 5
 """With fewer expected heterozygous calls, many females would have none."""
 _LONGEST_HOMOZYGOUS_RUN = 20_000_000
 """Within one locus, many females are homozygous throughout. Hardly any are over so many bases."""
 _UNCLEAR_HETEROZYGOSITY = 0.05, 0.4
+"""On a shorter span, the genotypes are trusted only if no donor is in this range."""
 
 
 def infer_males(dosages: np.ndarray, *, span: int, recorded: np.ndarray | None) -> np.ndarray | None:
-    """For each donor, whether male. None if neither the genotypes nor the record can tell.
+    """Tell males from females by their heterozygosity on X.
 
-    `dosages` are common variants x donors, with NaN for a missing call, and cover `span` bases. `recorded` marks the
-    donors whom the genotype file calls male, if it records sex.
+    Parameters
+    ----------
+    dosages : (variants, donors)
+        Common variants on X, with NaN for a missing call.
+    span
+        The number of bases that the variants cover.
+    recorded : (donors,) or None
+        Whether the genotype file calls each donor male. It is used if the variants are too few or too close.
+
+    Returns
+    -------
+    (donors,) True for a male; or None if neither the genotypes nor the record can tell.
     """
     heterozygosity = _relative_heterozygosity(dosages)
     if heterozygosity is not None and span > _LONGEST_HOMOZYGOUS_RUN:
@@ -29,10 +40,10 @@ def infer_males(dosages: np.ndarray, *, span: int, recorded: np.ndarray | None) 
 
 
 def _relative_heterozygosity(dosages: np.ndarray) -> np.ndarray | None:
-    """Each donor's, over that expected of a female. None if the variants are too few."""
+    """Each donor's heterozygosity over that expected of a female. None if the variants are too few."""
     frequency = np.nanmean(dosages, axis=1) / 2
     expected = 2 * frequency * (1 - frequency) @ np.isfinite(dosages)
-    if np.median(expected) < _LEAST_EXPECTED:
+    if np.median(expected) < _LEAST_EXPECTED_HETS:
         return None
     n_heterozygous = np.count_nonzero(np.abs(dosages - 1) < 0.25, axis=0)
     # A donor without calls on X is no more likely male than female, and takes no part in its tests.

@@ -4,23 +4,35 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cellqtl.errors import InputError
 from cellqtl.latent.pca import variance_shares
 from cellqtl.latent.recipes import apply_recipe
 
 _DECIMALS = 5  # PCAForQTL reads the shares from R's rounded summary
-_SPAN, _LEAST_NEIGHBOURS = 0.15, 7
+_SPAN, _LEAST_NEIGHBOURS = 0.15, 7  # of LOESS
 _STANDARDISING_RECIPE = 6
 
 
 def elbow(shares: np.ndarray) -> int:
-    """The component farthest from the line between the first and the last. `shares` must be those of all components."""
+    """The number of the component farthest from the line between the two ends of the scree plot.
+
+    `shares` are the shares of variance of all components, largest first.
+    """
     shares = shares.round(_DECIMALS)
     return int(np.abs(np.linspace(shares[0], shares[-1], len(shares)) - shares).argmax()) + 1
 
 
 def buja_eyuboglu(values: np.ndarray, *, n_permutations: int = 20, alpha: float = 0.05, seed: int = 0) -> int:
-    """How many leading components of the standardised genes (rows) explain more than when each gene is shuffled."""
+    """Buja and Eyuboglu's parallel analysis: count the leading components that explain more than in shuffled data.
+
+    Parameters
+    ----------
+    values : (genes, samples)
+        Genes are standardised first.
+    n_permutations
+        How often each gene is shuffled across samples, independently of the others.
+    alpha
+        The count stops at the first component whose p-value exceeds it.
+    """
     values = apply_recipe(values, _STANDARDISING_RECIPE)[0]
     if not len(values):
         return 0
@@ -37,14 +49,21 @@ def buja_eyuboglu(values: np.ndarray, *, n_permutations: int = 20, alpha: float 
 
 
 def greedy_choice(n_egenes: Sequence[int]) -> int:
-    """Given the eGenes with 0, 1, 2, ... factors: the last number before their smoothed relative gain is negative.
+    """The local greedy rule of Xue et al. (2023): add factors until the smoothed relative gain in eGenes is negative.
 
-    The rule starts at the first number with any eGene. If the gain is never negative, it takes the fewest factors with
-    the most eGenes; but, as the authors' code, not the last number of a smoothed curve.
+    The rule starts at the first number of factors with any eGene. If the gain is never negative, it takes the fewest
+    factors with the most eGenes; but, as in the authors' code, not the last number of a smoothed curve.
+
+    Parameters
+    ----------
+    n_egenes
+        The numbers of eGenes with 0, 1, 2, ... factors.
+
+    Returns
+    -------
+    The chosen number of factors.
     """
     counts = np.asarray(n_egenes, np.float64)
-    if not len(counts) or not (counts >= 0).all():
-        raise InputError(f"The greedy rule needs a count of eGenes for 0, 1, 2, ... factors, not {counts.tolist()}.")
     start = int((counts > 0).argmax())
     gains = smoothed_gains(counts[start:])
     if (falling := gains < -1e-12).any():

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -21,17 +22,20 @@ _WARM_UP_SHARE = 0.4
 
 
 def require_ldvae() -> None:
+    """Raise an error that names the extra to install, unless scvi-tools is there."""
     require_extra("ldvae", module="scvi", purpose="LDVAE")
 
 
 @dataclass(frozen=True, eq=False)
 class Ldvae:
+    """A trained model."""
+
     loadings: np.ndarray
     """Genes x factors: the change in a gene's log share of a cell's counts, up to a constant for all genes."""
     _network: Any
 
     def encode(self, counts: np.ndarray) -> np.ndarray:
-        """The posterior mean of each cell's factors, given its counts (cells x genes)."""
+        """The posterior mean of each cell's factors (cells x factors), given its counts (cells x genes)."""
         import torch
 
         with _one_thread(), torch.no_grad():
@@ -41,7 +45,26 @@ class Ldvae:
 
 
 def train_ldvae(counts: np.ndarray, n_factors: int, *, epochs: int, seed: int) -> Ldvae:
-    """Fit to raw counts, cells x genes. The last few cells are left out, so that all minibatches are of one size."""
+    """Train a linearly decoded variational autoencoder on single cells (Svensson et al. 2020).
+
+    A count is negative binomial. Its mean is the cell's library size times softmax(loadings x the cell's factors), and
+    the factors have a standard normal prior. Training runs on one thread, so that the seed decides the result.
+
+    Parameters
+    ----------
+    counts : (cells, genes)
+        Raw counts. Cells without reads are left out, and so are the last few, so that all minibatches are of one size.
+    n_factors
+        Fewer than the cells and than the genes.
+    epochs
+        The number of passes over the cells.
+    seed
+        For the starting weights and the minibatches.
+
+    Returns
+    -------
+    The loadings, and an encoder for any cells.
+    """
     require_ldvae()
     counts = counts[counts.any(axis=1)]
     if epochs < 1:
@@ -51,7 +74,7 @@ def train_ldvae(counts: np.ndarray, n_factors: int, *, epochs: int, seed: int) -
             f"LDVAE cannot fit {n_factors} factors to {len(counts)} cells and {counts.shape[1]} expressed genes. "
             "It needs 3 cells or more, and fewer factors than cells and than genes."
         )
-    n_batches = -(-len(counts) // _BATCH)
+    n_batches = math.ceil(len(counts) / _BATCH)
     batch_size = len(counts) // n_batches
 
     with _quiet(), redirect_stdout(io.StringIO()), TemporaryDirectory() as logs:
@@ -86,13 +109,16 @@ def train_ldvae(counts: np.ndarray, n_factors: int, *, epochs: int, seed: int) -
 
 
 def by_variance_explained(scores: np.ndarray, loadings: np.ndarray) -> np.ndarray:
-    """The columns of `scores` (samples x factors), by the variance that each gives the genes' log shares."""
+    """Sort the columns of `scores` (samples x factors) by the variance that each gives the genes' log shares.
+
+    `loadings` are genes x factors. The factor with the most variance comes first.
+    """
     return scores[:, np.argsort(-scores.var(axis=0) * loadings.var(axis=0), kind="stable")]
 
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Training amplifies rounding, which differs with the number of threads."""
+    """Limit torch to one thread: training amplifies rounding, which differs with the number of threads."""
     import torch
 
     before = torch.get_num_threads()
@@ -106,7 +132,7 @@ def _one_thread() -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """scvi-tools and Lightning attach log handlers of their own when they are imported."""
+    """Silence scvi-tools and Lightning, which attach log handlers of their own when they are imported."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -18,14 +18,32 @@ _MAX_ITERATIONS = 1000
 
 
 def require_mofa() -> None:
+    """Raise an error that names the extra to install, unless mofapy2 is there."""
     require_extra("mofa", module="mofapy2", purpose="MOFA")
 
 
 def mofa_factors(values: np.ndarray, n_factors: int, *, sparse: bool, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Scores (samples x factors) of `values` (genes x samples), and the falling share of variance that each explains.
+    """Fit MOFA to one view with Gaussian noise: centred values = weights x factors + noise (Argelaguet et al. 2020).
 
-    `sparse` puts spike-and-slab and ARD priors on the weights. A factor that the fit switches off stays, with a share
-    near 0. Standard output and NumPy's global generator are borrowed meanwhile, so fit in one thread at a time.
+    The fit takes over standard output and NumPy's global generator, so call this from one thread at a time.
+
+    Parameters
+    ----------
+    values : (genes, samples)
+        Finite values. Constant genes are left out.
+    n_factors
+        Fewer than the samples and than the genes.
+    sparse
+        Whether the weights get spike-and-slab and automatic relevance determination priors.
+    seed
+        For the starting point.
+
+    Returns
+    -------
+    scores : (samples, factors)
+        Each factor has its largest entry positive.
+    shares : (factors,)
+        The share of variance that each explains, largest first. A factor that the fit switched off has a share near 0.
     """
     require_mofa()
     values = np.asarray(values, dtype=np.float64)
@@ -33,7 +51,8 @@ def mofa_factors(values: np.ndarray, n_factors: int, *, sparse: bool, seed: int)
         raise InputError("The expression values for MOFA include NaN or infinity. Remove those genes.")
     values = values[(values != values[:, :1]).any(axis=1)]
     n_genes, n_samples = values.shape
-    if not 0 <= n_factors <= (most := max(min(n_genes, n_samples) - 1, 0)):
+    most = max(min(n_genes, n_samples) - 1, 0)
+    if not 0 <= n_factors <= most:
         raise InputError(
             f"MOFA can fit 0 to {most} factors to {n_samples} samples and {n_genes} varying genes, not {n_factors}. "
             "Choose a number in that range."
@@ -55,6 +74,7 @@ def mofa_factors(values: np.ndarray, n_factors: int, *, sparse: bool, seed: int)
 
 
 def _fit(data: np.ndarray, n_factors: int, sparse: bool, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The factors (samples x factors) and weights (genes x factors) of centred `data` (samples x genes)."""
     with _isolated():
         from mofapy2.run.entry_point import entry_point
 
@@ -83,7 +103,7 @@ def _fit(data: np.ndarray, n_factors: int, sparse: bool, seed: int) -> tuple[np.
 
 @contextmanager
 def _isolated() -> Iterator[None]:
-    """mofapy2 prints, seeds NumPy's global generator, and exits on input that it dislikes."""
+    """Contain mofapy2, which prints, seeds NumPy's global generator, and exits on input that it refuses."""
     printed = io.StringIO()
     state = np.random.get_state()  # noqa: NPY002
     try:

@@ -2,7 +2,9 @@
 
     y_gn ~ N(w_g . x_n, 1 / tau_g),   w_gk ~ N(0, 1 / alpha_k),   x_n ~ N([known_n, 0], 1 / Lambda)
 
-The priors, the start, the order of updates and the stopping rule are those of the original program.
+for gene g, sample n and column k, with gamma priors on tau and alpha. A known covariate is a column of x with a tight
+prior about its given value. The priors, the start, the order of updates and the stopping rule are those of the
+original program.
 """
 
 from dataclasses import dataclass
@@ -21,15 +23,34 @@ MOST_ITERATIONS = 2000
 
 @dataclass(frozen=True)
 class Iteration:
+    """The two figures that the stopping rule watches."""
+
     bound: float
     """The variational bound, less the constant that the original leaves out."""
     residual_variance: float
 
 
 class Peer:
-    """A fit to `values` (genes x samples), which are neither centred nor scaled.
+    """A PEER model at its starting point, which is the principal components. Call `fit`.
 
-    `X` (samples x columns), `W` (genes x columns) and `alpha` have the known covariates first; `tau` is by gene.
+    Parameters
+    ----------
+    values : (genes, samples)
+        Used as they are, neither centred nor scaled.
+    n_factors
+        The number of hidden factors.
+    known : (samples, covariates), optional
+
+    Attributes
+    ----------
+    X : (samples, columns)
+    W : (genes, columns)
+    alpha : (columns,)
+        Posterior means. The known covariates are the first columns, and the factors follow.
+    tau : (genes,)
+        Each gene's noise precision.
+    Sx : (columns, columns)
+        The posterior mean of X'X.
     """
 
     def __init__(self, values: np.ndarray, n_factors: int, *, known: np.ndarray | None = None) -> None:
@@ -42,7 +63,7 @@ class Peer:
 
         effects = self.Y @ np.linalg.pinv(self.known).T
         residuals = self.Y - effects @ self.known.T
-        components = principal_components(residuals, n_factors, centre=False)
+        components = principal_components(residuals, n_factors, centre=False)[0]
         hidden = np.zeros((n_samples, n_factors))  # those beyond the matrix's rank start dead, and stay so
         hidden[:, : components.shape[1]] = components / np.linalg.norm(components, axis=0)
         self.X = np.column_stack([self.known, hidden])
@@ -54,23 +75,25 @@ class Peer:
 
     @property
     def factors(self) -> np.ndarray:
+        """The hidden factors, samples x factors."""
         return self.X[:, self.n_known :]
 
     @property
     def relevance(self) -> np.ndarray:
+        """The variance of each factor's weights, 1 / alpha."""
         return 1 / self.alpha[self.n_known :]
 
     @property
     def converged(self) -> bool:
+        """Whether the last iteration hardly changed the bound or the residual variance."""
         if len(self.trace) < 2:
             return False
         before, now = self.trace[-2:]
-        return (
-            abs(now.bound - before.bound) < _BOUND_TOLERANCE
-            or abs(now.residual_variance - before.residual_variance) < _RESIDUAL_TOLERANCE
-        )
+        bound_is_steady = abs(now.bound - before.bound) < _BOUND_TOLERANCE
+        return bound_is_steady or abs(now.residual_variance - before.residual_variance) < _RESIDUAL_TOLERANCE
 
     def fit(self) -> "Peer":
+        """Iterate until convergence, or `MOST_ITERATIONS` times."""
         while not self.converged and len(self.trace) < MOST_ITERATIONS:
             self.iterate()
         return self
@@ -91,15 +114,16 @@ class Peer:
         WW = W.T @ W
         self.alpha, alpha_bound = _precisions(_ALPHA_PRIOR, G, np.square(T) @ shrink.sum(axis=0) + WW.diagonal())
 
+        # Vx is the posterior covariance of a sample's row of X, which is the same for all samples.
         weighted = W * tau
         Vx = np.linalg.inv((T * (self.tau @ shrink)) @ T.T + weighted.T @ W + np.diag(self.Lambda))
-        pull = (weighted.T @ self.Y).T
-        pull[:, : self.n_known] += _KNOWN_PRECISION * self.known
-        X = self.X = np.column_stack([self.known, pull @ Vx[:, self.n_known :]])
+        natural_mean = (weighted.T @ self.Y).T
+        natural_mean[:, : self.n_known] += _KNOWN_PRECISION * self.known
+        X = self.X = np.column_stack([self.known, natural_mean @ Vx[:, self.n_known :]])
         XX = X.T @ X
         self.Sx, self.YX = N * Vx + XX, self.Y @ X
-        departure = N * self.Lambda @ Vx.diagonal() + XX.diagonal()[self.n_known :].sum()
-        factor_bound = (N * (np.log(self.Lambda).sum() + len(Vx) + np.linalg.slogdet(Vx)[1]) - departure) / 2
+        prior_squares = N * self.Lambda @ Vx.diagonal() + XX.diagonal()[self.n_known :].sum()
+        factor_bound = (N * (np.log(self.Lambda).sum() + len(Vx) + np.linalg.slogdet(Vx)[1]) - prior_squares) / 2
 
         unexplained = self.squares - 2 * np.einsum("gk,gk->g", self.YX, W)
         errors = unexplained + np.einsum("gk,gk->g", W @ self.Sx, W) + shrink @ (self.Sx @ T * T).sum(axis=0)
@@ -114,6 +138,7 @@ def _precisions(prior: tuple[float, float], n: int, squares: np.ndarray) -> tupl
 
     Just after the update, the expected log likelihood less the divergence from the prior is a ratio of normalisers.
     """
-    shape, rates = prior[0] + n / 2, prior[1] + squares / 2
-    constant = prior[0] * np.log(prior[1]) - special.gammaln(prior[0]) + special.gammaln(shape)
+    prior_shape, prior_rate = prior
+    shape, rates = prior_shape + n / 2, prior_rate + squares / 2
+    constant = prior_shape * np.log(prior_rate) - special.gammaln(prior_shape) + special.gammaln(shape)
     return shape / rates, len(rates) * constant - shape * np.log(rates).sum()

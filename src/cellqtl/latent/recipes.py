@@ -11,6 +11,8 @@ _LEAST_MEAN = 0.001  # of a gene ranked by Fano factor
 
 
 class Recipe(NamedTuple):
+    """Keep the genes whose share of zeros is below a limit, perhaps only the most variable; then transform them."""
+
     zero_share_below: float
     log1p: bool = False
     rint: bool = False
@@ -37,12 +39,25 @@ RECIPES = {
 
 
 def apply_recipe(values: np.ndarray, recipe: int | None, *, top_genes: int = 2000) -> tuple[np.ndarray, np.ndarray]:
-    """The prepared matrix, and the rows of `values` that it has. Without a recipe, only constant genes go."""
+    """Filter and transform genes by one of the recipes of Xue et al. (2023).
+
+    Parameters
+    ----------
+    values : (genes, samples)
+    recipe
+        A key of `RECIPES`. With None, constant genes are dropped and nothing else is done.
+    top_genes
+        How many genes recipes 12 and 13 keep, by Fano factor.
+
+    Returns
+    -------
+    prepared : (kept genes, samples)
+    rows : (kept genes,)
+        Their rows in `values`.
+    """
     if recipe is None:
         rows = np.flatnonzero(varies(values))
         return values[rows], rows
-    if recipe not in RECIPES:
-        raise InputError(f"There is no recipe {recipe!r}. Choose one from 1 to {len(RECIPES)}.")
     steps = RECIPES[recipe]
     if (steps.log1p or steps.top_genes_only) and (n_negative := (values < 0).any(axis=1).sum()):
         raise InputError(
@@ -73,10 +88,11 @@ def varies(values: np.ndarray) -> np.ndarray:
 
 
 def zero_shares(values: np.ndarray) -> np.ndarray:
+    """The share of samples in which each gene is 0."""
     return (values == 0).mean(axis=1)
 
 
 def fano_factors(values: np.ndarray) -> np.ndarray:
-    """Variance over mean. It is NaN for a gene that has negative values, or only zeros."""
+    """Each gene's variance over its mean. It is NaN for a gene that has negative values, or only zeros."""
     means = values.mean(axis=1)
     return values.var(axis=1, ddof=1) / np.where((means > 0) & (values.min(axis=1) >= 0), means, np.nan)

@@ -5,7 +5,7 @@ from scipy import linalg, stats
 from cellqtl.association.clustered import Clusters, clustered_fit
 from cellqtl.association.fold_change import fold_changes
 from cellqtl.commands.interact.differences import compare_effects, lead_margin
-from cellqtl.commands.interact.statistics import TraitModel, _raise, _Scorer
+from cellqtl.commands.interact.statistics import TraitModel, _Scorer, _update_maxima
 
 DONOR = np.repeat(np.arange(80), 2)
 ONES, CLUSTERS = np.ones((len(DONOR), 1)), Clusters(DONOR)
@@ -70,17 +70,17 @@ def test_scores_and_their_flips_are_those_of_a_dense_fit_of_each_variant(n_trait
     scores, parts, usable = _Scorer(model, whitener, values).scores(genotypes)
     assert usable.tolist() == [True] * 6 + [False] * 2
 
-    unshrinking, flipped = clusters.unshrinking(np.linalg.qr(whitener @ covariates)[0]), []
+    adjustment, flipped = clusters.leverage_adjustment(np.linalg.qr(whitener @ covariates)[0]), []
     for variant, genotype in enumerate(genotypes.T[:6, donor]):
         design = whitener @ np.column_stack([covariates, genotype])
         beyond = (np.eye(100) - design @ np.linalg.pinv(design)) @ whitener
         products, residuals = beyond @ (genotype[:, None] * traits), beyond @ values
-        own = clusters.sums @ (products * (unshrinking @ residuals)[:, None])
+        own = clusters.sums @ (products * (adjustment @ residuals)[:, None])
         root = np.linalg.inv(np.linalg.cholesky(own.T @ own))
         np.testing.assert_allclose(np.array(scores)[:, variant], root @ products.T @ residuals, rtol=1e-9)
         flipped.append(np.square(signs @ own @ root.T).sum(axis=1) - variant)
     highest = np.full(20, -np.inf)
-    _raise(highest, np.array(parts).swapaxes(1, 2) @ signs.T, np.where(usable, np.arange(8), np.inf))
+    _update_maxima(highest, np.array(parts).swapaxes(1, 2) @ signs.T, np.where(usable, np.arange(8), np.inf))
     np.testing.assert_allclose(highest, np.max(flipped, axis=0), atol=1e-9)
 
 
