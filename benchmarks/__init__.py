@@ -1,0 +1,1 @@
+"""The scripts that make the figures of docs/evidence. README.md says how to run them."""

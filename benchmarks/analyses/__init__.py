@@ -1,0 +1,1 @@
+"""The analyses of a finished run, for docs/evidence/analyses.md."""

@@ -15,7 +15,7 @@ def simulate_sites(
     donor_sd: float = 0,
     shared_reads: float = 0,
 ) -> Sites:
-    """Genes whose effect haplotypes have these logits of their share, ready to test, with dispersions as estimated.
+    """Simulate a gene for each logit of the effect haplotype's share, and prepare its sites as `ase` does.
 
     Each heterozygous donor has 1 to 5 sites, 1% of them mistyped. `depth` is a site's mean reads, `donor_sd` that of
     a donor's own imbalance in the gene, and `shared_reads` the share of sites that repeat their neighbour's reads.

@@ -1,8 +1,5 @@
 """`conditional` beside tensorQTL's stored signals on job A, and its false signals in simulation."""
 
-import argparse
-import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +8,10 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import cellqtl
-from benchmarks.shared import jobs, tools
+from benchmarks.shared import jobs, script, tools
+from benchmarks.shared.jobs import WORK
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import scratch_folder
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.region import RegionGenotypes
@@ -23,10 +23,11 @@ from cellqtl.models.linear import LinearModels
 from cellqtl.simulation.genotypes import simulate_genotypes
 
 ORACLE = Path(__file__).parents[2] / "tests/validation/oracles/tensorqtl_independent/signals.tsv"
+EQTL_SIZES = {"one, of size 0.3": (0.3,), "one, of size 2": (2.0,), "two, of sizes 0.6 and 0.3": (0.6, 0.3)}
 
 
 def against_tensorqtl(job: jobs.Job, work: Path, seed: int = 0) -> dict[str, float]:
-    """On the oracle's genes, at its threshold. Leads with equal genotypes count as the same."""
+    """Compare with tensorQTL's stored signals, at its threshold. Leads with equal effects count as the same."""
     theirs = pd.read_csv(ORACLE, sep="\t").rename(columns={"phenotype_id": "gene_id"})
     bed = pd.read_csv(job.phenotypes(), sep="\t")
     bed[bed["gene_id"].isin(theirs["gene_id"])].to_csv(work / "subset.bed", sep="\t", index=False)
@@ -34,15 +35,13 @@ def against_tensorqtl(job: jobs.Job, work: Path, seed: int = 0) -> dict[str, flo
     arguments = tools.cellqtl_arguments(job, work / "run", flags)
     arguments[arguments.index("--phenotypes") + 1] = str(work / "subset.bed")
     command(arguments)
-    start = time.process_time()
     result = cellqtl.conditional(work / "run", signal_p=theirs["threshold"].iat[0], threads=1)
-    seconds, ours = time.process_time() - start, result.signals
+    ours = result.signals
     counts = pd.concat([side.groupby("gene_id")["rank"].count() for side in (ours, theirs)], axis=1).fillna(0)
     pairs = ours.merge(theirs, on="gene_id", suffixes=("", "_theirs"))
     same_size = np.isclose(pairs["beta"].abs(), pairs["slope"].abs(), rtol=1e-3)
     same = pairs[(pairs["variant_id"] == pairs["variant_id_theirs"]) | same_size]
     return {
-        "cpu_seconds": seconds,
         "genes": len(counts),
         "genes_with_equal_counts": int((counts.nunique(axis=1) == 1).sum()),
         "our_signals": len(ours),
@@ -68,8 +67,8 @@ def simulate(n_genes: int, shares: tuple[float, ...], *, threshold: float = 0.05
     frequencies, region = calls.mean(axis=1) / 2, RegionGenotypes(calls)
     permutations = Permutations(region, GenotypeCovariance.of_exchangeable(120), n_permutations=1000)
     counts, squares = [], []
-    kind, bases = LinearModels(by_donor[:, donor] + noise), build_bases(design)
-    for gene, model in enumerate(kind.fit(bases, np.arange(n_genes))):
+    gene_models, bases = LinearModels(by_donor[:, donor] + noise), build_bases(design)
+    for gene, model in enumerate(gene_models.fit(bases, np.arange(n_genes))):
         place = range(len(calls)), np.zeros(len(calls)), frequencies
         generator = partial(np.random.default_rng, gene)
         window = GeneWindow(
@@ -80,7 +79,7 @@ def simulate(n_genes: int, shares: tuple[float, ...], *, threshold: float = 0.05
             generator,
             weigh_by_distance=False,
             likelihood_ratio=False,
-            fit_without=partial(fit_without, kind, bases, gene),
+            fit_without=partial(fit_without, gene_models, bases, gene),
         )
         signals = independent_signals(window, window.best([]), threshold, 20)
         counts.append(len(signals))
@@ -91,18 +90,31 @@ def simulate(n_genes: int, shares: tuple[float, ...], *, threshold: float = 0.05
     return rates | {"mean_t2_of_other_variants": np.mean(squares)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, help="where job A is prepared; without it, only the simulation runs")
-    parser.add_argument("--genes", type=int, default=1000, help="per simulated setting")
-    options = parser.parse_args()
-    if options.work:
-        with tempfile.TemporaryDirectory() as scratch:
-            print(against_tensorqtl(jobs.prepare("A", options.work), Path(scratch)))
-    with threadpool_limits(1):
-        for shares in ((0.3,), (2.0,), (0.6, 0.3)):
-            print(shares, {name: f"{share:.3f}" for name, share in simulate(options.genes, shares).items()})
+def simulated(n_genes: int = 600) -> Sections:
+    rows = []
+    for name, sizes in EQTL_SIZES.items():
+        with threadpool_limits(1):
+            rates = simulate(n_genes, sizes)
+        rows.append(
+            {
+                "eQTLs of a gene": name,
+                "too many signals": f"{rates['too_many']:.1%}",
+                "too few": f"{rates['too_few']:.1%}",
+                "mean t²": f"{rates['mean_t2_of_other_variants']:.2f}",
+            }
+        )
+    yield "conditional", [table(rows)]
+
+
+def tensorqtl(work: str = WORK) -> Sections:
+    with scratch_folder() as folder:
+        counts = against_tensorqtl(jobs.prepare("A", work), folder)
+    text = (
+        f"cellqtl finds {counts['our_signals']} signals and tensorQTL {counts['their_signals']}. Of these, "
+        f"{counts['same_leads']} have the same lead, and {counts['same_leads_and_effects']} effects agree within 0.1%."
+    )
+    yield "conditional-tensorqtl", [text]
 
 
 if __name__ == "__main__":
-    main()
+    script.main(simulated, tensorqtl)

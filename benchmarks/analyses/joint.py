@@ -1,8 +1,6 @@
 """`joint` through whole runs on counts: calibration and power, and per-type calls guided by the other types."""
 
-import argparse
-import logging
-import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 import cellqtl
+from benchmarks.shared import script
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import scratch_folder
 from cellqtl.significance.fdr import q_values
 from cellqtl.simulation.files import write_plink
 from cellqtl.simulation.genotypes import simulate_genotypes
@@ -31,26 +32,28 @@ class Design:
     """Half of the donors are in sibling pairs, of two ancestries; expression is heritable, and a third repeat."""
 
 
-DESIGNS = {
-    "null-0.9": Design(0.9, egenes=0),
-    "null-related-0.8": Design(0.8, egenes=0, related=True),
-    **{
-        f"{name}-{correlation}": Design(correlation, shared)
-        for name, shared in (("shared", 0.8), ("specific", 0.1))
-        for correlation in (0, 0.4, 0.8)
-    },
+NULL_DESIGNS = {
+    "r = 0.9": Design(0.9, egenes=0),
+    "r = 0.8; siblings, two ancestries, heritable expression, repeated donors": Design(0.8, egenes=0, related=True),
 }
+POWER_DESIGNS = [Design(correlation, shared) for shared in (0.8, 0.1) for correlation in (0, 0.4, 0.8)]
+DESIGNS = [*NULL_DESIGNS.values(), *POWER_DESIGNS]
 
 
 def simulate(rng: np.random.Generator, design: Design, n_genes: int, folder: Path) -> tuple[dict, pd.DataFrame]:
     """The inputs of `run`, and whether each gene's eQTL acts in each type."""
     family = {"sibling_pairs": N_DONORS // 4, "fst": 0.05} if design.related else {}
-    parts = [
+    chromosomes = [
         simulate_genotypes(rng, n_donors=N_DONORS, n_variants=N_VARIANTS, length=LENGTH, **family)
         for _ in range(N_CHROMOSOMES)
     ]
-    calls, donors = np.concatenate([part.calls for part in parts]), np.array([f"D{n}" for n in range(N_DONORS)])
-    variants = pd.DataFrame({"variant_id": ".", "pos": np.concatenate([part.positions for part in parts])})
+    calls, donors = (
+        np.concatenate([chromosome.calls for chromosome in chromosomes]),
+        np.array([f"D{n}" for n in range(N_DONORS)]),
+    )
+    variants = pd.DataFrame(
+        {"variant_id": ".", "pos": np.concatenate([chromosome.positions for chromosome in chromosomes])}
+    )
     variants = variants.assign(chrom=np.repeat(1 + np.arange(N_CHROMOSOMES), N_VARIANTS), ref="A", alt="G")
     write_plink(folder / "g.bed", calls, variants=variants, donors=list(donors))
     causal = rng.choice(np.flatnonzero(np.abs(calls.mean(axis=1) - 1) < 0.8), n_genes)
@@ -73,73 +76,110 @@ def simulate(rng: np.random.Generator, design: Design, n_genes: int, folder: Pat
         )
     abundance, counts, cells = rng.lognormal(2.5, 1, n_genes), [], []
     for column, (name, (presence, depth)) in enumerate(TYPES.items()):
-        own = rng.normal(size=common.shape)
-        level = np.sqrt(design.noise_correlation) * common + np.sqrt(1 - design.noise_correlation) * own
+        of_type = rng.normal(size=common.shape)
+        level = np.sqrt(design.noise_correlation) * common + np.sqrt(1 - design.noise_correlation) * of_type
         level += (calls[causal] - calls[causal].mean(axis=1, keepdims=True)).T * (acts * effects)[:, column]
         for run in range(1 + design.related):
-            who = np.flatnonzero(rng.random(N_DONORS) < presence / (1 + 2 * run))
-            means = depth * rng.lognormal(0, 0.5, (len(who), 1)) * abundance * np.exp(0.4 * level[who])
+            present = np.flatnonzero(rng.random(N_DONORS) < presence / (1 + 2 * run))
+            means = depth * rng.lognormal(0, 0.5, (len(present), 1)) * abundance * np.exp(0.4 * level[present])
             counts.append(sparse.csr_matrix(rng.poisson(np.repeat(means, CELLS, axis=0)).astype(np.int32)))
-            cells.append(pd.DataFrame({"donor": np.repeat(donors[who], CELLS), "run": f"R{run}", "type": name}))
+            cells.append(pd.DataFrame({"donor": np.repeat(donors[present], CELLS), "run": f"R{run}", "type": name}))
     table = pd.concat(cells, ignore_index=True).rename(index=str)
     anndata.AnnData(sparse.vstack(counts), obs=table, var=pd.DataFrame(index=names)).write_h5ad(folder / "cells.h5ad")
     inputs = {"cells": folder / "cells.h5ad", "genotypes": folder / "g.bed", "genes": folder / "genes.tsv"}
     return inputs | {"donor": "donor", "run": "run", "cell_type": "type"}, pd.DataFrame(acts, names, list(TYPES))
 
 
-def measure(design: Design, n_genes: int, seed: int, folder: Path) -> list[dict]:
-    inputs, acts = simulate(np.random.default_rng(seed), design, n_genes, folder)
+def run_and_join(
+    design: Design, n_genes: int, seed: int, folder: Path
+) -> tuple[cellqtl.Result, pd.DataFrame, pd.DataFrame]:
+    """A simulated study's run, its `joint.tsv` by gene, and whether each gene's eQTL acts in each type."""
+    rng = np.random.default_rng(1000 * seed + DESIGNS.index(design))
+    inputs, acts = simulate(rng, design, n_genes, folder)
     run = cellqtl.run(**inputs, n_factors=2, threads=1, out=folder / "run")
-    joint = cellqtl.joint(run.folder, threads=1)
-    genes, rows = joint.genes.set_index("gene_id"), []
-    real = acts.any(axis=1)[genes.index]
-    bonferroni = (genes["p_best_cell_type"] * genes["n_cell_types"].astype(int)).clip(0, 1)
-    for method, p in {"Bonferroni": bonferroni, "sum": genes["p_shared"], "joint": genes["p_joint"]}.items():
-        called = q_values(p.to_numpy(float), method="adaptive").q <= 0.05
-        rows.append({"of": "any type", "method": method} | _counts(called, real.to_numpy(), p.to_numpy(float), None))
-    listed = genes.index.isin(run.genes["gene_id"][run.genes["is_egene"]])
-    rows.append({"of": "any type", "method": "union", "true": (listed & real).sum(), "false": (listed & ~real).sum()})
-    tables = {"run": (run.genes, "p_gene")}
-    if design.egenes:
-        guided = cellqtl.fdr(run.folder, reference="other-cell-types", threads=1, out=folder / "guided")
-        tables["other-cell-types"] = guided.genes, "p_guided"
-    for method, (table, column) in tables.items():
-        for name, own in table[table["q"].notna()].groupby("cell_type"):
-            truth = acts.loc[own["gene_id"]]
-            here, anywhere = truth[name].to_numpy(), truth.any(axis=1).to_numpy()
-            counts = _counts(own["is_egene"].to_numpy(), here, own[column].to_numpy(float), anywhere & ~here)
-            rows.append({"of": "rare" if name == "rare" else "common types", "method": method} | counts)
-    return rows
+    return run, cellqtl.joint(run.folder, threads=1).genes.set_index("gene_id"), acts
 
 
-def _counts(called: np.ndarray, real: np.ndarray, p: np.ndarray, elsewhere: np.ndarray | None) -> dict:
-    counts = {"true": (called & real).sum(), "false": (called & ~real).sum(), "null": (~real).sum()}
-    counts |= {f"null<{level}": (p[~real] < level).sum() for level in (0.05, 0.001)}
-    if elsewhere is not None:
-        counts |= {
-            "elsewhere": elsewhere.sum(),
-            "called": called[elsewhere].sum(),
-            "p<0.05": (p[elsewhere] < 0.05).sum(),
-        }
+def null(n_genes: int = 2000, replicates: int = 4, seed: int = 10) -> Sections:
+    rows = []
+    for name, design in NULL_DESIGNS.items():
+        p_values = []
+        for replicate in range(replicates):
+            with scratch_folder() as folder:
+                p_values.append(run_and_join(design, n_genes, seed + replicate, folder)[1]["p_joint"])
+        p = pd.concat(p_values).dropna()
+        shares = {"`p_joint` under 0.05": f"{np.mean(p < 0.05):.3f}", "under 0.001": f"{np.mean(p < 0.001):.4f}"}
+        rows.append({"design": name, "genes": f"{len(p):,}"} | shares)
+    yield "joint-null", [table(rows)]
+
+
+def count_calls(design: Design, n_genes: int, seed: int, folder: Path) -> Counter:
+    """Counts by method and outcome, such as `("joint", "false")`."""
+    run, joint, acts = run_and_join(design, n_genes, seed, folder)
+    counts = Counter()
+
+    def tally(method: str, called: np.ndarray, has_eqtl: np.ndarray) -> None:
+        counts[method, "true"] += np.sum(called & has_eqtl)
+        counts[method, "false"] += np.sum(called & ~has_eqtl)
+
+    in_any_type = acts.any(axis=1)[joint.index].to_numpy()
+    bonferroni = (joint["p_best_cell_type"] * joint["n_cell_types"].astype(int)).clip(0, 1)
+    for method, p in {"joint": joint["p_joint"], "bonferroni": bonferroni}.items():
+        tally(method, q_values(p.to_numpy(float), method="adaptive").q <= 0.05, in_any_type)
+    tally("union", joint.index.isin(run.genes["gene_id"][run.genes["is_egene"]]), in_any_type)
+
+    guided = cellqtl.fdr(run.folder, reference="other-cell-types", threads=1, out=folder / "guided")
+    for method, genes in {"run": run.genes, "guided": guided.genes}.items():
+        for cell_type, tested in genes[genes["q"].notna()].groupby("cell_type"):
+            truth, called = acts.loc[tested["gene_id"]], tested["is_egene"].to_numpy()
+            acts_here = truth[cell_type].to_numpy()
+            acts_only_elsewhere = truth.any(axis=1).to_numpy() & ~acts_here
+            tally(method, called, acts_here)
+            counts[method, "elsewhere"] += acts_only_elsewhere.sum()
+            counts[method, "elsewhere and called"] += np.sum(acts_only_elsewhere & called)
+            if cell_type == "rare":
+                counts[method, "true in rare"] += np.sum(called & acts_here)
     return counts
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS))
-    parser.add_argument("--genes", type=int, default=1000)
-    parser.add_argument("--replicates", type=int, default=1)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    logging.basicConfig(handlers=[logging.NullHandler()])
-    for name in options.designs:
-        rows = []
-        for number in range(options.replicates):
-            seed = 1000 * (options.seed + number) + list(DESIGNS).index(name)
-            with tempfile.TemporaryDirectory() as folder:
-                rows += measure(DESIGNS[name], options.genes, seed, Path(folder))
-        print(name, pd.DataFrame(rows).groupby(["of", "method"]).sum().astype(int).to_string(), sep="\n", flush=True)
+def describe(counts: Counter, method: str) -> str:
+    """The true calls, then the false share."""
+    n_true, n_false = counts[method, "true"], counts[method, "false"]
+    return f"{n_true:,}, {n_false / (n_true + n_false):.1%}"
+
+
+def power(n_genes: int = 1000, replicates: int = 3, seed: int = 10) -> Sections:
+    in_any_type, by_type = [], []
+    for design in POWER_DESIGNS:
+        counts = Counter()
+        for replicate in range(replicates):
+            with scratch_folder() as folder:
+                counts.update(count_calls(design, n_genes, seed + replicate, folder))
+        labels = {"shared": f"{design.shared:.0%}", "r": design.noise_correlation}
+        in_any_type.append(
+            {
+                **labels,
+                "`joint`": describe(counts, "joint"),
+                "Bonferroni over types": describe(counts, "bonferroni"),
+                "union of eGenes": describe(counts, "union"),
+            }
+        )
+        in_rare = [counts[method, "true in rare"] for method in ("run", "guided")]
+        elsewhere = [
+            counts[method, "elsewhere and called"] / counts[method, "elsewhere"] for method in ("run", "guided")
+        ]
+        by_type.append(
+            {
+                **labels,
+                "the run": describe(counts, "run"),
+                "guided": describe(counts, "guided"),
+                "true in the rare type: run, guided": "{}, {}".format(*in_rare),
+                "only elsewhere: run, guided": "{:.1%}, {:.1%}".format(*elsewhere),
+            }
+        )
+    yield "joint-power", [table(in_any_type)]
+    yield "joint-guided", [table(by_type)]
 
 
 if __name__ == "__main__":
-    main()
+    script.main(null, power)

@@ -1,11 +1,8 @@
-"""What an output folder tells about a donor whom one of two cell types lacks. The figures of docs/privacy.md.
+"""What an output folder tells about a donor whom one of two cell types lacks."""
 
-python -m benchmarks.analyses.privacy
-"""
-
-import logging
-import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +11,17 @@ import pandas as pd
 from scipy import optimize, special
 
 import cellqtl
+from benchmarks.shared import script
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import scratch_folder
 from cellqtl.simulation.cohort import Cohort, simulate_cohort
 from cellqtl.simulation.files import write_cohort
 
 COPIES = np.arange(3)
 DESIGNS: dict[str, dict[str, Any]] = {
     "the defaults": {},
-    "--n-factors 0": {"n_factors": 0},
-    "--model lm --n-factors 0": {"model": "lm", "n_factors": 0},
+    "`--n-factors 0`": {"n_factors": 0},
+    "`--model lm --n-factors 0`": {"model": "lm", "n_factors": 0},
 }
 
 
@@ -31,14 +31,20 @@ def without_donor(cohort: Cohort, donor: str, cell_type: str) -> Cohort:
 
 
 def hardy_weinberg(frequency: np.ndarray) -> np.ndarray:
+    """The probabilities of 0, 1 and 2 copies, with a row per variant."""
     return np.column_stack([(1 - frequency) ** 2, 2 * frequency * (1 - frequency), frequency**2])
 
 
 def information_lost(run: cellqtl.Result, whole: str, short: str) -> pd.DataFrame:
-    """By variant: its `frequency`, and the log of how much better `whole` measures its effects, as `loss`."""
+    """By variant: its `frequency`, and as `loss` the log of how much better its effects are measured in `whole`.
+
+    `whole` is the cell type with all donors, and `short` the one that lacks a donor.
+    """
     pairs = pd.read_parquet(run.folder / "pairs")
     record = run.record["cell_types"]
-    freedom = pairs["cell_type"].map({name: own["n_samples"] - own["n_factors"] - 2 for name, own in record.items()})
+    freedom = pairs["cell_type"].map(
+        {name: cell_type["n_samples"] - cell_type["n_factors"] - 2 for name, cell_type in record.items()}
+    )
     pairs["information"] = -np.log(freedom * pairs["se"] ** 2 + pairs["beta"] ** 2)
     by_type = pairs.pivot(index=["gene_id", "variant_id"], columns="cell_type", values="information").dropna()
     loss = by_type[whole] - by_type[short]
@@ -89,19 +95,31 @@ def measure(n_donors: int, options: dict[str, Any], seed: int, folder: Path) -> 
     calls = pd.DataFrame(cohort.calls, cohort.variants["variant_id"], cohort.donors).loc[variants.index]
     fit_of_donors = pd.DataFrame(share_of_variance(calls.to_numpy(), frequency), calls.index, calls.columns)
     return {
-        "factors": run.record["cell_types"][whole]["n_factors"],
         "from the frequency": np.mean(hardy_weinberg(frequency).argmax(axis=1) == calls[donor]),
         "with beta and se": np.mean(guess_from_errors(variants, n_donors) == calls[donor]),
         "donor recognised": fit_of_donors.corrwith(variants["loss"]).idxmax() == donor,
     }
 
 
+def privacy(donors: Sequence[int] = (60, 200), n_cohorts: int = 5) -> Sections:
+    rows = []
+    for n_donors, (name, options) in product(donors, DESIGNS.items()):
+        cohorts = []
+        for seed in range(1, n_cohorts + 1):
+            with scratch_folder() as folder:
+                cohorts.append(measure(n_donors, options, seed, folder))
+        guesses = pd.DataFrame(cohorts)
+        rows.append(
+            {
+                "donors": n_donors,
+                "options": name,
+                "right, from the frequency": f"{guesses['from the frequency'].mean():.0%}",
+                "right, with `beta` and `se` too": f"{guesses['with beta and se'].mean():.0%}",
+                "recognised": f"{guesses['donor recognised'].sum()} of {n_cohorts}",
+            }
+        )
+    yield "privacy", [table(rows)]
+
+
 if __name__ == "__main__":
-    logging.getLogger("cellqtl").setLevel(logging.ERROR)
-    for n_donors in (60, 200):
-        for name, options in DESIGNS.items():
-            rows = []
-            for seed in range(1, 6):
-                with tempfile.TemporaryDirectory() as folder:
-                    rows.append(measure(n_donors, options, seed, Path(folder)))
-            print(n_donors, name, pd.DataFrame(rows).mean().round(3).to_dict(), flush=True)
+    script.main(privacy)

@@ -5,14 +5,9 @@ donor mislabelled, and one donor's cells under the name of a donor without expre
 rightly labelled sample is flagged.
 """
 
-import argparse
-import logging
-import sys
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -20,6 +15,9 @@ import numpy as np
 import pandas as pd
 
 import cellqtl
+from benchmarks.shared import script
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import CheckFailedError, scratch_folder
 from cellqtl.simulation import cohort as cohorts
 from cellqtl.simulation import genome
 from cellqtl.simulation.files import write_cohort
@@ -32,17 +30,17 @@ class Scenario:
     population: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     thinned_share: float = 0.0
-    """Of samples, which keep 5 cells of each type."""
+    """The share of samples that keep only 5 cells of each type."""
 
 
 SCENARIOS = {
-    "demo": Scenario(),
-    "strong eQTLs": Scenario({"mean_effect": 0.5}),
-    "30 donors": Scenario({"n_donors": 30, "mean_effect": 0.5}),
-    "siblings": Scenario(population={"sibling_pairs": 60}),
-    "identical twins": Scenario(population={"twin_pairs": 10}),
-    "two ancestries": Scenario(population={"fst": 0.15}),
-    "a third with 5 cells": Scenario(thinned_share=1 / 3),
+    "as the demo": Scenario(),
+    "effects twice as large": Scenario({"mean_effect": 0.5}),
+    "30 donors, effects twice as large": Scenario({"n_donors": 30, "mean_effect": 0.5}),
+    "60 pairs of siblings": Scenario(population={"sibling_pairs": 60}),
+    "10 pairs of identical twins": Scenario(population={"twin_pairs": 10}),
+    "two ancestries, Fst 0.15": Scenario(population={"fst": 0.15}),
+    "a third of samples with 5 cells": Scenario(thinned_share=1 / 3),
     "no factors": Scenario(options={"n_factors": 0}),
     "few eGenes": Scenario({"egene_share": 0.05}),
     "no eGenes": Scenario({"egene_share": 0.0}),
@@ -66,7 +64,7 @@ def simulate(scenario: Scenario, seed: int) -> cohorts.Cohort:
 
 
 def plant(cohort: cohorts.Cohort, seed: int) -> tuple[cohorts.Cohort, dict[str, list[tuple[str, str]]]]:
-    """The mislabelled cohort, and for each kind of mix-up its (label, true donor) pairs."""
+    """The mislabelled cohort, and for each mix-up its (label, true donor) pairs."""
     rng = np.random.default_rng(seed)
     cells = cohort.cells.astype(str)
     runs = cells.groupby("donor")["run"].agg(set)
@@ -75,14 +73,14 @@ def plant(cohort: cohorts.Cohort, seed: int) -> tuple[cohorts.Cohort, dict[str, 
     labels = cells["donor"].replace({a: b, b: a, renamed: absent, source: host})
     kept = (cells["donor"] != absent).to_numpy()
     cells = cells.assign(donor=labels)[kept].astype("category")
-    planted = {"pair": [(a, b), (b, a)], "one sample": [(host, source)], "one donor": [(absent, renamed)]}
+    planted = {"pair found": [(a, b), (b, a)], "sample found": [(host, source)], "donor found": [(absent, renamed)]}
     return replace(cohort, counts=cohort.counts[kept], cells=cells), planted
 
 
 def check(cohort: cohorts.Cohort, options: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         files = write_cohort(cohort, folder)
-        inputs = {"genotypes": files.genotypes, "genes": files.genes, "out": Path(folder) / "out", "pairs": False}
+        inputs = {"genotypes": files.genotypes, "genes": files.genes, "out": folder / "out", "pairs": False}
         result = cellqtl.run(files.cells, donor="donor", run="run", cell_type="cell_type", **inputs, **options)
         return pd.read_csv(result.folder / "sample_swaps.tsv", sep="\t"), result.record["sample_swaps"]
 
@@ -92,35 +90,29 @@ def measure(scenario: Scenario, seed: int, options: dict[str, Any]) -> Counter[s
     clean, record = check(cohort, options)
     mixed, planted = plant(cohort, seed)
     flags, _ = check(mixed, options)
-    counts = Counter({"eQTLs": record["n_eqtls"], "clean flags": len(clean), record["status"]: 1})
-    for kind, pairs in planted.items():
+    counts = Counter({"eQTLs": record["n_eqtls"], "flags when clean": len(clean)})
+    for mix_up, pairs in planted.items():
         # An identical twin of the true donor is as good an answer.
         calls = dict(zip(cohort.donors, map(bytes, cohort.calls.T), strict=True))
-        found = {(label, calls[best]) for label, best in zip(flags["donor"], flags["best_donor"], strict=True)}
-        counts[kind] = int(all((label, calls[true]) in found for label, true in pairs))
+        flagged = {(label, calls[best]) for label, best in zip(flags["donor"], flags["best_donor"], strict=True)}
+        counts[mix_up] = int(all((label, calls[true]) in flagged for label, true in pairs))
     wrong_labels = {label for pairs in planted.values() for label, _ in pairs}
     counts["other flags"] = len(flags) - flags["donor"][flags["donor"].isin(wrong_labels)].nunique()
     return counts
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=10, help="for each scenario")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--scenario", action="append", choices=SCENARIOS)
-    arguments = parser.parse_args()
-    logging.disable(logging.WARNING)
-    columns = ["eQTLs", "none_found", "clean flags", "pair", "one sample", "one donor", "other flags"]
-    print("scenario", *columns, sep="\t")
-    n_false = 0
-    for name in arguments.scenario or SCENARIOS:
-        options = SCENARIOS[name].options | {"threads": arguments.threads}
-        total = sum((measure(SCENARIOS[name], seed, options) for seed in range(arguments.cohorts)), Counter())
-        total["eQTLs"] //= arguments.cohorts
-        print(name, *(total[column] for column in columns), sep="\t", flush=True)
-        n_false += total["clean flags"] + total["other flags"]
-    return int(n_false > 0)
+def swaps(n_cohorts: int = 5, threads: int = 1) -> Sections:
+    rows = []
+    for name, scenario in SCENARIOS.items():
+        total = Counter()
+        for seed in range(n_cohorts):
+            total.update(measure(scenario, seed, scenario.options | {"threads": threads}))
+        total["eQTLs"] //= n_cohorts
+        rows.append({"cohort": name, **total})
+    yield "swaps", [table(rows)]
+    if any(row["flags when clean"] or row["other flags"] for row in rows):
+        raise CheckFailedError("A rightly labelled sample was flagged.")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    script.main(swaps)

@@ -1,7 +1,9 @@
-"""The far tail of `cellqtl trans` without trans effects: sibling pairs of two ancestries, some sampled twice."""
+"""The smallest p-values of `trans` without trans effects, in sibling pairs of two ancestries."""
 
 import numpy as np
 
+from benchmarks.shared import script
+from benchmarks.shared.pages import Sections, table
 from cellqtl.association.covariance import Design, build_bases, scaled_kinship
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.region import RegionGenotypes
@@ -13,16 +15,18 @@ N_DONORS, N_VARIANTS, N_GENES, FST = 120, 20_000, 1000, 0.1
 
 def genotypes(rng: np.random.Generator, low: float, high: float) -> np.ndarray:
     """Unlinked variants whose frequency in the donors lies between the bounds."""
-    shared = rng.uniform(low, high, (3 * N_VARIANTS, 1))
-    own = rng.beta(shared * (1 / FST - 1), (1 - shared) * (1 / FST - 1), (len(shared), 2)).repeat(N_DONORS // 4, axis=1)
-    parents = (rng.random((2, 2, *own.shape), np.float32) < own).repeat(2, axis=3)
+    ancestral = rng.uniform(low, high, (3 * N_VARIANTS, 1))
+    by_family = rng.beta(ancestral * (1 / FST - 1), (1 - ancestral) * (1 / FST - 1), (len(ancestral), 2)).repeat(
+        N_DONORS // 4, axis=1
+    )
+    parents = (rng.random((2, 2, *by_family.shape), np.float32) < by_family).repeat(2, axis=3)
     calls = np.where(rng.integers(2, size=parents[0].shape, dtype=bool), *parents).sum(axis=0, dtype=np.float32)
     frequency = calls.mean(axis=1) / 2
     return calls[(frequency >= low) & (frequency <= high)][:N_VARIANTS]
 
 
-def main() -> None:
-    rng = np.random.default_rng(0)
+def trans_null(seed: int = 0) -> Sections:
+    rng = np.random.default_rng(seed)
     variants = {bounds: genotypes(rng, *bounds) for bounds in ((0.01, 0.05), (0.05, 0.1), (0.05, 0.5))}
     background = genotypes(rng, 0.05, 0.5)
     background = (background - background.mean(axis=1, keepdims=True)) / background.std(axis=1, keepdims=True)
@@ -36,16 +40,20 @@ def main() -> None:
     noise = rng.normal(size=inherited.shape) * np.sqrt((1 + sampling / sampling.mean()) / 2)
     values = np.sqrt(share) * inherited + np.sqrt(1 - share) * noise
 
-    print("zeros, MAF: hits over expected at 1e-5 and 1e-6")
+    rows = []
     for zeros in (0, 0.5, 0.9):
         phenotypes = transform(np.maximum(values, np.quantile(values, zeros, axis=1, keepdims=True)), "rint")
         scan = TransScan(fit_null_models(bases, phenotypes, restricted=True), threshold=1e-5)
-        for bounds, calls in variants.items():
+        for (low, high), calls in variants.items():
             hits = scan.hits(RegionGenotypes(calls.copy()), *np.zeros((2, N_GENES), int))
             n_tests = len(calls) * N_GENES
-            rates = [(hits["p_nominal"] <= p).sum() / (p * n_tests) for p in (1e-5, 1e-6)]
-            print(zeros, bounds, np.round(rates, 2), f"{n_tests:,} tests", flush=True)
+            row = {"zeros": f"{zeros:.0%}", "MAF": f"{low} to {high}"}
+            row["tested by default"] = "yes" if low >= 0.05 and zeros <= 0.5 else "no"
+            for level in ("1e-5", "1e-6"):
+                row[f"at {level}"] = f"{(hits['p_nominal'] <= float(level)).sum() / (float(level) * n_tests):.2f}"
+            rows.append(row)
+    yield "trans-null", [table(rows)]
 
 
 if __name__ == "__main__":
-    main()
+    script.main(trans_null)

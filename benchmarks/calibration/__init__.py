@@ -1,0 +1,1 @@
+"""Error rates of `run` and `map`, for docs/evidence/calibration.md."""

@@ -2,17 +2,12 @@
 
 Each cohort is written to files and goes through `cellqtl.map` with the defaults of `cellqtl run`; for a model of cells,
 its counts are split among cells and go through `cellqtl.run`. The exit status is 1 if a share is outside its bounds,
-which are meant for 20,000 genes or more.
+which are meant for 20,000 genes or more. `--set` also takes any keyword of the command, such as `zinb_part=both`.
 """
 
-import argparse
-import logging
-import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import anndata
@@ -22,13 +17,15 @@ import pgenlib
 from scipy import sparse
 
 import cellqtl
+from benchmarks.shared import script
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import CheckFailedError, scratch_folder
 from cellqtl.expression.tmm import log_cpm, tmm_factors
 from cellqtl.io.tables import write_table
 from cellqtl.simulation.files import write_plink
 from cellqtl.simulation.genotypes import impute_poorly, simulate_genotypes
 
 GENE_TESTS = ("distance", "min-p")
-MODELS = ("lmm", "nb", "cell-lmm", "zinb")
 LEVELS = (0.9, 0.05, 0.01, 0.001)
 N_CHROMOSOMES = 10
 CHROMOSOME_LENGTH = 20_000_000
@@ -100,7 +97,9 @@ def write_genotypes(rng: np.random.Generator, scenario: Scenario, folder: Path, 
     return path
 
 
-def null_counts(rng: np.random.Generator, scenario: Scenario, donor: np.ndarray, n_cells: np.ndarray, n_genes: int):
+def null_counts(
+    rng: np.random.Generator, scenario: Scenario, donor: np.ndarray, n_cells: np.ndarray, n_genes: int
+) -> np.ndarray:
     """Summed counts that depend on the donor, the family, the ancestry and hidden factors, but on no variant."""
 
     def effect(group: np.ndarray, largest_sd: float) -> np.ndarray:
@@ -116,7 +115,7 @@ def null_counts(rng: np.random.Generator, scenario: Scenario, donor: np.ndarray,
     if scenario.zero_share is None:
         rates *= rng.lognormal(-1.5, 1.2, (n_genes, 1))
     else:
-        for _ in range(20):
+        for _ in range(20):  # scale each gene until its expected share of zeros is right
             rates *= np.log(scenario.zero_share) / np.log(np.exp(-rates).mean(axis=1, keepdims=True).clip(1e-9))
     return rng.poisson(rng.gamma(n_cells, rates / n_cells))
 
@@ -157,7 +156,7 @@ def simulate_expression(
 def write_expression(
     rng: np.random.Generator, counts: np.ndarray, samples: pd.DataFrame, genes: pd.DataFrame, folder: Path, model: str
 ) -> Callable[..., cellqtl.Result]:
-    """Returns the command that maps what was written."""
+    """Write the expression as the model takes it, and return the command that maps it."""
     if model in ("cell-lmm", "zinb"):
         obs = samples.loc[samples.index.repeat(samples["n_cells"]), ["donor", "sample"]].astype("category")
         obs.index = np.arange(len(obs)).astype(str)
@@ -184,61 +183,78 @@ def null_p_values(
     **options: object,
 ) -> dict[str, np.ndarray]:
     """Every gene's `p_gene` under each gene test."""
-    found: dict[str, list[np.ndarray]] = {test: [] for test in gene_tests}
+    p_values: dict[str, list[np.ndarray]] = {test: [] for test in gene_tests}
     for cohort in range(n_cohorts):
         rng = np.random.default_rng([seed, list(SCENARIOS).index(name), cohort])
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
+        with scratch_folder() as folder:
             expression = simulate_expression(rng, SCENARIOS[name], n_genes)
             genotypes = write_genotypes(rng, SCENARIOS[name], folder, variants_per_mb)
             command = write_expression(rng, *expression, folder, model)
             for test in gene_tests:
                 genes = command(genotypes=genotypes, gene_test=test, pairs=False, out=folder / test, **options).genes
-                found[test].append(genes["p_gene"][genes["status"] == "tested"].to_numpy())
-    return {test: np.concatenate(parts) for test, parts in found.items()}
+                p_values[test].append(genes["p_gene"][genes["status"] == "tested"].to_numpy())
+    return {test: np.concatenate(parts) for test, parts in p_values.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenarios", nargs="+", choices=list(SCENARIOS), default=list(SCENARIOS), metavar="NAME")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=["lmm"])
-    parser.add_argument("--gene-tests", nargs="+", choices=GENE_TESTS, default=GENE_TESTS)
-    parser.add_argument("--zinb-part", choices=["mean", "zeros", "both"], default="mean")
-    parser.add_argument("--permutations", type=int, help="0 is a bound, and may be as cautious as it likes")
-    parser.add_argument("--threads", type=int)
-    parser.add_argument("--cohorts", type=int, default=10, help="per scenario; default: %(default)s")
-    parser.add_argument("--genes", type=int, default=2000, help="per cohort; default: %(default)s")
-    parser.add_argument("--variants-per-mb", type=int, default=500, help="default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
-    arguments = parser.parse_args()
-    logging.basicConfig(level=logging.ERROR)
-    logging.root.handlers[0].setLevel(logging.ERROR)
+def is_within_bounds(p_values: np.ndarray, *, least_share: float = 0.04) -> bool:
+    return least_share <= np.mean(p_values < 0.05) <= 0.06 and np.mean(p_values < 0.001) <= 0.002
 
-    print(
-        "| model | scenario | gene test | genes | "
-        + " | ".join(f"under {level}" for level in LEVELS)
-        + " | within bounds |"
-    )
-    print("|---|---|---|" + "---:|" * (1 + len(LEVELS)) + "---|")
-    all_within = True
-    for model, name in product(arguments.models, arguments.scenarios):
-        sizes = {
-            "n_cohorts": arguments.cohorts,
-            "n_genes": arguments.genes,
-            "variants_per_mb": arguments.variants_per_mb,
-            "gene_tests": arguments.gene_tests,
-            "permutations": arguments.permutations,
-            "threads": arguments.threads,
-            "zinb_part": arguments.zinb_part if model == "zinb" else None,
-        }
-        for test, p_values in null_p_values(name, seed=arguments.seed, model=model, **sizes).items():
-            shares = {level: np.mean(p_values < level) for level in LEVELS}
-            within = 0.04 * (arguments.permutations != 0) <= shares[0.05] <= 0.06 and shares[0.001] <= 0.002
-            all_within &= within
-            cells = [model, name, test, f"{len(p_values):,}", *(f"{share:.4f}" for share in shares.values())]
-            print("| " + " | ".join([*cells, "yes" if within else "NO"]) + " |", flush=True)
-    sys.exit(not all_within)
+
+def default(
+    n_cohorts: int = 10, n_genes: int = 2000, variants_per_mb: int = 100, seed: int = 8, **options: object
+) -> Sections:
+    """The default model, with a row per scenario and gene test."""
+    sizes = {"n_cohorts": n_cohorts, "n_genes": n_genes, "variants_per_mb": variants_per_mb}
+    rows = []
+    for scenario in SCENARIOS:
+        for test, p_values in null_p_values(scenario, seed=seed, **sizes, **options).items():
+            row = {"scenario": scenario, "gene test": test, "genes": f"{len(p_values):,}"}
+            row |= {f"under {level}": f"{np.mean(p_values < level):.4f}" for level in LEVELS}
+            rows.append(row | {"within bounds": "yes" if is_within_bounds(p_values) else "NO"})
+    yield "null-genes", [table(rows)]
+    if any(row["within bounds"] == "NO" for row in rows):
+        raise CheckFailedError("A share of small p-values is outside its bounds: see the table's last column.")
+
+
+def ranges(
+    section: str,
+    models: Sequence[str],
+    n_cohorts: int = 10,
+    n_genes: int = 2000,
+    variants_per_mb: int = 50,
+    seed: int = 0,
+    **options: object,
+) -> Sections:
+    """A row per model, with the range of its shares over the scenarios."""
+    sizes = {"n_cohorts": n_cohorts, "n_genes": n_genes, "variants_per_mb": variants_per_mb}
+    # Bonferroni's bound may be as cautious as it likes.
+    least_share = 0 if options.get("permutations") == 0 else 0.04
+    rows, failures = [], []
+    for model in models:
+        shares = []
+        for scenario in SCENARIOS:
+            by_test = null_p_values(scenario, seed=seed, model=model, gene_tests=["distance"], **sizes, **options)
+            p_values = by_test["distance"]
+            shares.append([np.mean(p_values < 0.05), np.mean(p_values < 0.001)])
+            if not is_within_bounds(p_values, least_share=least_share):
+                failures.append(f"{model} with {scenario}")
+        at_5_percent, at_1_in_1000 = np.transpose(shares)
+        rows.append(
+            {
+                "model": model,
+                "share of `p_gene` under 0.05": f"{at_5_percent.min():.4f} to {at_5_percent.max():.4f}",
+                "under 0.001, at most": f"{at_1_in_1000.max():.4f}",
+            }
+        )
+    yield section, [table(rows)]
+    if failures:
+        raise CheckFailedError(f"A share of small p-values is outside its bounds for {', '.join(failures)}.")
 
 
 if __name__ == "__main__":
-    main()
+    script.main(
+        default,
+        bonferroni=partial(ranges, "null-genes-bonferroni", ["lmm"], variants_per_mb=100, permutations=0),
+        counts=partial(ranges, "null-genes-counts", ["cell-lmm", "nb"]),
+        zinb=partial(ranges, "null-genes-zinb", ["zinb"], n_cohorts=5, variants_per_mb=30),
+    )

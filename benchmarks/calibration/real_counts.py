@@ -1,42 +1,48 @@
-"""Map real counts against unrelated genotypes, where every discovery is false, and follow the run up.
+"""Map real counts against unrelated genotypes, where every discovery is false, then run `joint` and `trans`.
 
-For each number of donors it prints the cell types with an eGene, and the small p-values over their expected number.
+`--set` also takes keywords of `cellqtl.run`, such as `model=nb`. Then only the run is checked.
 """
 
-import argparse
-import logging
-import os
-import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
+import anndata
 import numpy as np
 import pyarrow.dataset as ds
+from numpy.typing import ArrayLike
 
 import cellqtl
+from benchmarks.shared import jobs, script
 from benchmarks.shared.null_cohorts import null_cohort
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import scratch_folder
 
 DONORS = (15, 25, 50, 100)
 NOMINAL_LEVELS = (1e-4, 1e-5, 1e-6, 1e-7)
 GENE_LEVELS = (0.05, 1e-3, 1e-4)
-TYPES_A_RUN = 5
+TYPES_PER_RUN = 5
+KEPT_READS = (0.01, 0.03, 0.1, 0.3, 1.0)
+"""The share of the real reads that a run keeps. The runs take these in turn."""
 
 
-def count_false(public_data: Path, *, n_donors: int, n_cell_types: int, seed: int, n_genes=None, **options) -> Counter:
+def count_false(
+    public_data: Path, *, n_donors: int, n_cell_types: int, seed: int, n_genes: int | None = None, **options: object
+) -> Counter:
     """Counts of tests, such as `genes`, and of those that pass, such as `("genes", 0.05)`. `options` are the run's."""
     counts: Counter = Counter()
-    for number in range(n_cell_types // TYPES_A_RUN):
-        with tempfile.TemporaryDirectory() as temporary:
+    for number in range(n_cell_types // TYPES_PER_RUN):
+        with scratch_folder() as folder:
             cohort = null_cohort(
                 public_data,
-                Path(temporary),
+                folder,
                 n_donors=n_donors,
                 seed=1000 * seed + number,
-                kept_reads=(0.01, 0.03, 0.1, 0.3, 1.0)[number % 5],
-                n_cell_types=TYPES_A_RUN,
+                kept_reads=KEPT_READS[number % len(KEPT_READS)],
+                n_cell_types=TYPES_PER_RUN,
                 n_genes=n_genes,
             )
-            run = cellqtl.run(**cohort.inputs, out=Path(temporary) / "run", **options)
+            run = cellqtl.run(**cohort.inputs, out=folder / "run", **options)
             counts += _false_in_run(run)
             if options.keys() <= {"threads"}:
                 counts += _false_in_analyses(run, cohort.inputs["cells"], **options)
@@ -52,7 +58,7 @@ def _false_in_run(run: cellqtl.Result) -> Counter:
     return counts + _tally("pairs", small["p_nominal"].to_numpy(), pairs.count_rows(), NOMINAL_LEVELS)
 
 
-def _false_in_analyses(run: cellqtl.Result, cells, **options) -> Counter:
+def _false_in_analyses(run: cellqtl.Result, cells: anndata.AnnData, **options: object) -> Counter:
     trans = cellqtl.trans(run.folder, cells=cells, max_zeros=1, **options)
     n_tests = sum(record["n_tests"] for record in trans.record["cell_types"].values())
     counts = _tally("trans", trans.pairs["p_nominal"], n_tests, NOMINAL_LEVELS[1:])
@@ -62,7 +68,7 @@ def _false_in_analyses(run: cellqtl.Result, cells, **options) -> Counter:
     return counts + Counter(runs=1, with_joint=int(joint["is_egene"].any()))
 
 
-def _tally(name: str, p_values, n_tests: int, levels) -> Counter:
+def _tally(name: str, p_values: ArrayLike, n_tests: int, levels: Sequence[float]) -> Counter:
     return Counter({name: n_tests} | {(name, level): int(np.sum(p_values <= level)) for level in levels})
 
 
@@ -70,32 +76,33 @@ def over_expected(counts: Counter, name: str, level: float) -> float:
     return counts[name, level] / (counts[name] * level)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--donors", type=int, nargs="+", default=DONORS)
-    parser.add_argument("--cell-types", type=int, default=25, help="for each number of donors; default: %(default)s")
-    parser.add_argument("--genes", type=int, help="default: all")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--threads", type=int)
-    parser.add_argument("--model")
-    parser.add_argument("--preset")
-    arguments = parser.parse_args()
-    logging.disable(logging.WARNING)
-    options = {name: value for name in ("threads", "model", "preset") if (value := getattr(arguments, name))}
+def describe_ratios(counts: Counter, name: str, levels: Sequence[float]) -> str:
+    if not counts[name]:
+        return ""
+    return ", ".join(f"{over_expected(counts, name, level):.2f}" for level in levels)
 
-    tails = {"genes": GENE_LEVELS, "pairs": NOMINAL_LEVELS, "trans": NOMINAL_LEVELS[1:], "joint": GENE_LEVELS}
-    for n_donors in arguments.donors:
-        sizes = {"n_donors": n_donors, "n_cell_types": arguments.cell_types, "n_genes": arguments.genes}
-        counts = count_false(Path(os.environ["CELLQTL_TEST_DATA"]), seed=arguments.seed, **sizes, **options)
-        print(f"{n_donors} donors: {counts['with_egene']} of {counts['types']} cell types have an eGene")
-        if counts["runs"]:
-            print(f"  {counts['with_trans']} have a significant pair in trans")
-            print(f"  {counts['with_joint']} of {counts['runs']} runs have a joint eGene")
-        for name, levels in tails.items():
-            if counts[name]:
-                ratios = ", ".join(f"{over_expected(counts, name, level):.2f} at {level:g}" for level in levels)
-                print(f"  {counts[name]:,} {name}: {ratios}", flush=True)
+
+def real_counts(
+    donors: Sequence[int] = DONORS, n_cell_types: int = 25, n_genes: int = 8000, seed: int = 12, **options: object
+) -> Sections:
+    rows, total = [], Counter()
+    for n_donors in donors:
+        sizes = {"n_donors": n_donors, "n_cell_types": n_cell_types, "n_genes": n_genes}
+        counts = count_false(jobs.public_data(), seed=seed, **sizes, **options)
+        total += counts
+        rows.append(
+            {
+                "donors": n_donors,
+                "with an eGene": counts["with_egene"],
+                "with a trans hit": counts["with_trans"] if counts["runs"] else "",
+                "`p_gene` at 0.05, 0.001": describe_ratios(counts, "genes", (0.05, 1e-3)),
+                "`p_joint` at 0.05, 0.001": describe_ratios(counts, "joint", (0.05, 1e-3)),
+                "cis pairs at 1e-4, 1e-5, 1e-6": describe_ratios(counts, "pairs", (1e-4, 1e-5, 1e-6)),
+                "trans pairs at 1e-5, 1e-6, 1e-7": describe_ratios(counts, "trans", (1e-5, 1e-6, 1e-7)),
+            }
+        )
+    yield "real-counts", [table(rows), f"{total['with_joint']} of the {total['runs']} runs had a joint eGene."]
 
 
 if __name__ == "__main__":
-    main()
+    script.main(real_counts)

@@ -1,0 +1,1 @@
+"""True eGenes by workflow, for docs/evidence/power.md and papers.md."""

@@ -1,16 +1,19 @@
-"""The defaults beside the first paper's two workflows, on simulated cohorts and on thinned real cells."""
+"""The defaults beside the two workflows of Cuomo et al.: on simulated cohorts, thinned real cells and GEUVADIS."""
 
-import argparse
-import logging
-import tempfile
-from pathlib import Path
+from collections.abc import Sequence
 
 import pandas as pd
 
 import cellqtl
+from benchmarks.shared import script
+from benchmarks.shared.agreement import bh_egenes
+from benchmarks.shared.jobs import WORK, prepare, public_data
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import scratch_folder
 from cellqtl.simulation.scoring import score
 
 WORKFLOWS = {"defaults": None, "cuomo2021": "cuomo2021", "baseline": "cuomo2021-baseline"}
+"""The preset of each workflow."""
 TENX = {"n_genes": 1500, "variants_per_mb": 300, "cell_types": [0.85, 0.15]}
 DESIGNS = {
     "10x, 50 donors x 300 cells": TENX | {"n_donors": 50, "cells_per_sample": 300},
@@ -26,54 +29,70 @@ DESIGNS = {
 def evaluate(design: dict, seed: int, threads: int) -> pd.DataFrame:
     """A row per workflow and cell type."""
     columns = {"donor": "donor", "run": "run", "cell_type": "cell_type"}
-    with tempfile.TemporaryDirectory() as folder:
-        files = cellqtl.simulate(**design, seed=seed, threads=threads, out=Path(folder) / "study")
+    with scratch_folder() as folder:
+        files = cellqtl.simulate(**design, seed=seed, threads=threads, out=folder / "study")
         inputs = {"genotypes": files.genotypes, "genes": files.genes, "pairs": False, "threads": threads, **columns}
         truth = pd.read_csv(files.truth, sep="\t")
         scores = {
-            name: score(cellqtl.run(files.cells, **inputs, preset=preset, out=Path(folder) / name).genes, truth)
+            name: score(cellqtl.run(files.cells, **inputs, preset=preset, out=folder / name).genes, truth)
             for name, preset in WORKFLOWS.items()
         }
     return pd.concat(scores, names=["workflow"]).reset_index(level=0)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
-    parser.add_argument("--real-cells", type=Path, help="an h5ad with the columns indiv and cell_type")
-    parser.add_argument("--threads", type=int, default=1)
-    given = parser.parse_args()
-    logging.basicConfig(handlers=[logging.NullHandler()])
-    designs = dict(DESIGNS)
-    if given.real_cells:
-        thinning = {"thin": given.real_cells, "donor": "indiv", "cell_type": "cell_type", "mean_effect": 0.4}
-        designs["thinned real cells"] = thinning
+def describe(scores: pd.DataFrame, n_seeds: int) -> dict[str, str]:
+    """Each workflow's mean true eGenes, and the defaults' gain and false share."""
+    totals = scores.groupby("workflow")[["found", "false_discoveries"]].sum()
+    n_true, n_false = totals.loc["defaults"]
+    return {
+        **{workflow: f"{totals.loc[workflow, 'found'] / n_seeds:.0f}" for workflow in WORKFLOWS},
+        "over cuomo2021": f"{n_true / totals.loc['cuomo2021', 'found']:.2f}",
+        "over baseline": f"{n_true / totals.loc['baseline', 'found']:.2f}",
+        "false share": f"{n_false / (n_true + n_false):.1%}",
+    }
 
-    print("| design | cell types | " + " | ".join(WORKFLOWS) + " | over cuomo2021 | over baseline | false share |")
-    print("|---|---|" + "---:|" * 6)
-    totals = []
-    for name, design in designs.items():
-        scores = pd.concat([evaluate(design, seed, given.threads) for seed in given.seeds])
-        kinds = {"type1": "common", "type2": "rare"} if name.startswith("10x") else {}
-        for kind, own in scores.groupby(scores["cell_type"].map(kinds).fillna("all")):
-            sums = own.groupby("workflow")[["found", "false_discoveries"]].sum().loc[list(WORKFLOWS)]
-            ours, false = sums.loc["defaults"]
-            cells = [
-                *(f"{n / len(given.seeds):.0f}" for n in sums["found"]),
-                *(f"{ours / n:.2f}" for n in sums["found"][1:]),
-            ]
-            print(f"| {name} | {kind} | " + " | ".join(cells) + f" | {false / (ours + false):.1%} |", flush=True)
-        totals.append(scores.assign(design=name))
-    tenx = pd.concat(totals).query("design.str.startswith('10x')")
-    found = tenx.pivot_table("found", "design", "workflow", aggfunc="sum")
-    ratios = found.rdiv(found["defaults"], axis=0)[list(WORKFLOWS)[1:]]
-    ours = tenx.query("workflow == 'defaults'")[["found", "false_discoveries"]].sum()
-    print(f"\n10x, mean ratio of the designs: {ratios.mean().round(2).to_dict()}")
-    print(
-        f"10x, ratio of the totals: {(found['defaults'].sum() / found[list(WORKFLOWS)[1:]].sum()).round(2).to_dict()}"
+
+def simulated(seeds: Sequence[int] = (101, 102, 103), threads: int = 1) -> Sections:
+    real_cells = public_data() / "onek1k_cells" / "onek1k_40donors.h5ad"
+    thinned = {"thin": real_cells, "donor": "indiv", "cell_type": "cell_type", "mean_effect": 0.4}
+    rows, true_in_10x = [], []
+    for name, design in (DESIGNS | {"thinned OneK1K cells, 40 donors": thinned}).items():
+        scores = pd.concat([evaluate(design, seed, threads) for seed in seeds])
+        if name.startswith("10x"):
+            scores["cell types"] = scores["cell_type"].map({"type1": "common", "type2": "rare"})
+            true_in_10x.append(scores.groupby("workflow")["found"].sum())
+        else:
+            scores["cell types"] = "all"
+        for label, group in scores.groupby("cell types"):
+            rows.append({"design": name, "cell types": label} | describe(group, len(seeds)))
+
+    true = pd.DataFrame(true_in_10x)
+    mean_ratio, ratio_of_sums = true.rdiv(true["defaults"], axis=0).mean(), true["defaults"].sum() / true.sum()
+    summary = (
+        f"Over the five 10x designs, the defaults find on average {mean_ratio['cuomo2021']:.2f} times the true eGenes "
+        f"of `cuomo2021` and {mean_ratio['baseline']:.2f} times those of the baseline. Summed over the designs, they "
+        f"find {ratio_of_sums['cuomo2021']:.2f} and {ratio_of_sums['baseline']:.2f} times as many."
     )
-    print(f"10x, false share: {ours['false_discoveries'] / ours.sum():.1%} of {ours.sum():,} eGenes")
+    yield "defaults", [table(rows), summary]
+
+
+def geuvadis(work: str = WORK) -> Sections:
+    job = prepare("A", work)
+    inputs = {"phenotypes": job.phenotypes(), "genotypes": job.genotypes, "covariates": job.covariates()}
+
+    def count_egenes(preset: str | None) -> int:
+        with scratch_folder() as folder:
+            genes = cellqtl.map(**inputs, preset=preset, n_factors=0, pairs=False, threads=1, out=folder).genes
+        return len(bh_egenes(genes[genes["status"] == "tested"]))
+
+    by_default = count_egenes(None)
+    by_preset = {preset: count_egenes(preset) for preset in WORKFLOWS.values() if preset}
+    rows = [
+        {"preset": preset, "eGenes": n_egenes, "the defaults over the preset": f"{by_default / n_egenes:.2f}"}
+        for preset, n_egenes in by_preset.items()
+    ]
+    yield "defaults-geuvadis", [table(rows)]
 
 
 if __name__ == "__main__":
-    main()
+    script.main(simulated, geuvadis)

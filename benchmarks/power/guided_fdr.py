@@ -1,16 +1,19 @@
-"""True FDR and discoveries of the conditional FDR, for each kind of reference and each overlap of donors.
+"""The true FDR and the true eGenes of the guided FDR, by what the reference holds and by the overlap of donors.
 
 Both studies' z-scores are drawn directly, so the gene-level p-values are exact. The overlap is the correlation of the
 studies' noise. The exit status is 1 if an FDR is above 6% by more than two standard errors.
 """
 
-import argparse
-import sys
 import time
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.shared import script
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import CheckFailedError
 from cellqtl.significance.conditional_fdr import fit_null_guide, p_of_z, v_values
 from cellqtl.significance.fdr import q_values
 from cellqtl.significance.guides import guided_by_genes, guided_by_signed, guided_by_unsigned
@@ -18,29 +21,63 @@ from cellqtl.significance.guides import guided_by_genes, guided_by_signed, guide
 OVERLAPS = (0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.95)
 
 
-def simulate(rng, overlap, *, n_genes=2000, n_variants=20, egene_share=0.25, reference_size=3.0, spread="none"):
-    """The reference has 80% of our eQTLs, and eQTLs of its own in a fifth of all genes."""
-    shape = n_genes, n_variants
-    is_egene = rng.random(n_genes) < egene_share
-    effects = np.zeros((2, *shape))
-    effects[0, :, 0] = is_egene * rng.gamma(4, 0.8, n_genes) * rng.choice([-1, 1], n_genes)
-    effects[1, :, 0] = effects[0, :, 0] * (rng.random(n_genes) < 0.8)
-    effects[1, :, 1] = (rng.random(n_genes) < 0.2) * rng.gamma(4, 0.8, n_genes) * rng.choice([-1, 1], n_genes)
-    r = overlap
+class Study(NamedTuple):
+    """Each field has a value per gene."""
+
+    has_eqtl: np.ndarray
+    p_gene: np.ndarray
+    lead_z: np.ndarray
+    reference_z: np.ndarray
+    """The reference's z-score at our lead."""
+    reference_p_gene: np.ndarray
+
+
+def simulate(
+    rng: np.random.Generator,
+    overlap: float,
+    *,
+    n_genes: int = 2000,
+    n_variants: int = 20,
+    egene_share: float = 0.25,
+    reference_size: float = 3.0,
+    spread: str = "none",
+) -> Study:
+    """Draw the z-scores of independent variants in our study and in a reference of `reference_size` times our donors.
+
+    The reference has 80% of our eQTLs, and further eQTLs in a fifth of all genes. `spread` says how the overlap differs
+    among genes: `none`, `wide` or `all-or-none`.
+    """
+
+    def draw_effects(has_effect: np.ndarray) -> np.ndarray:
+        return np.where(has_effect, rng.gamma(4, 0.8, n_genes) * rng.choice([-1, 1], n_genes), 0)
+
+    our_effects, their_effects = np.zeros((2, n_genes, n_variants))
+    has_eqtl = rng.random(n_genes) < egene_share
+    our_effects[:, 0] = draw_effects(has_eqtl)
+    their_effects[:, 0] = np.where(rng.random(n_genes) < 0.8, our_effects[:, 0], 0)
+    their_effects[:, 1] = draw_effects(rng.random(n_genes) < 0.2)
+
+    correlation = overlap
     if spread == "wide" and overlap:
-        r = rng.beta(4 * overlap, 4 * (1 - overlap), (n_genes, 1))
+        correlation = rng.beta(4 * overlap, 4 * (1 - overlap), (n_genes, 1))
     elif spread == "all-or-none":
-        r = 0.95 * (rng.random((n_genes, 1)) < overlap / 0.95)
-    noise = rng.normal(size=(2, *shape))
-    ours = effects[0] + noise[0]
-    theirs = effects[1] * np.sqrt(reference_size) + r * noise[0] + np.sqrt(1 - r**2) * noise[1]
+        correlation = np.where(rng.random((n_genes, 1)) < overlap / 0.95, 0.95, 0)
+    our_noise, other_noise = rng.normal(size=(2, n_genes, n_variants))
+    ours = our_effects + our_noise
+    theirs = their_effects * np.sqrt(reference_size) + correlation * our_noise
+    theirs += np.sqrt(1 - correlation**2) * other_noise
     lead = np.arange(n_genes), np.abs(ours).argmax(axis=1)
-    p, their_p = (-np.expm1(n_variants * np.log1p(-p_of_z(np.abs(z).max(axis=1)))) for z in (ours, theirs))
-    return is_egene, p, ours[lead], theirs[lead], their_p
+    return Study(has_eqtl, sidak_p(ours), ours[lead], theirs[lead], sidak_p(theirs))
 
 
-def methods(p, lead_z, reference_z, their_p):
+def sidak_p(z: np.ndarray) -> np.ndarray:
+    """The exact gene-level p-values of z-scores of genes x independent variants."""
+    return -np.expm1(z.shape[1] * np.log1p(-p_of_z(np.abs(z).max(axis=1))))
+
+
+def guided_p_values(study: Study) -> dict[str, np.ndarray]:
     """Each method's values, to which Benjamini-Hochberg is applied."""
+    _, p, lead_z, reference_z, their_p = study
     folds, reference_p = np.arange(len(p)) % 5, p_of_z(np.abs(reference_z))
     significant = np.where(q_values(their_p, method="bh").q <= 0.05, their_p, np.nan)
     return {
@@ -53,45 +90,43 @@ def methods(p, lead_z, reference_z, their_p):
     }
 
 
-def evaluate(overlap, *, replicates, seed=0, **design):
-    """Each method's mean false share, its standard error, and its mean true discoveries."""
+def evaluate(overlap: float, *, replicates: int, seed: int = 0, **design: object) -> pd.DataFrame:
+    """By method: the mean false share as `fdr`, its standard `error`, and the mean number of `true` eGenes."""
     rows = []
     for replicate in range(replicates):
-        is_egene, *statistics = simulate(np.random.default_rng([seed, replicate]), overlap, **design)
-        for method, values in methods(*statistics).items():
-            called = q_values(values, method="bh").q <= 0.05
-            rows.append((method, (called & ~is_egene).sum() / max(called.sum(), 1), (called & is_egene).sum()))
-    by_method = pd.DataFrame(rows, columns=["method", "false", "true"]).groupby("method", sort=False)
-    return by_method.agg(fdr=("false", "mean"), error=("false", "sem"), true=("true", "mean"))
+        study = simulate(np.random.default_rng([seed, replicate]), overlap, **design)
+        for method, values in guided_p_values(study).items():
+            is_egene = q_values(values, method="bh").q <= 0.05
+            n_true, n_false = (is_egene & study.has_eqtl).sum(), (is_egene & ~study.has_eqtl).sum()
+            rows.append({"method": method, "false_share": n_false / max(n_true + n_false, 1), "true": n_true})
+    by_method = pd.DataFrame(rows).groupby("method", sort=False)
+    return by_method.agg(fdr=("false_share", "mean"), error=("false_share", "sem"), true=("true", "mean"))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--genes", type=int, default=2000)
-    parser.add_argument("--variants", type=int, default=20, help="independent ones, per gene")
-    parser.add_argument("--reference-size", type=float, default=3, help="its donors over ours")
-    parser.add_argument("--egene-share", type=float, default=0.25)
-    parser.add_argument("--spread", choices=["none", "wide", "all-or-none"], default="none", help="of r among genes")
-    given = parser.parse_args()
-    design = {"n_genes": given.genes, "n_variants": given.variants, "reference_size": given.reference_size}
-    design |= {"egene_share": given.egene_share, "spread": given.spread}
-    within = True
+def by_overlap(section: str, replicates: int = 100, seed: int = 4, **design: object) -> Sections:
+    rows, too_high = [], []
     for overlap in OVERLAPS:
-        table = evaluate(overlap, replicates=given.replicates, seed=given.seed, **design)
-        if overlap == 0:
-            print("| overlap | " + " | ".join(table.index) + " |\n|" + "---:|" * (len(table) + 1))
-        cells = (f"{row.fdr:.1%}, {row.true:.0f}" for row in table.itertuples())
-        print(f"| {overlap} | " + " | ".join(cells) + " |", flush=True)
-        within &= (table["fdr"] - 2 * table["error"]).drop("as published").max() <= 0.06
+        methods = evaluate(overlap, replicates=replicates, seed=seed, **design)
+        cells = {method.Index: f"{method.fdr:.1%}, {method.true:.0f}" for method in methods.itertuples()}
+        rows.append({"overlap": overlap} | cells)
+        if (methods["fdr"] - 2 * methods["error"]).drop("as published").max() > 0.06:
+            too_high.append(overlap)
+    yield section, [table(rows)]
+    if too_high:
+        raise CheckFailedError(f"An FDR is over 6% by more than two standard errors at the overlaps {too_high}.")
 
-    _, p, lead_z, reference_z, _ = simulate(np.random.default_rng(0), 0, n_genes=20_000)
-    start = time.perf_counter()
-    guided_by_unsigned(p, lead_z, p_of_z(np.abs(reference_z)), np.arange(len(p)) % 22)
-    print(f"\n20,000 genes on 22 chromosomes: {time.perf_counter() - start:.1f} s")
-    sys.exit(not within)
+
+def speed(n_genes: int = 20_000) -> Sections:
+    study = simulate(np.random.default_rng(0), 0, n_genes=n_genes)
+    start = time.process_time()
+    guided_by_unsigned(study.p_gene, study.lead_z, p_of_z(np.abs(study.reference_z)), np.arange(n_genes) % 22)
+    seconds = time.process_time() - start
+    yield "guided-fdr-speed", [f"The guided FDR of {n_genes:,} genes takes {seconds:.1f} s on one core."]
 
 
 if __name__ == "__main__":
-    main()
+    script.main(
+        speed,
+        usual=partial(by_overlap, "guided-fdr"),
+        hard=partial(by_overlap, "guided-fdr-hard", spread="wide", n_variants=100, reference_size=1, egene_share=0.08),
+    )

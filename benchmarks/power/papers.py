@@ -1,44 +1,57 @@
-"""Rewrites the tables of docs/papers.md from the output of `cellqtl compare --paper all --out DIR`.
+"""Turn the output of `cellqtl compare --paper ...` into the tables of docs/evidence/papers.md.
 
-Usage: python -m benchmarks.power.papers DIR. Read the text around the tables afterwards: it is not rewritten.
+That page gives the two commands whose folders this script reads. What it says of each table is not rewritten.
 """
 
-import re
-import sys
 from pathlib import Path
 
 import pandas as pd
 
-PAGE = Path(__file__).parents[2] / "docs" / "papers.md"
-COLUMNS = {
+from benchmarks.shared import script
+from benchmarks.shared.pages import Sections, table
+
+MEASURES = {
     "found": ("true eGenes", 0),
     "gain": ("gain", 1),
     "causal_power": ("power", 3),
     "empirical_fdr": ("empirical FDR", 3),
     "effect_correlation": ("effect correlation", 3),
 }
+"""By column of `summary.tsv`: its title in the page, and its decimals."""
 
 
-def markdown(summary: pd.DataFrame) -> str:
-    labels = ["design", "workflow"] if summary["design"].nunique() > 1 else ["workflow"]
-    header = [*labels, *(title for title, _ in COLUMNS.values())]
-    lines = [header, ["---"] * len(labels) + ["--:"] * len(COLUMNS)]
-    first = summary["design"] != summary["design"].shift()
-    for is_first, row in zip(first, summary.to_dict("records"), strict=True):
-        cells = {name: f"{row[name]:.{n}f} ± {row[f'{name}_se']:.{n}f}" for name, (_, n) in COLUMNS.items()}
-        lines.append([*(row[label] for label in labels), *(cells | ({"gain": ""} if is_first else {})).values()])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def read_summary(folder: str) -> pd.DataFrame:
+    summary = pd.read_csv(Path(folder) / "summary.tsv", sep="\t")
+    # cellqtl writes a quote before a name such as "+ cfdr", which a spreadsheet would take for a formula.
+    return summary.assign(workflow=summary["workflow"].str.removeprefix("'"))
 
 
-def main(folder: Path) -> None:
-    summary = pd.read_csv(folder / "summary.tsv", sep="\t")
-    summary = summary[summary["workflow"] != "cellqtl's defaults"]
-    summary["workflow"] = summary["workflow"].str.removeprefix("'")
-    page = re.sub(r"means of \d+ replicates", f"means of {summary['n_replicates'].min()} replicates", PAGE.read_text())
-    for name, rows in summary.groupby("comparison"):
-        page = re.sub(rf"(?<=<!-- {name} -->\n)(\|.*\n)*", markdown(rows), page)
-    PAGE.write_text(page)
+def paragraphs(comparison: pd.DataFrame) -> list[str]:
+    rows = []
+    for design, workflows in comparison.groupby("design", sort=False):
+        for number, workflow in enumerate(workflows.to_dict("records")):
+            row = {"design": design} if comparison["design"].nunique() > 1 else {}
+            row["workflow"] = workflow["workflow"]
+            for name, (title, decimals) in MEASURES.items():
+                row[title] = f"{workflow[name]:.{decimals}f} ± {workflow[f'{name}_se']:.{decimals}f}"
+            if number == 0:  # the gain is over this workflow
+                row["gain"] = ""
+            rows.append(row)
+    return [table(rows), f"Means of {comparison['n_replicates'].min()} replicates."]
+
+
+def comparisons(folder: str = "build/papers") -> Sections:
+    for name, comparison in read_summary(folder).groupby("comparison", sort=False):
+        yield f"paper-{name}", paragraphs(comparison)
+
+
+def ldvae(folder: str = "build/papers-ldvae") -> Sections:
+    """LDVAE has fewer replicates, so it stands beside the other methods' results on those same cohorts."""
+    summary = read_summary(folder)
+    workflow = summary["workflow"]
+    is_shown = (workflow == "no factors") | workflow.str.endswith(" 10") | workflow.str.startswith("ldvae")
+    yield "paper-ldvae", paragraphs(summary[is_shown])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    script.main(comparisons, ldvae)

@@ -1,5 +1,10 @@
-"""The benchmark jobs. Each is a folder of files that cellqtl and tensorQTL both read as they are."""
+"""The inputs of the benchmarks that compare tools.
 
+A job is a folder of files that cellqtl and tensorQTL both read as they are. Jobs A and A-dosage are real, and B is
+simulated.
+"""
+
+import os
 import shutil
 import subprocess
 import tarfile
@@ -20,12 +25,21 @@ WINDOW = 1_000_000
 PERMUTATIONS = 1000
 MAF = 0.05
 SEED = 0
+WORK = "build/benchmarks"
+"""Where jobs, simulated studies and other tools are kept between calls."""
 QTLTOOLS_EXAMPLE = Path("/usr/share/doc/qtltools/examples/examples.tar.xz")
 FASTQTL_EXAMPLE = Path("/usr/share/doc/fastqtl/examples/examples.tar.xz")
 
 
 class MissingRequirementError(RuntimeError):
     """A program or data set that a job is made from is not installed. The message says how to get it."""
+
+
+def public_data() -> Path:
+    """The folder of public test data."""
+    if not os.environ.get("CELLQTL_TEST_DATA"):
+        raise MissingRequirementError("This needs real counts. Set CELLQTL_TEST_DATA to the folder of public data.")
+    return Path(os.environ["CELLQTL_TEST_DATA"])
 
 
 @dataclass(frozen=True)
@@ -66,9 +80,9 @@ class Job:
         return self.folder / (f"by_donor.{name}" if by_donor and self.repeats_donors else name)
 
 
-def prepare(name: str, work: Path) -> Job:
+def prepare(name: str, work: Path | str) -> Job:
     """The job in the folder `work / name`. It is made unless an earlier call finished it."""
-    job = Job(name, work.resolve() / name)
+    job = Job(name, Path(work).resolve() / name)
     finished = job.folder / "prepared"
     if not finished.exists():
         job.folder.mkdir(parents=True, exist_ok=True)
@@ -124,7 +138,8 @@ def _make_job_b(job: Job, scratch: Path) -> None:
     _write_samples(job, names, donors[donor], n_cells)
 
     causal = np.searchsorted(positions, tss + rng.laplace(0, 50_000, n_genes))
-    effects = rng.normal(0, 0.4, (n_genes, 1)) * (rng.random((n_genes, 1)) < 0.4)
+    effects = rng.normal(0, 0.4, (n_genes, 1))
+    effects[rng.random(n_genes) >= 0.4] = 0
     covariates = pd.DataFrame(rng.standard_normal((n_covariates, n_samples)), columns=names).rename("factor{}".format)
     expression = pd.DataFrame(
         (effects * calls[causal] + rng.normal(0, 0.5, (n_genes, n_donors)))[:, donor]

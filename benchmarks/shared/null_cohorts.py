@@ -79,7 +79,7 @@ def null_cohort(
 
 
 def cells_of(counts: dict[str, np.ndarray], donors: list[str], genes: list[str]) -> anndata.AnnData:
-    """Each sample's counts are dealt out to a few cells, which `run` sums again."""
+    """Cells whose sums are `counts`: each sample's counts are split evenly among a few cells."""
     blocks, labels = [], []
     for cell_type, summed in counts.items():
         for cell in range(CELLS_PER_SAMPLE):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.shared.pages import table
 from benchmarks.speed import studies
-from benchmarks.speed.tables import markdown_table
 
 STUDY = {
     "n_donors": 982,
@@ -30,26 +30,26 @@ def paragraphs(work: Path, *, cores: Sequence[int]) -> Iterator[str]:
     study = studies.simulate(work / "atlas", **STUDY)
     outcome = studies.run(study, cores)
     record, genes = outcome.record, outcome.genes
-    true = pd.read_csv(study / "truth.tsv", sep="\t").set_index(["cell_type", "gene_id"]).index
-    found = genes[genes["is_egene"]].set_index(["cell_type", "gene_id"]).index
+    planted = pd.read_csv(study / "truth.tsv", sep="\t").set_index(["cell_type", "gene_id"]).index
+    egenes = genes[genes["is_egene"]].set_index(["cell_type", "gene_id"]).index
     yield (
         f"{record['cells']['n_cells']:,} simulated cells of {STUDY['n_donors']} donors in {len(record['cell_types'])} "
         f"cell types, with {STUDY['n_genes']:,} genes and {record['genotypes']['n_variants']:,} variants, of which "
         f"{genes['n_variants'].mean():,.0f} a window pass the filters. With the defaults, the run took "
         f"**{outcome.cost.wall_seconds / 60:.0f} minutes and {outcome.cost.peak_bytes / 1e9:.1f} GB**: {len(genes):,} "
         f"gene tests, and {genes['n_variants'].sum() / 1e6:.0f} million pairs in {outcome.pair_bytes / 1e9:.1f} GB. "
-        f"Of {len(found):,} eGenes, {1 - found.isin(true).mean():.1%} were false."
+        f"Of {len(egenes):,} eGenes, {1 - egenes.isin(planted).mean():.1%} were false."
     )
-    yield markdown_table(
+    yield table(
         [
             {"stage": name, "seconds": f"{sum(record['seconds'][stage] for stage in stages):.0f}"}
             for name, stages in STAGES.items()
         ]
     )
     sparse = studies.simulate(work / "atlas-sparse", **STUDY | {"variants_per_mb": STUDY["variants_per_mb"] // 10})
-    less = studies.run(sparse, cores).cost
+    fewer = studies.run(sparse, cores).cost
     yield (
-        f"With a tenth of the variants it took {less.wall_seconds:.0f} s and {less.peak_bytes / 1e9:.1f} GB. "
-        f"So ten times the variants cost {outcome.cost.wall_seconds / less.wall_seconds:.1f} times the time and "
-        f"{outcome.cost.peak_bytes / less.peak_bytes:.2f} times the memory."
+        f"With a tenth of the variants it took {fewer.wall_seconds:.0f} s and {fewer.peak_bytes / 1e9:.1f} GB. "
+        f"So ten times the variants cost {outcome.cost.wall_seconds / fewer.wall_seconds:.1f} times the time and "
+        f"{outcome.cost.peak_bytes / fewer.peak_bytes:.2f} times the memory."
     )

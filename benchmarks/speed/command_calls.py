@@ -28,11 +28,11 @@ READERS: dict[str, Callable[[Any, Any], Any]] = {
 PLOTS = dict.fromkeys(["egenes", "sharing"], 0) | dict.fromkeys(["locus", "expression_by_genotype"], 2)
 PLOTS |= dict.fromkeys(["qq", "p_values", "tss_distance", "variance_shares", "cells_per_sample", "guidance"], 1)
 PLOTS |= dict.fromkeys(["factor_choice", "factor_relevance", "factor_correlations"], 1)
-"""How many of a cell type and a gene each takes."""
+"""How many arguments each plot takes after the result: a cell type comes first, then a gene."""
 
 
-def ready(name: str, options: dict[str, Any]) -> Callable[[], Any]:
-    """The call, with all that goes before it done."""
+def prepare_call(name: str, options: dict[str, Any]) -> Callable[[], Any]:
+    """The call to time. Its result is opened, or its AnnData read, beforehand."""
     if name == "Pseudobulks[cell type]":
         return partial(cellqtl.Pseudobulks(Path(options["folder"])).__getitem__, CELL_TYPE)
     if name in READERS or name in PLOTS:
@@ -55,7 +55,7 @@ def ready(name: str, options: dict[str, Any]) -> Callable[[], Any]:
 if __name__ == "__main__":
     seconds = {}
     for name, options in json.loads(Path(sys.argv[1]).read_text()):
-        call = ready(name, options)
+        call = prepare_call(name, options)
         start = time.perf_counter()
         call()
         seconds[name] = time.perf_counter() - start

@@ -18,7 +18,7 @@ COLUMNS = {"donor": "donor", "run": "run", "cell_type": "cell_type", "cell_covar
 
 
 def prepare(folder: Path, design: dict[str, Any], *, threads: int) -> None:
-    """`design` has the keywords of `simulate`."""
+    """Write the inputs, unless they are there for this `design`, which has the keywords of `simulate`."""
     done = folder / "design.json"
     if done.exists() and json.loads(done.read_text()) == design:
         return
@@ -54,14 +54,16 @@ def _write_alleles(
     calls = genotypes.read(rows, np.arange(len(genotypes.donors))).astype(int)
     variants = variants.iloc[rows].rename(columns={"other_allele": "ref", "effect_allele": "alt"})
 
-    phased = np.array(["0|0", "0|1", "1|1", "1|0"])[calls + 2 * ((calls == 1) & (rng.random(calls.shape) < 0.5))]
+    phased = np.array(["0|0", "0|1", "1|1"])[calls]
+    phased[(calls == 1) & (rng.random(calls.shape) < 0.5)] = "1|0"
     lines = ["##fileformat=VCFv4.2", '##FORMAT=<ID=GT,Number=1,Type=String,Description="">']
     lines += [f"##contig=<ID={chrom}>" for chrom in genotypes.chromosomes]
     lines.append(
         "\t".join(["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT", *genotypes.donors])
     )
-    for site, own in zip(variants.itertuples(), phased, strict=True):
-        lines.append("\t".join([site.chrom, str(site.pos), site.variant_id, site.ref, site.alt, *"...", "GT", *own]))
+    for site, site_calls in zip(variants.itertuples(), phased, strict=True):
+        fields = [site.chrom, str(site.pos), site.variant_id, site.ref, site.alt, ".", ".", ".", "GT"]
+        lines.append("\t".join([*fields, *site_calls]))
     (folder / "phased.vcf").write_text("\n".join([*lines, ""]))
 
     site, donor = np.nonzero((calls == 1) & np.isin(rows, sites)[:, None])

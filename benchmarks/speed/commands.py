@@ -1,11 +1,11 @@
-"""Time every command and every Python entry point on a small and a large study, and print a Markdown table."""
+"""The time of every command and every Python entry point, on a small and a large study.
 
-import argparse
+An analysis that needs only its run's folder is taken from the registry of commands. Any other command needs a row here.
+"""
+
 import inspect
 import json
 import logging
-import os
-import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,10 @@ from typing import Any
 
 import cellqtl
 from benchmarks.shared.measure import Cost, measure
+from benchmarks.shared.pages import table
 from benchmarks.speed.command_calls import CELL_TYPE, PLOTS, READERS
 from benchmarks.speed.command_inputs import COLUMNS, prepare
+from cellqtl.registry import ANALYSES, COMMANDS
 from cellqtl.settings.base import flag_of
 
 log = logging.getLogger(__name__)
@@ -36,13 +38,23 @@ Call = tuple[str, dict[str, Any]]
 class Row:
     label: str
     calls: list[Call]
-    """Of several, the slowest is shown."""
+    """If there are several, the table shows the slowest."""
     is_command: bool = True
-    is_function: bool = True
+    """Whether the call is also timed from the command line."""
+
+
+def analyses_of_a_folder() -> list[str]:
+    """The analyses whose only required setting is the run's folder."""
+    names = []
+    for command in COMMANDS.values():
+        required = [name for name, field in command.settings.model_fields.items() if field.is_required()]
+        if command.group == ANALYSES and required == ["folder"]:
+            names.append(command.name)
+    return names
 
 
 def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
-    """In an order in which each finds what it needs in `out`."""
+    """The table's rows, in an order in which each finds what it needs in `out`."""
 
     def row(label: str, note: str = "", /, **options: Any) -> Row:
         return Row(f"`{label}`{note}", [(label.split()[0], options)])
@@ -52,35 +64,41 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
 
     cells = {"cells": inputs / "cells.h5ad", **COLUMNS}
     genome = {"genotypes": inputs / "genotypes.bed", "genes": inputs / "genes.gtf"}
-    own, run = out / "samples" / CELL_TYPE, {"folder": out / "run"}
-    table = {"phenotypes": own / "phenotypes.tsv.gz", "samples": own / "samples.tsv"}
-    one = ", one cell type"
+    pseudobulk, run = out / "samples" / CELL_TYPE, {"folder": out / "run"}
+    phenotypes = {"phenotypes": pseudobulk / "phenotypes.tsv.gz", "samples": pseudobulk / "samples.tsv"}
+    one_type = ", one cell type"
+    further_inputs = [
+        row("coloc", **run, gwas=inputs / "gwas.tsv.gz", gwas_trait="quantitative", gwas_sd=1),
+        row(
+            "interact --with sex",
+            one_type,
+            folder=out / "map",
+            with_="sex",
+            traits=pseudobulk / "covariates.tsv",
+            scale="log2",
+        ),
+        row("replicate", **run, reference=inputs / "reference"),
+        row("ase", **run, allele_counts=inputs / "allele_counts.tsv", genotypes=inputs / "phased.vcf"),
+    ]
+    have_rows = {name for analysis in further_inputs for name, _ in analysis.calls}
     return [
         row("demo", out=out / "demo"),
         row("check", **cells, **genome, out=out / "run"),
         row("run", **cells, **genome, out=out / "run"),
         row("pseudobulk", **cells, out=out / "samples"),
         python("`pseudobulk` of an AnnData", ["pseudobulk"], **cells, in_memory=True, out=out / "from-memory"),
-        row("factors", one, **table, out=out / "factors"),
-        row("sweep", one, **table, **genome, out=out / "sweep"),
-        row("map", one, **table, **genome, out=out / "map"),
-        row("map --shard 1/1", **table, **genome, shard="1/1", out=out / "shards"),
+        row("factors", one_type, **phenotypes, out=out / "factors"),
+        row("sweep", one_type, **phenotypes, **genome, out=out / "sweep"),
+        row("map", one_type, **phenotypes, **genome, out=out / "map"),
+        row("map --shard 1/1", **phenotypes, **genome, shard="1/1", out=out / "shards"),
         row("merge", folder=out / "shards"),
         row("fdr --reference", table=out / "run", reference=inputs / "reference", out=out / "guided"),
-        row("joint", **run),
-        row("conditional", **run),
-        row("finemap", **run),
-        row("coloc", **run, gwas=inputs / "gwas.tsv.gz", gwas_trait="quantitative", gwas_sd=1),
-        row("interact --with sex", one, folder=out / "map", with_="sex", traits=own / "covariates.tsv", scale="log2"),
-        row("effects", **run),
-        row("trans", **run),
-        row("replicate", **run, reference=inputs / "reference"),
-        row("ase", **run, allele_counts=inputs / "allele_counts.tsv", genotypes=inputs / "phased.vcf"),
+        *(row(name, **run) for name in analyses_of_a_folder() if name not in have_rows),
+        *further_inputs,
         row("report", **run),
-        *(
-            row(f"export --format {layout}", one * (layout != "mashr"), folder=out / folder, format=layout)
-            for layout, folder in {"tensorqtl": "map", "eqtl-catalogue": "map", "mashr": "run"}.items()
-        ),
+        row("export --format tensorqtl", one_type, folder=out / "map", format="tensorqtl"),
+        row("export --format eqtl-catalogue", one_type, folder=out / "map", format="eqtl-catalogue"),
+        row("export --format mashr", **run, format="mashr"),
         row("simulate", **design, out=out / "simulated"),
         row("compare", ", two corrections", **cells, **genome, vary="fdr-method=storey,bh", out=out / "compared"),
         row("cache", cache=out / "cache"),
@@ -91,13 +109,11 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
 
 
 def untimed(listed: Sequence[Row]) -> set[str]:
-    """The commands of the manual, and the public functions, methods and plots, that these rows leave out."""
-    commands = set(re.findall(r"`cellqtl (\w+)`", (HERE.parents[1] / "docs" / "commands.md").read_text()))
+    """The commands, and the public functions, methods and plots, that these rows leave out."""
     public = {name for name in cellqtl.__all__ if inspect.isfunction(getattr(cellqtl, name))} | {*cellqtl.plots.__all__}
-    for kind in (cellqtl.Result, cellqtl.Pseudobulks, cellqtl.LatentFactors):
-        public |= {f"{kind.__name__}.{name}" for name in vars(kind) if not name.startswith("_")}
-    commands -= {name for row in listed if row.is_command for name, _ in row.calls}
-    return commands | public - {name.partition("(")[0] for row in listed if row.is_function for name, _ in row.calls}
+    for result_class in (cellqtl.Result, cellqtl.Pseudobulks, cellqtl.LatentFactors):
+        public |= {f"{result_class.__name__}.{name}" for name in vars(result_class) if not name.startswith("_")}
+    return public - {name.partition("(")[0] for row in listed for name, _ in row.calls}
 
 
 def as_command(name: str, options: dict[str, Any]) -> list[object]:
@@ -128,20 +144,19 @@ def time_study(folder: Path, size: str, cores: Sequence[int], *, first: bool) ->
     listed = rows(inputs, out := emptied(folder / "out"), design)
     if first:
         log.info("An untimed round, to fill the compile cache")
-        in_python([call for row in listed if row.is_function for call in row.calls], out, cores)
-    costs: dict[str, list[Cost | None]] = {row.label: [None, None] for row in listed}
-    for side in (0, 1):
-        emptied(out)
-        for row in listed:
-            if not (row.is_command, row.is_function)[side] or (row.label == "`demo`" and not first):
-                continue
-            if side:
-                cost = in_python(row.calls, out, cores)
-            else:
-                cost = measure(as_command(*row.calls[0]), cores=cores, log=out / "log.txt")
-            costs[row.label][side] = cost
-            log.info("%s, %s, %s: %s", size, ("command", "Python")[side], row.label, cost)
-    return costs
+        in_python([call for row in listed for call in row.calls], out, cores)
+    else:
+        listed = [row for row in listed if row.label != "`demo`"]
+    log.info("The %s study, from the command line", size)
+    emptied(out)
+    as_commands = {
+        row.label: measure(as_command(*row.calls[0]), cores=cores, log=out / "log.txt")
+        for row in listed
+        if row.is_command
+    }
+    log.info("The %s study, from Python", size)
+    emptied(out)
+    return {row.label: [as_commands.get(row.label), in_python(row.calls, out, cores)] for row in listed}
 
 
 def time_starts(out: Path, cores: Sequence[int]) -> dict[str, list[Cost | None]]:
@@ -156,10 +171,10 @@ def time_starts(out: Path, cores: Sequence[int]) -> dict[str, list[Cost | None]]
 
 
 def describe(folder: Path, size: str) -> str:
-    made, design = json.loads((folder / size / "run.json").read_text())["simulated"], STUDIES[size]
+    counts, design = json.loads((folder / size / "run.json").read_text())["simulated"], STUDIES[size]
     return (
-        f"The {size} study has {made['donors']} donors, {made['cells']:,} cells of {design['cell_types']} types, "
-        f"{made['genes']:,} genes and {2 * design['variants_per_mb']:,} variants a window."
+        f"The {size} study has {counts['donors']} donors, {counts['cells']:,} cells of {design['cell_types']} types, "
+        f"{counts['genes']:,} genes and {2 * design['variants_per_mb']:,} variants a window."
     )
 
 
@@ -178,21 +193,15 @@ def paragraphs(work: Path, *, cores: Sequence[int], sizes: Sequence[str] = tuple
             *(describe(folder, size) for size in sizes),
         ]
     )
-    header = ["", *(f"{size}, {side}" for size in sizes for side in ("command", "Python"))]
-    lines = [header, ["---"] + ["---:"] * (len(header) - 1)]
+    table_rows = []
     for label in studies[0]:
-        costs = [cost for study in studies for cost in study.get(label, [None, None])]
-        lines.append([label, *(f"{c.wall_seconds:.2f} ({c.peak_bytes / 2**20:,.0f})" if c else "" for c in costs)])
-    yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        cells = {"call": label}
+        for size, study in zip(sizes, studies, strict=True):
+            command_cost, python_cost = study.get(label, [None, None])
+            cells |= {f"{size}, command": describe_cost(command_cost), f"{size}, Python": describe_cost(python_cost)}
+        table_rows.append(cells)
+    yield table(table_rows)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="default: %(default)s")
-    parser.add_argument("--sizes", nargs="+", choices=list(STUDIES), default=list(STUDIES), help="default: both")
-    parser.add_argument("--cores", type=int, help="default: all that this process may use")
-    arguments = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    log.setLevel(logging.INFO)
-    chosen = sorted(os.sched_getaffinity(0))[: arguments.cores]
-    print("\n\n".join(paragraphs(arguments.work, cores=chosen, sizes=arguments.sizes)))
+def describe_cost(cost: Cost | None) -> str:
+    return f"{cost.wall_seconds:.2f} ({cost.peak_bytes / 2**20:,.0f})" if cost else ""

@@ -1,10 +1,9 @@
-"""Times `Result.pairs` on a fabricated folder: python -m benchmarks.speed.fetch_pairs FOLDER
+"""The time of `Result.pairs` on a fabricated folder.
 
 14 cell types, 12,320 tested genes each and 4,000 pairs per gene: 690 million pairs in 2,156 files. To save disk, the
 cell types' files are hard links to the first's, so they are read from the page cache.
 """
 
-import sys
 import time
 from pathlib import Path
 
@@ -12,6 +11,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from benchmarks.shared import script
+from benchmarks.shared.jobs import WORK
+from benchmarks.shared.pages import Sections, table
 from cellqtl.io.tables import write_table
 from cellqtl.results.folder import write_json
 from cellqtl.results.legacy_columns import GENES, PAIRS
@@ -26,14 +28,14 @@ def fabricate(folder: Path) -> None:
     rng, leads, files = np.random.default_rng(0), [], []
     gene = np.repeat(np.arange(N_GENES, dtype=np.int32), N_VARIANTS)
     variant = gene * GENE_STEP + np.tile(np.arange(N_VARIANTS, dtype=np.int32), N_GENES)
-    numbers = {name: rng.random(len(gene)) for name, kind in PAIRS.items() if kind == "float64"}
+    numbers = {name: rng.random(len(gene)) for name, dtype in PAIRS.items() if dtype == "float64"}
     for unit in range(N_UNITS):
         chrom, first = unit // UNITS_PER_CHROMOSOME + 1, unit % UNITS_PER_CHROMOSOME * N_GENES * GENE_STEP
         text = {"cell_type": (0 * gene, ["T0"]), "chrom": (0 * gene, [str(chrom)])}
         text |= dict.fromkeys(("effect_allele", "other_allele"), (variant % 4, list("ACGT")))
         text["gene_id"] = gene, [f"ENSG{unit * N_GENES + n:011d}" for n in range(N_GENES)]
         text["variant_id"] = variant, [f"{chrom}_{first + n}_A_G" for n in range(variant.max() + 1)]
-        columns = numbers | {name: pa.DictionaryArray.from_arrays(*own) for name, own in text.items()}
+        columns = numbers | {name: pa.DictionaryArray.from_arrays(*coded) for name, coded in text.items()}
         columns["pos"] = (first + variant.astype(np.int64)) * 500 + 1
         columns["tss_distance"] = (variant - gene * GENE_STEP).astype(np.int64) * 500 - 10**6
         pairs = pa.table({name: columns[name] for name in PAIRS})
@@ -43,7 +45,9 @@ def fabricate(folder: Path) -> None:
         for name in names[1:]:
             (folder / name).hardlink_to(folder / names[0])
         files += names
-    genes = pd.concat(leads).assign(status="tested", is_egene=False, gene_name=lambda own: "S" + own["gene_id"].str[9:])
+    genes = pd.concat(leads).assign(
+        status="tested", is_egene=False, gene_name=lambda rows: "S" + rows["gene_id"].str[9:]
+    )
     genes = genes.assign(**{name: rng.random(len(genes)) for name in GENES if name not in genes})
     cell_types = {f"T{number}": {"genes": {"tested": len(genes)}} for number in range(N_TYPES)}
     write_table(pd.concat([genes.assign(cell_type=name) for name in cell_types]), folder / "genes.tsv")
@@ -51,17 +55,23 @@ def fabricate(folder: Path) -> None:
     write_json(record, folder / RECORD)
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
+def fetch_pairs(work: str = WORK) -> Sections:
+    folder = Path(work) / "many-pairs"
     if not (folder / RECORD).exists():
         fabricate(folder)
     result = open_result(folder)
-    for query in [
-        {"gene": "ENSG00000005000"},  # the first query also reads genes.tsv
-        {"gene": "S009079"},
-        {"gene": "S009079", "cell_type": "T3"},
-        {"region": "chr7:30000000-30100000"},
-    ]:
+    queries = {
+        "the first, which also reads `genes.tsv`": {"gene": "ENSG00000005000"},
+        "a gene, in all 14 cell types": {"gene": "S009079"},
+        "100 kb, in all 14 cell types": {"region": "chr7:30000000-30100000"},
+    }
+    rows = []
+    for name, query in queries.items():
         start = time.perf_counter()
-        n_pairs = len(result.pairs(**query))
-        print(f"{query}: {n_pairs:,} pairs in {time.perf_counter() - start:.2f} s")
+        result.pairs(**query)
+        rows.append({"query": name, "seconds": f"{time.perf_counter() - start:.1f}"})
+    yield "fetch-pairs", [table(rows)]
+
+
+if __name__ == "__main__":
+    script.main(fetch_pairs)

@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.shared.jobs import MAF, PERMUTATIONS, Job
-from benchmarks.speed.tables import markdown_table
+from benchmarks.shared.pages import table
 from cellqtl.association.packed import pack
 from cellqtl.association.permutations import TILE, Permutations
 from cellqtl.association.region import RegionGenotypes
@@ -20,7 +20,7 @@ from cellqtl.io.genotypes import open_genotypes
 from cellqtl.io.kinship import read_kinship
 
 WINDOW, UNIT, GENES, COLUMNS = 5120, 2048, 64, 32
-"""Variants of a gene, and read at a time; genes of a unit; and a gene's covariates with its scores."""
+"""The variants of a gene; those read at a time; the genes tested together; and a gene's covariates plus 1."""
 _ROUNDS = 1_000_000
 
 
@@ -41,7 +41,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _peak(dtype: type) -> float:
-    """Multiply-adds a second."""
+    """The most multiply-adds that a core does in a second."""
     lanes = 256 // np.dtype(dtype).itemsize
     return 3 * lanes * _ROUNDS / _seconds(partial(_multiply_in_registers, aligned_zeros((4 * lanes,), dtype), 3, lanes))
 
@@ -53,7 +53,7 @@ def paragraphs(job: Job) -> Iterator[str]:
     unit, region = read(), RegionGenotypes(genotypes.read(np.arange(WINDOW), np.arange(n_donors)))
     permutations = Permutations(region, GenotypeCovariance.of_exchangeable(n_donors), n_permutations=PERMUTATIONS)
     scores, genes, variants = rng.normal(size=n_donors), rng.normal(size=(GENES, n_donors)), np.arange(WINDOW)
-    rotation, table = tiled(kinship, np.float32), tiled(kinship[:, :COLUMNS], np.float64)
+    rotation, covariates = tiled(kinship, np.float32), tiled(kinship[:, :COLUMNS], np.float64)
     rows = region.rows_of(range(WINDOW))
     blocks = [block for block, _ in region.shared_blocks([rows])]
     entries = len(region.forest.step)
@@ -69,24 +69,25 @@ def paragraphs(job: Job) -> Iterator[str]:
             entries * n_donors,
             "float32",
         ),
-        "scores and covariates": (lambda: region.product(table, rows), entries * COLUMNS, "float64"),
+        "scores and covariates": (lambda: region.product(covariates, rows), entries * COLUMNS, "float64"),
         "rotating phenotypes (BLAS)": (lambda: genes @ kinship, GENES * n_donors**2, "float64"),
-        # Reducing takes 2/3 D^3, dividing and conquering up to 2/3, and turning back 1.
+        # In D^3: 2/3 to make the matrix tridiagonal, up to 2/3 to decompose that, and 1 to transform back.
         "eigendecomposition (LAPACK)": (lambda: np.linalg.eigh(kinship), 7 / 3 * n_donors**3, "float64"),
         "reading genotypes": (read, unit.size, "memory"),
         "filtering": (lambda: filter_variants(unit, maf=MAF, hwe=1e-6, call_rate=0.9), unit.size, "memory"),
         "packing calls": (lambda: pack(unit), unit.size, "memory"),
     }
     with threadpool_limits(1):
-        peaks = {kind: _peak(np.dtype(kind).type) for kind in ("int16", "float32", "float64")}
+        peaks = {dtype: _peak(np.dtype(dtype).type) for dtype in ("int16", "float32", "float64")}
         peaks["memory"] = unit.size / _seconds(unit.view(np.int32).max)
         seconds = {name: _seconds(work) for name, (work, _, _) in kernels.items()}
     yield (
-        f"On one core and job {job.name}'s genotypes, the best of seven runs. A peak is measured too: multiply-adds on "
-        "vectors in registers, or genotypes read in one plain pass. The first three kernels count only what the "
-        f"LD forest adds, which is 1 in {WINDOW * n_donors / entries:.0f} of a dense product's terms."
+        f"Each kernel runs on one core and job {job.name}'s genotypes, and the best of seven runs counts. Its peak is "
+        "measured too: multiply-adds on vectors in registers, or genotypes read in one plain pass. The first three "
+        "kernels compute a variant's product from that of a neighbour in LD. Only the terms that they add are "
+        f"counted, which are 1 in {WINDOW * n_donors / entries:.0f} of a dense product's."
     )
-    yield markdown_table(
+    yield table(
         [
             {
                 "kernel": name,

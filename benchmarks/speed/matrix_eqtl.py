@@ -14,6 +14,7 @@ import pymatrixeqtl
 bed, phenotype_file, covariate_file, window, out = Path(sys.argv[1]), *sys.argv[2:]
 variants = pd.read_csv(bed.with_suffix(".bim"), sep="\t", header=None, usecols=[0, 1, 3], dtype={0: str})[[1, 0, 3]]
 donors = pd.read_csv(bed.with_suffix(".fam"), sep=r"\s+", header=None)[1]
+# A byte of a .bed file holds four calls of two bits each.
 four_calls = np.array([2, np.nan, 1, 0])[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 calls = four_calls[np.fromfile(bed, np.uint8, offset=3)].reshape(len(variants), -1)[:, : len(donors)]
 phenotypes = pd.read_csv(phenotype_file, sep="\t", dtype={"#chr": str})

@@ -3,10 +3,9 @@
 Each figure is the CPU time of a whole process on one core. Needs R with scran and sctransform.
 """
 
-import argparse
 import os
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import anndata
@@ -14,9 +13,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from benchmarks.shared import script
 from benchmarks.shared.measure import measure
+from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.script import scratch_folder
 
-TARGET = 5
+R_FUNCTIONS = {"scran": "`quickCluster`, `computeSumFactors`", "sctransform": "`vst`"}
 
 # R reads the sparse matrix's own arrays, which takes it next to no time.
 R_READ = """
@@ -67,31 +69,28 @@ def write_inputs(counts: sparse.csr_matrix, folder: Path) -> None:
     adata[:1000].copy().write_h5ad(folder / "few.h5ad")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, default=20_000)
-    parser.add_argument("--genes", type=int, default=2000)
-    options = parser.parse_args()
-    cores = [max(os.sched_getaffinity(0))]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        counts = simulate(options.cells, options.genes)
-        write_inputs(counts, folder)
-        print(f"{options.cells:,} cells x {options.genes:,} genes, {counts.nnz:,} positive counts; target {TARGET}x\n")
-        print("| normaliser | R, CPU s | cellqtl, CPU s | ratio | R, peak MB | cellqtl, peak MB |\n" + "|---" * 6 + "|")
-        log = folder / "log.txt"
-        for name, work in R_WORK.items():
-            measure([sys.executable, "-c", OURS, folder / "few.h5ad", name], cores=cores, log=log)  # compiles kernels
-            ours = measure([sys.executable, "-c", OURS, folder / "cells.h5ad", name], cores=cores, log=log)
-            (folder / "job.R").write_text(R_READ + work)
-            theirs = measure(["Rscript", folder / "job.R", folder], cores=cores, log=log)
-            print(
-                f"| {name} | {theirs.cpu_seconds:.1f} | {ours.cpu_seconds:.1f} "
-                f"| {theirs.cpu_seconds / ours.cpu_seconds:.1f} "
-                f"| {theirs.peak_bytes / 1e6:,.0f} | {ours.peak_bytes / 1e6:,.0f} |",
-                flush=True,
+def normalisers(n_cells: int = 20_000, n_genes: int = 2000) -> Sections:
+    rows = []
+    with scratch_folder() as folder:
+        write_inputs(simulate(n_cells, n_genes), folder)
+        timed = partial(measure, cores=[max(os.sched_getaffinity(0))], log=folder / "log.txt")
+        for name, r_code in R_WORK.items():
+            timed([sys.executable, "-c", OURS, folder / "few.h5ad", name])  # compiles the kernels
+            ours = timed([sys.executable, "-c", OURS, folder / "cells.h5ad", name])
+            (folder / "job.R").write_text(R_READ + r_code)
+            theirs = timed(["Rscript", folder / "job.R", folder])
+            rows.append(
+                {
+                    "normaliser": f"{name} ({R_FUNCTIONS[name]})",
+                    "R": f"{theirs.cpu_seconds:.1f} s",
+                    "cellqtl": f"{ours.cpu_seconds:.1f} s",
+                    "ratio": f"{theirs.cpu_seconds / ours.cpu_seconds:.0f}",
+                    "R's peak memory": f"{theirs.peak_bytes / 1e6:,.0f} MB",
+                    "cellqtl's": f"{ours.peak_bytes / 1e6:,.0f} MB",
+                }
             )
+    yield "normalisers", [table(rows)]
 
 
 if __name__ == "__main__":
-    main()
+    script.main(normalisers)

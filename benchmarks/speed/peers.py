@@ -10,22 +10,25 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.shared import agreement, tools
-from benchmarks.shared.jobs import Job
+from benchmarks.shared.jobs import Job, MissingRequirementError
 from benchmarks.shared.measure import Cost
-from benchmarks.speed.tables import Result, agreement_table, markdown_table, results_table
+from benchmarks.shared.pages import table
+from benchmarks.speed.tables import TimedRun, agreement_table, results_table
 
 MANY_PERMUTATIONS = 10_000
 
 
 def in_turns(runs: Sequence[Callable[[], Cost]], repeats: int) -> list[list[Cost]]:
-    return list(map(list, zip(*([run() for run in runs] for _ in range(repeats)), strict=True)))
+    """Each run's costs, from `repeats` rounds in which every run has one turn."""
+    rounds = [[run() for run in runs] for _ in range(repeats)]
+    return [list(costs) for costs in zip(*rounds, strict=True)]
 
 
 def median_seconds(runs: Sequence[Callable[[], Cost]], repeats: int) -> list[float]:
     return [median(cost.wall_seconds for cost in costs) for costs in in_turns(runs, repeats)]
 
 
-def _mixed(job: Job, cores: Sequence[int], *flags: object, command: str = "map") -> Callable[[], Cost]:
+def _mixed_model_run(job: Job, cores: Sequence[int], *flags: object, command: str = "map") -> Callable[[], Cost]:
     flags = (*tools.mixed_model_flags(job), *flags)
     return partial(tools.run_cellqtl, job, job.folder / "cellqtl-other", flags, cores=cores, command=command)
 
@@ -44,27 +47,34 @@ def against_tensorqtl(job: Job, *, python: Path, cores: Sequence[int], repeats: 
         [*runs, partial(tools.run_tensorqtl, job, theirs, python=python, cores=cores)], repeats
     )
 
-    tensorqtl = Result("tensorQTL, `cis` + `cis_nominal`", their_costs, agreement.tensorqtl_genes(theirs))
+    tensorqtl = TimedRun("tensorQTL, `cis` + `cis_nominal`", their_costs, agreement.tensorqtl_genes(theirs))
     cellqtl = {
-        out: Result(label, own, agreement.cellqtl_genes(out))
-        for (out, (label, _)), own in zip(settings.items(), costs, strict=True)
+        out: TimedRun(label, run_costs, agreement.cellqtl_genes(out))
+        for (out, (label, _)), run_costs in zip(settings.items(), costs, strict=True)
     }
     yield job.description
     if job.repeats_donors:
         yield "tensorQTL cannot take repeated samples, so it gets one sample a donor, and cellqtl gets them all."
     yield results_table(tensorqtl, cellqtl.values())
-    if linear in cellqtl:
-        yield "#### The linear model against tensorQTL"
-        yield agreement_table(
-            agreement.compare_pairs(agreement.cellqtl_pairs(linear), agreement.tensorqtl_pairs(theirs, job)),
-            agreement.compare_genes(cellqtl[linear].genes, tensorqtl.genes),
+
+
+def agreement_with_tensorqtl(job: Job) -> Iterator[str]:
+    """Compare the results that `against_tensorqtl` has left in the job's folder."""
+    ours, theirs = job.folder / "cellqtl-linear", job.folder / "tensorqtl"
+    if not (ours.exists() and theirs.exists()):
+        raise MissingRequirementError(
+            f"{job.folder} lacks the two tools' results. Measure the section {job.name} first."
         )
+    yield agreement_table(
+        agreement.compare_pairs(agreement.cellqtl_pairs(ours), agreement.tensorqtl_pairs(theirs, job)),
+        agreement.compare_genes(agreement.cellqtl_genes(ours), agreement.tensorqtl_genes(theirs)),
+    )
 
 
 def many_permutations(job: Job, *, python: Path, cores: Sequence[int]) -> Iterator[str]:
     out = job.folder / "tensorqtl-other"
     peer = partial(tools.run_tensorqtl, job, out, python=python, cores=cores, permutations=MANY_PERMUTATIONS)
-    ours, theirs = median_seconds([_mixed(job, cores, "--permutations", MANY_PERMUTATIONS), peer], 1)
+    ours, theirs = median_seconds([_mixed_model_run(job, cores, "--permutations", MANY_PERMUTATIONS), peer], 1)
     yield (
         f"On job {job.name} with {MANY_PERMUTATIONS:,} permutations for both, in one run, the mixed model takes "
         f"{ours:.1f} s and tensorQTL {theirs:.0f} s: {theirs / ours:.0f} times as long."
@@ -76,7 +86,7 @@ def against_matrix_eqtl(jobs: Sequence[Job], *, python: Path, cores: Sequence[in
     for job in jobs:
         out = job.folder / "matrix-eqtl.tsv"
         peer = partial(tools.run_matrix_eqtl, job, out, python=python, cores=cores)
-        ours, theirs = median_seconds([_mixed(job, cores, "--permutations", 0, "--no-pairs"), peer], repeats)
+        ours, theirs = median_seconds([_mixed_model_run(job, cores, "--permutations", 0, "--no-pairs"), peer], repeats)
         if not job.repeats_donors:
             _require_same_least_p(job, pd.read_table(out, index_col="gene_id")["p_nominal"], cores)
         rows.append(
@@ -92,7 +102,7 @@ def against_matrix_eqtl(jobs: Sequence[Job], *, python: Path, cores: Sequence[in
         f"pymatrixeqtl {tools.version_in(python, 'pymatrixeqtl')}. The port is handed the decoded `.bed`, which spares "
         "it its text format, and keeps each gene's least p-value."
     )
-    yield markdown_table(rows)
+    yield table(rows)
 
 
 def _require_same_least_p(job: Job, theirs: pd.Series, cores: Sequence[int]) -> None:
@@ -103,22 +113,27 @@ def _require_same_least_p(job: Job, theirs: pd.Series, cores: Sequence[int]) -> 
 
 
 def second_thread(job: Job, *, cores: Sequence[int], repeats: int) -> Iterator[str]:
-    def stage_and_whole(n_cores: int) -> tuple[float, float]:
-        whole = _mixed(job, cores[:n_cores])().wall_seconds
+    def whole_and_mapping(n_cores: int) -> tuple[float, float]:
+        whole = _mixed_model_run(job, cores[:n_cores])().wall_seconds
         return whole, json.loads((job.folder / "cellqtl-other" / "run.json").read_text())["seconds"]["mapping"]
 
-    one, two = np.median([[stage_and_whole(1), stage_and_whole(2)] for _ in range(repeats)], axis=0)
+    rounds = [[whole_and_mapping(1), whole_and_mapping(2)] for _ in range(repeats)]
+    (on_one, mapping_on_one), (on_two, mapping_on_two) = np.median(rounds, axis=0)
     yield (
-        f"Job {job.name} takes {one[0]:.2f} s on one core and {two[0]:.2f} s on two, which is {one[0] / two[0]:.2f} "
-        f"times as fast. Its mapping stage alone is {one[1] / two[1]:.2f} times as fast; most of the rest is loading "
-        "libraries and reading inputs."
+        f"Job {job.name} takes {on_one:.2f} s on one core and {on_two:.2f} s on two, which is {on_one / on_two:.2f} "
+        f"times as fast. Its mapping stage alone is {mapping_on_one / mapping_on_two:.2f} times as fast; most of the "
+        "rest is loading libraries and reading inputs."
     )
 
 
 def choosing_factors(jobs: Sequence[Job], *, cores: Sequence[int], repeats: int) -> Iterator[str]:
     rows = []
     for job in jobs:
-        runs = _mixed(job, cores), _mixed(job, cores, "--n-factors", "auto"), _mixed(job, cores, command="sweep")
+        runs = (
+            _mixed_model_run(job, cores),
+            _mixed_model_run(job, cores, "--n-factors", "auto"),
+            _mixed_model_run(job, cores, command="sweep"),
+        )
         one, auto, sweep = median_seconds(runs, repeats)
         rows.append(
             {
@@ -130,4 +145,4 @@ def choosing_factors(jobs: Sequence[Job], *, cores: Sequence[int], repeats: int)
             }
         )
     yield "The mixed model without factors, with `--n-factors auto`, and a sweep over 0 to 50 factors."
-    yield markdown_table(rows)
+    yield table(rows)

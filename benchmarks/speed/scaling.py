@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from benchmarks.shared.pages import table
 from benchmarks.speed import studies
-from benchmarks.speed.tables import markdown_table
 
 BASE = {
     "n_donors": 500,
@@ -31,11 +31,11 @@ def paragraphs(work: Path, *, cores: Sequence[int], changes: Sequence[str] = tup
         study = studies.simulate(work / "scaling" / name.replace(" ", "-"), **BASE | CHANGES[name])
         outcome = studies.run(study, cores)
         cost, record, base = outcome.cost, outcome.record, base or outcome.cost
-        (own,) = record["cell_types"].values()
+        (cell_type,) = record["cell_types"].values()
         rows.append(
             {
                 "study": name,
-                "samples": f"{own['n_samples']:,}",
+                "samples": f"{cell_type['n_samples']:,}",
                 "cells": f"{record['cells']['n_cells']:,}",
                 "variants": f"{record['genotypes']['n_variants']:,}",
                 "wall s": f"{cost.wall_seconds:.1f}",
@@ -49,4 +49,4 @@ def paragraphs(work: Path, *, cores: Sequence[int], changes: Sequence[str] = tup
         f"One `cellqtl run` with the defaults on each simulated study. The base has {BASE['n_donors']} donors, one "
         f"cell type and {BASE['n_genes']:,} genes at {studies.GENES_PER_MB} per Mb."
     )
-    yield markdown_table(rows)
+    yield table(rows)

@@ -24,12 +24,12 @@ class Outcome:
     cost: Cost
     record: dict[str, Any]
     genes: pd.DataFrame
-    """Those that were tested."""
+    """The rows of the genes that were tested."""
     pair_bytes: int
 
 
 def simulate(folder: Path, *, n_genes: int, n_chromosomes: int, **design: Any) -> Path:
-    """`design` has further keywords of `cellqtl.simulate`. The study is kept for the next call."""
+    """Simulate a study in `folder`, unless it is there already. `design` has keywords of `cellqtl.simulate`."""
     if not (folder / "run.json").exists():
         rng, annotation = np.random.default_rng(0), folder.with_name(f"{folder.name}-genes.tsv")
         chrom = 1 + np.sort(np.arange(n_genes) % n_chromosomes)
@@ -43,7 +43,7 @@ def simulate(folder: Path, *, n_genes: int, n_chromosomes: int, **design: Any) -
 
 
 def run(study: Path, cores: Sequence[int]) -> Outcome:
-    """The result is removed again, since its pairs are large."""
+    """Time `cellqtl run` on the study. Its result is removed afterwards, since the pairs are large."""
     out = study.with_name(f"{study.name}-result")
     shutil.rmtree(out, ignore_errors=True)
     files = "--cells", study / "cells.h5ad", "--genotypes", study / "genotypes.bed", "--genes", study / "genes.gtf"

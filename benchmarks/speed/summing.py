@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.shared.measure import Cost, measure
+from benchmarks.shared.pages import table
 from benchmarks.shared.tools import version_in
-from benchmarks.speed.tables import markdown_table
 from cellqtl.io.digest import sha256_of
 
 CELLQTL = (sys.executable, "-m", "cellqtl")
@@ -59,8 +59,8 @@ def require_same_sums(ours: Path, theirs: Path) -> None:
     folders = pd.read_csv(ours / "cell_types.tsv", sep="\t", index_col="cell_type")["folder"]
     for cell_type, rows in sums.obs.groupby("cell_type", observed=True).indices.items():
         expected = sums[rows].to_df("sum").set_axis(sums.obs["donor"].iloc[rows].tolist()).T
-        found = pd.read_csv(ours / folders[cell_type] / "counts.tsv.gz", sep="\t", index_col="gene_id")
-        if found.shape != expected.shape or not np.array_equal(found.reindex_like(expected), expected):
+        written = pd.read_csv(ours / folders[cell_type] / "counts.tsv.gz", sep="\t", index_col="gene_id")
+        if written.shape != expected.shape or not np.array_equal(written.reindex_like(expected), expected):
             raise RuntimeError(f"The sums of {cell_type} differ between {ours} and {theirs}.")
 
 
@@ -72,7 +72,7 @@ def paragraphs(work: Path, *, python: Path, cores: Sequence[int], repeats: int) 
     run_cellqtl(folders[0] / FORMS["plain"], ours, cores)
     run_scanpy(folders[0] / FORMS["plain"], theirs, cores, python)
 
-    rows, own, sizes, studies = [], {}, [], []
+    rows, by_form, sizes, studies = [], {}, [], []
     for folder, n_runs in zip(folders, (repeats, 1), strict=True):
         with h5py.File(folder / FORMS["plain"]) as file:
             n_cells, n_counts = file["X"].attrs["shape"][0], file["X/data"].size
@@ -84,7 +84,7 @@ def paragraphs(work: Path, *, python: Path, cores: Sequence[int], repeats: int) 
             turns = [(run_cellqtl(cells, ours, cores), run_scanpy(cells, theirs, cores, python)) for _ in range(n_runs)]
             require_same_sums(ours, theirs)
             (seconds, peak), (their_seconds, their_peak) = map(_seconds_and_peak, zip(*turns, strict=True))
-            own.setdefault(form, []).append((seconds, peak))
+            by_form.setdefault(form, []).append((seconds, peak))
             rows.append(
                 {
                     "cells": f"{n_cells:,}",
@@ -103,12 +103,12 @@ def paragraphs(work: Path, *, python: Path, cores: Sequence[int], repeats: int) 
         f"{', and '.join(studies)}. scanpy {version_in(python, 'scanpy')} runs `read_h5ad` and "
         "`get.aggregate`, and saves the sums as h5ad. `cellqtl pseudobulk` also checks every count, takes the input's "
         "SHA-256, normalises the sums, and writes both as compressed text. The two tools' sums are identical. "
-        f"Times are medians of {repeats} run(s) for the small study, and one run for the large."
+        f"Times are medians of {repeats} runs for the small study, and one run for the large."
     )
-    yield markdown_table(rows)
+    yield table(rows)
     growth = (
         f"{large[0] / small[0]:.1f} times the time and {large[1] / small[1]:.2f} times the memory ({form})"
-        for form, (small, large) in own.items()
+        for form, (small, large) in by_form.items()
     )
     yield f"With {sizes[1] / sizes[0]:.1f} times the cells, cellqtl takes {', and '.join(growth)}."
 

@@ -1,10 +1,9 @@
-"""The benchmark's results as Markdown."""
+"""The machine, and the comparisons with tensorQTL, as Markdown."""
 
 import platform
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
@@ -13,14 +12,16 @@ from threadpoolctl import threadpool_info
 
 from benchmarks.shared.agreement import FDR, GeneAgreement, PairAgreement, bh_egenes
 from benchmarks.shared.measure import Cost
+from benchmarks.shared.pages import table
 from benchmarks.shared.tools import version_in
 from cellqtl.significance.fdr import q_values
 
 
 @dataclass(frozen=True)
-class Result:
+class TimedRun:
     label: str
-    costs: list[Cost]  # one a repeat
+    costs: list[Cost]
+    """The cost of each repeat."""
     genes: pd.DataFrame
 
     @property
@@ -32,14 +33,13 @@ def describe_machine(cores: Sequence[int], repeats: int, tensorqtl: Path) -> str
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
     blas = next(library for library in threadpool_info() if library["user_api"] == "blas")
     return (
-        f"The figures are for cellqtl {version('cellqtl')} on Python {platform.python_version()}, with "
-        f"{blas['internal_api']}'s {blas.get('architecture', 'default')} kernels, and tensorQTL "
-        f"{version_in(tensorqtl, 'tensorqtl')} on torch {version_in(tensorqtl, 'torch')}. All ran on {len(cores)} "
-        f"cores of an {models[0]}, without a GPU. Unless stated, a time is the median of {repeats} runs."
+        f"Python {platform.python_version()} with {blas['internal_api']}'s {blas.get('architecture', 'default')} "
+        f"kernels, and tensorQTL {version_in(tensorqtl, 'tensorqtl')} on torch {version_in(tensorqtl, 'torch')}, on "
+        f"{len(cores)} cores of an {models[0]} without a GPU. Unless stated, a time is the median of {repeats} runs."
     )
 
 
-def results_table(tensorqtl: Result, cellqtl: Iterable[Result]) -> str:
+def results_table(tensorqtl: TimedRun, cellqtl: Iterable[TimedRun]) -> str:
     """Times are medians, with the range if there are repeats. Ratios are to tensorQTL."""
     rows = []
     for result in (tensorqtl, *cellqtl):
@@ -59,7 +59,7 @@ def results_table(tensorqtl: Result, cellqtl: Iterable[Result]) -> str:
                 "eGenes, Storey": (q_values(result.genes["p_gene"].to_numpy(), method="storey").q <= FDR).sum(),
             }
         )
-    return markdown_table(rows)
+    return table(rows)
 
 
 def agreement_table(pairs: PairAgreement, genes: GeneAgreement) -> str:
@@ -75,9 +75,4 @@ def agreement_table(pairs: PairAgreement, genes: GeneAgreement) -> str:
         "eGenes only in cellqtl": genes.only_cellqtl_egenes,
         "eGenes only in tensorQTL": genes.only_tensorqtl_egenes,
     }
-    return markdown_table([{"": name, "value": value} for name, value in rows.items()])
-
-
-def markdown_table(rows: Sequence[dict[str, object]]) -> str:
-    lines = [rows[0], ["---"] + ["---:"] * (len(rows[0]) - 1), *(row.values() for row in rows)]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return table([{"quantity": name, "value": value} for name, value in rows.items()])

@@ -1,4 +1,4 @@
-"""Time the zero-inflated test of the mean beside pscl::zeroinfl: python -m benchmarks.speed.zinb (needs R with pscl).
+"""The time of the zero-inflated test of the mean, beside pscl::zeroinfl's. Needs R with pscl.
 
 Both get the same cells and one thread. A test is two fits, the full model and the null. pscl fits the first few
 variants; cellqtl fits them all, and its time includes building the histograms. Neither's start-up is counted.
@@ -8,19 +8,22 @@ The last columns give the range of cellqtl's log-likelihood minus pscl's, over b
 import subprocess
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from benchmarks.shared import script
+from benchmarks.shared.pages import Sections, table
 from cellqtl.association.zinb.model import count_histograms, fit_variants
 
 PSCL = Path(__file__).parents[2] / "tests" / "validation" / "oracles" / "pscl" / "answers.R"
 N_DONORS, N_VARIANTS, N_PSCL_VARIANTS = 100, 500, 3
 CELLS = [500, 5_000, 50_000]
-# mu, theta and pi
 GENES = {"reads": (200, 1.5, 0.3), "UMIs": (0.3, 1, 0)}
+"""The mean, the negative binomial's size, and the share of extra zeros."""
 
 
 def run_pscl(counts: np.ndarray, genotypes: np.ndarray) -> tuple[float, np.ndarray]:
@@ -31,8 +34,8 @@ def run_pscl(counts: np.ndarray, genotypes: np.ndarray) -> tuple[float, np.ndarr
         pd.concat(tables).to_csv(cells, sep="\t", index=False)
         subprocess.run(["Rscript", PSCL, cells, answers, "full", "mean"], check=True)
         fits = pd.read_csv(answers, sep="\t", index_col=["model", "gene"])
-    heights = np.array([fits.loc[model, "log_likelihood"] for model in ("full", "mean")])
-    return fits["seconds"].groupby("gene").sum().median(), heights
+    log_likelihoods = np.array([fits.loc[model, "log_likelihood"] for model in ("full", "mean")])
+    return fits["seconds"].groupby("gene").sum().median(), log_likelihoods
 
 
 def run_cellqtl(counts: np.ndarray, donors: np.ndarray, calls: np.ndarray) -> tuple[float, np.ndarray]:
@@ -42,23 +45,31 @@ def run_cellqtl(counts: np.ndarray, donors: np.ndarray, calls: np.ndarray) -> tu
     return seconds / len(calls), np.array([fits.log_likelihood, fits.log_likelihood - fits.statistic / 2])
 
 
-def main() -> None:
-    rng = np.random.default_rng(0)
+def zinb(seed: int = 0) -> Sections:
+    rng, rows = np.random.default_rng(seed), []
     calls = rng.binomial(2, rng.uniform(0.1, 0.5, (N_VARIANTS, 1)), (N_VARIANTS, N_DONORS))
-    print("| gene | cells | pscl, ms a variant | cellqtl, ms a variant | ratio | least gain | most gain |")
-    print("|---|---|---|---|---|---|---|")
-    for name, (mean, size, inflation) in GENES.items():
-        for n_cells in CELLS:
-            donors = np.arange(n_cells) % N_DONORS
-            counts = rng.poisson(rng.gamma(size, mean / size, n_cells)) * (rng.random(n_cells) >= inflation)
-            run_cellqtl(counts, donors, calls[:1])
-            ours, heights = run_cellqtl(counts, donors, calls)
-            theirs, expected = run_pscl(counts, calls[:N_PSCL_VARIANTS, donors])
-            gain = heights[:, :N_PSCL_VARIANTS] - expected
-            timings = f"{1e3 * theirs:.0f} | {1e3 * ours:.2f} | {theirs / ours:.0f}"
-            print(f"| {name} | {n_cells:,} | {timings} | {gain.min():.2g} | {gain.max():.2g} |", flush=True)
+    for (name, (mean, size, zero_share)), n_cells in product(GENES.items(), CELLS):
+        donors = np.arange(n_cells) % N_DONORS
+        counts = rng.poisson(rng.gamma(size, mean / size, n_cells))
+        counts[rng.random(n_cells) < zero_share] = 0
+        with threadpool_limits(1):
+            run_cellqtl(counts, donors, calls[:1])  # compiles the kernels
+            our_seconds, our_fits = run_cellqtl(counts, donors, calls)
+        their_seconds, their_fits = run_pscl(counts, calls[:N_PSCL_VARIANTS, donors])
+        gain = our_fits[:, :N_PSCL_VARIANTS] - their_fits
+        rows.append(
+            {
+                "gene": name,
+                "cells": f"{n_cells:,}",
+                "pscl, ms a variant": f"{1e3 * their_seconds:.0f}",
+                "cellqtl, ms a variant": f"{1e3 * our_seconds:.2f}",
+                "ratio": f"{their_seconds / our_seconds:.0f}",
+                "least gain": f"{gain.min():.2g}",
+                "most gain": f"{gain.max():.2g}",
+            }
+        )
+    yield None, [table(rows)]
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):
-        main()
+    script.main(zinb)
