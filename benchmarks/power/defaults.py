@@ -79,10 +79,12 @@ def simulated(seeds: Sequence[int] = (101, 102, 103), threads: int = 1) -> Secti
 def geuvadis(work: str = WORK) -> Sections:
     job = prepare("A", work)
     inputs = {"phenotypes": job.phenotypes(), "genotypes": job.genotypes, "covariates": job.covariates()}
+    # Bulk samples have no cell numbers for a sampling effect, and the covariates already hold the factors.
+    options = {"sampling": "none", "n_factors": 0, "pairs": False, "threads": 1}
 
     def count_egenes(preset: str | None) -> int:
         with scratch_folder() as folder:
-            genes = cellqtl.map(**inputs, preset=preset, n_factors=0, pairs=False, threads=1, out=folder).genes
+            genes = cellqtl.map(**inputs, **options, preset=preset, out=folder).genes
         return len(bh_egenes(genes[genes["status"] == "tested"]))
 
     by_default = count_egenes(None)

@@ -19,6 +19,8 @@ READERS: dict[str, Callable[[Any, Any], Any]] = {
     "Result.genes": lambda result, lead: result.genes,
     "Result.significant_pairs": lambda result, lead: result.significant_pairs,
     "Result.summary": lambda result, lead: result.summary,
+    "Result.settings": lambda result, lead: result.settings,
+    "Result.model": lambda result, lead: result.model,
     "Result.pairs(gene)": lambda result, lead: result.pairs(lead["gene_id"]),
     "Result.pairs(region)": lambda result, lead: result.pairs(region=f"{lead['chrom']}:1-2,000,000"),
     "Result.pair_files": lambda result, lead: result.pair_files,
