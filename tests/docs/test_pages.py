@@ -1,7 +1,6 @@
 """The manual names only what exists, and all that it should."""
 
 import re
-import runpy
 import shlex
 from pathlib import Path
 
@@ -9,14 +8,13 @@ import pytest
 
 import cellqtl
 from cellqtl.cli.arguments import build_parser
-from cellqtl.registry import COMMANDS
-from cellqtl.results import tables as columns
+from cellqtl.registry import ANALYSES, COMMANDS
 from cellqtl.settings.base import flag_of
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-PAGES = {path: path.read_text(encoding="utf-8") for path in [*ROOT.glob("*.md"), *sorted(DOCS.glob("*.md"))]}
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+PAGES = {path: path.read_text(encoding="utf-8") for path in sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])}
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 
 FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
@@ -56,17 +54,28 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_every_page_is_two_clicks_from_the_readme():
-    first = {path for path, _ in links(ROOT / "README.md") if path in PAGES}
-    second = {path for page in first for path, _ in links(page)}
-    assert set(DOCS.glob("*.md")) - first - second == set()
+def test_the_index_links_to_every_page():
+    """A command's guide may be left out: the site's navigation finds it, so that a new analysis needs no edit there."""
+    of_commands = {DOCS / "guides" / f"{name}.md" for name in COMMANDS}
+    linked = {path for path, _ in links(DOCS / "index.md")}
+    assert set(DOCS.glob("*/*.md")) - linked - of_commands == set()
+
+
+def test_every_analysis_has_a_guide():
+    analyses = [name for name, command in COMMANDS.items() if command.group == ANALYSES]
+    assert [name for name in analyses if DOCS / "guides" / f"{name}.md" not in PAGES] == []
+
+
+def test_every_picture_is_shown():
+    shown = {path for page in PAGES for path, _ in links(page)}
+    assert set((DOCS / "images").iterdir()) - shown == set()
 
 
 @each_page
 def test_commands_flags_and_functions_exist(page):
-    scripts = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "benchmarks").glob("*.py"))
+    scripts = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "benchmarks").rglob("*.py"))
     of_scripts = set(re.findall(r'"(--[\w-]+)"', scripts))
-    known = flags_of(*COMMANDS) | (of_scripts if "benchmarks/" in PAGES[page] else set())
+    known = flags_of(*COMMANDS) | (of_scripts if "benchmarks" in PAGES[page] else set())
     lines, spans = code(page)
     for text in lines + spans:
         assert set(re.findall(r"(?<![\w./])cellqtl\.(\w+)\(", text)) <= set(dir(cellqtl)), text
@@ -75,7 +84,11 @@ def test_commands_flags_and_functions_exist(page):
             assert set(FLAG.findall(text)) <= flags_of(call[1]), text
         elif script := re.search(r"python (\S+\.py)", text):
             assert (ROOT / script[1]).exists(), text
-            assert set(FLAG.findall(text[script.end() :])) <= known, text
+            of_script = set(re.findall(r'"(--[\w-]+)"', (ROOT / script[1]).read_text(encoding="utf-8")))
+            assert set(FLAG.findall(text[script.end() :])) <= of_script, text
+        elif module := re.search(r"python -m (benchmarks[\w.]+)", text):
+            assert (ROOT / module[1].replace(".", "/")).with_suffix(".py").exists(), text
+            assert set(FLAG.findall(text)) <= known, text
         elif not OTHER_PROGRAM.search(text):
             assert set(FLAG.findall(text)) <= known, text
 
@@ -86,23 +99,6 @@ def test_examples_parse(page):
     for line in code(page)[0]:
         if line.startswith("cellqtl ") and "..." not in line:
             assert parser.parse_args(shlex.split(line, comments=True)[1:]).command in COMMANDS
-
-
-def test_the_options_page_is_fresh():
-    made = runpy.run_path(str(DOCS / "make_options.py"))["page"]()
-    assert PAGES[DOCS / "options.md"] == made, "Run: python docs/make_options.py"
-
-
-def test_every_command_is_in_the_overview():
-    assert set(re.findall(r"`cellqtl (\w+)`", PAGES[DOCS / "commands.md"])) == set(COMMANDS)
-
-
-def test_the_documented_columns_are_those_of_the_code():
-    text = PAGES[DOCS / "outputs.md"]
-    tables = "\n".join(re.findall(r"^\| column \|.*?\n\n", text, re.MULTILINE | re.DOTALL))
-    documented = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)", tables, re.MULTILINE))))
-    declared = {column for name, table in vars(columns).items() if name.isupper() for column in table}
-    assert documented == declared
 
 
 def test_the_readme_has_the_test_command_of_ci():

@@ -1,0 +1,70 @@
+"""Sphinx's settings. The pages are plain Markdown, so the navigation and the API reference are added to them here."""
+
+import inspect
+import re
+from pathlib import Path
+from typing import get_args, get_type_hints
+
+from sphinx.application import Sphinx
+
+import cellqtl
+
+DOCS = Path(__file__).parent
+SECTIONS = ["start", "guides", "reference", "methods", "evidence", "development"]
+
+project = "cellqtl"
+release = cellqtl.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_show_copyright = False
+html_copy_source = False
+smartquotes = False  # They would turn a flag's two hyphens into a dash.
+myst_heading_anchors = 4
+default_role = "literal"
+autodoc_member_order = "bysource"
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented_params"
+
+
+def navigation(index: str) -> str:
+    """Every page of each section, in the order in which the index links to them. Pages that it omits come last."""
+    linked = re.findall(r"\]\(([\w/-]+)\.md", index)
+    trees = []
+    for section in SECTIONS:
+        existing = [f"{section}/{path.stem}" for path in sorted((DOCS / section).glob("*.md"))]
+        pages = dict.fromkeys([page for page in linked if page in existing] + existing)
+        trees += ["```{toctree}", ":hidden:", f":caption: {section.capitalize()}", *pages, "```"]
+    return "\n".join(trees)
+
+
+def api_reference() -> str:
+    """The public functions and classes, the classes that those functions return, and the plots."""
+    public = {name: getattr(cellqtl, name) for name in cellqtl.__all__}
+    functions = {name: value for name, value in public.items() if inspect.isfunction(value)}
+    classes = {value: f"cellqtl.{name}" for name, value in public.items() if inspect.isclass(value)}
+    for function in functions.values():
+        returned = get_type_hints(function).get("return")
+        for result in get_args(returned) or [returned]:
+            if inspect.isclass(result) and result.__module__.startswith("cellqtl."):
+                classes.setdefault(result, f"{result.__module__}.{result.__name__}")
+    # A command has dozens of keywords. They are listed under its signature, and so left out of it.
+    function_entries = [f".. autofunction:: cellqtl.{name}(...)" for name in functions]
+    class_entries = [f".. autoclass:: {name}()\n   :members:\n   :undoc-members:" for name in classes.values()]
+    plot_entries = [".. automodule:: cellqtl.plots\n   :members:"]
+    parts = []
+    for title, entries in [("Functions", function_entries), ("Classes", class_entries), ("Plots", plot_entries)]:
+        parts += [f"## {title}", "```{eval-rst}", *entries, "```"]
+    return "\n\n".join(parts)
+
+
+def complete_page(app: Sphinx, page: str, source: list[str]) -> None:
+    if page == "index":
+        source[0] += "\n" + navigation(source[0])
+    elif page == "reference/api":
+        source[0] += "\n" + api_reference()
+    elif page == "reference/changelog":
+        source[0] = (DOCS.parent / "CHANGELOG.md").read_text(encoding="utf-8").replace("](docs/", "](../")
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("source-read", complete_page)
