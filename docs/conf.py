@@ -37,8 +37,8 @@ def navigation(index: str) -> str:
     return "\n".join(trees)
 
 
-def api_reference() -> str:
-    """The public functions and classes, the classes that those functions return, and the plots."""
+def api_reference(page: str) -> str:
+    """The public functions and classes, the classes that the functions return, the plots, and the page's helpers."""
     public = {name: getattr(cellqtl, name) for name in cellqtl.__all__}
     functions = {name: value for name, value in public.items() if inspect.isfunction(value)}
     classes = {value: f"cellqtl.{name}" for name, value in public.items() if inspect.isclass(value)}
@@ -47,12 +47,13 @@ def api_reference() -> str:
         for result in get_args(returned) or [returned]:
             if inspect.isclass(result) and result.__module__.startswith("cellqtl."):
                 classes.setdefault(result, f"{result.__module__}.{result.__name__}")
-    # A command has dozens of keywords. They are listed under its signature, and so left out of it.
-    function_entries = [f".. autofunction:: cellqtl.{name}(...)" for name in functions]
+    function_entries = [f".. autofunction:: cellqtl.{name}" for name in functions]
     class_entries = [f".. autoclass:: {name}()\n   :members:\n   :undoc-members:" for name in classes.values()]
     plot_entries = [".. automodule:: cellqtl.plots\n   :members:"]
+    helper_entries = [f".. autofunction:: {name}" for name in re.findall(r"`(cellqtl(?:\.\w+){3})`", page)]
+    groups = {"Functions": function_entries, "Classes": class_entries, "Plots": plot_entries, "Helpers": helper_entries}
     parts = []
-    for title, entries in [("Functions", function_entries), ("Classes", class_entries), ("Plots", plot_entries)]:
+    for title, entries in groups.items():
         parts += [f"## {title}", "```{eval-rst}", *entries, "```"]
     return "\n\n".join(parts)
 
@@ -61,7 +62,7 @@ def complete_page(app: Sphinx, page: str, source: list[str]) -> None:
     if page == "index":
         source[0] += "\n" + navigation(source[0])
     elif page == "reference/api":
-        source[0] += "\n" + api_reference()
+        source[0] += "\n" + api_reference(source[0])
     elif page == "reference/changelog":
         source[0] = (DOCS.parent / "CHANGELOG.md").read_text(encoding="utf-8").replace("](docs/", "](../")
 

@@ -297,7 +297,7 @@ def draw_conditional(figure: Figure) -> None:
     signals = result.table("conditional_signals").query("n_signals == 2")
     second = signals.query("rank == 2").nsmallest(1, "p_gene").iloc[0]
     leads = signals[(signals["gene_id"] == second["gene_id"]) & (signals["cell_type"] == second["cell_type"])]
-    pairs = result.pairs(second["gene_id"], cell_type=second["cell_type"]).query("abs(tss_distance) < 300_000")
+    pairs = result.pairs(second["gene_id"], cell_type=second["cell_type"])
     titles = {"xlabel": f"kb from the TSS of {second['gene_name']}", "ylabel": "-log10 p_nominal in the run"}
     is_lead, labels = pairs["variant_id"].isin(leads["variant_id"]), ("independent leads", "other variants")
     scatter(ax, pairs["tss_distance"] / 1000, strength(pairs["p_nominal"]), is_lead, labels, **titles)
