@@ -133,4 +133,4 @@ def test_matrix_market_of_other_counters(writer, tmp_path):
     else:
         path.write_text(path.read_text().replace("\n10 ", "\n1e+01 ").rstrip())
     study().obs.to_csv(tmp_path / "t.csv", index_label="barcode")
-    assert_is_the_study(open_cells(path, cell_table=tmp_path / "t.csv"))
+    assert_is_the_study(open_cells(path, cell_table=[tmp_path / "t.csv"]))

@@ -97,7 +97,7 @@ def test_rounding_keeps_the_correction_whatever_the_order_and_storage(tmp_path):
     assert whole.sum() == pytest.approx(adata.X.sum(), rel=0.003)
     adata.obs.to_csv(tmp_path / "cells.csv", index_label="barcode")
     for form in ("h5ad_csc", "mtx_v3"):
-        cells = open_cells(write_cells(adata[::-1, ::-1], form, tmp_path / form), cell_table=tmp_path / "cells.csv")
+        cells = open_cells(write_cells(adata[::-1, ::-1], form, tmp_path / form), cell_table=[tmp_path / "cells.csv"])
         np.testing.assert_array_equal(read_all(cells, block_size=9000, whole_cells=True)[::-1, ::-1], whole)
 
 

@@ -17,27 +17,27 @@ from cellqtl.io.tables import MISSING_NUMBER, Table, read_table, require_unique
 
 logger = logging.getLogger(__name__)
 
-_BARCODE = ("barcode", "barcodes", "cell_barcode", "cell_id", "cell", "cell_name", "obs_names", "index")
-_FILE = "file"
-_PADDED = re.compile(r"0\d+")
-_LEAST_MATCHED = 0.1  # unrelated 10x runs share a few percent of their barcodes by chance
-_SEPARATE = f"Give one cell table for each file, or add a column {_FILE!r} with each cell's file."
+_BARCODE_COLUMNS = ("barcode", "barcodes", "cell_barcode", "cell_id", "cell", "cell_name", "obs_names", "index")
+_FILE_COLUMN = "file"
+_ZERO_PADDED = re.compile(r"0\d+")
+_MIN_MATCHED_FRACTION = 0.1  # Unrelated 10x runs share a few percent of their barcodes by chance.
+_HOW_TO_TELL_FILES_APART = f"Give one cell table for each file, or add a column {_FILE_COLUMN!r} with each cell's file."
 
 
 @dataclass(frozen=True, eq=False)
-class Described:
-    """One file's cells."""
+class FileCells:
+    """One file's cells, joined with their cell table."""
 
     obs: pd.DataFrame
-    """A cell table's columns are text, as spelled."""
+    """The file's columns and the cell table's. The table's are text, as spelled there."""
     from_table: dict[str, np.ndarray | None]
     """The cell table's columns, with their values if they are all numbers."""
-    listed: np.ndarray
-    """Which cells the cell table has."""
+    in_table: np.ndarray
+    """Whether the cell table has each cell."""
 
 
-def describe_cells(sources: Sequence[Source], tables: Sequence[Path]) -> list[Described]:
-    """`tables` is empty, one table for all files, or one for each file in their order."""
+def describe_cells(sources: Sequence[Source], tables: Sequence[Path]) -> list[FileCells]:
+    """Join each file's cells with its cell table. `tables` has none, one for all files, or one for each in order."""
     if not tables:
         for source in sources:
             if not source.is_anndata:
@@ -45,82 +45,86 @@ def describe_cells(sources: Sequence[Source], tables: Sequence[Path]) -> list[De
                     f"{source.name} does not say which donor each cell is from. "
                     "Give --cell-table: a table with a row for each barcode, and its donor and cell type."
                 )
-        return [Described(source.obs, {}, np.ones(len(source.obs), bool)) for source in sources]
+        return [FileCells(source.obs, {}, np.ones(len(source.obs), bool)) for source in sources]
     if len(tables) not in (1, len(sources)):
         raise InputError(
             f"There are {len(tables)} cell tables for {len(sources)} file(s) of cells. "
             "Give one table for all, or one for each file in the same order."
         )
-    served: dict[Path, list[int]] = {}
-    for at in range(len(sources)):
-        served.setdefault(Path(tables[at % len(tables)]).resolve(), []).append(at)
-    described: dict[int, Described] = {}
-    for places in served.values():
-        table = read_table(Path(tables[places[0] % len(tables)]), known_columns=(*_BARCODE, "donor", "cell_type"))
-        described.update(zip(places, _join(table, [sources[at] for at in places]), strict=True))
-    return [described[at] for at in range(len(sources))]
+    paths = list(tables) * len(sources) if len(tables) == 1 else tables
+    files_of_table: dict[Path, list[int]] = {}
+    for file, path in enumerate(paths):
+        files_of_table.setdefault(path.resolve(), []).append(file)
+    described: dict[int, FileCells] = {}
+    for files in files_of_table.values():
+        table = read_table(paths[files[0]], known_columns=(*_BARCODE_COLUMNS, "donor", "cell_type"))
+        described.update(zip(files, _join(table, [sources[file] for file in files]), strict=True))
+    return [described[file] for file in range(len(sources))]
 
 
-def stack_cells(parts: Sequence[Described]) -> tuple[pd.DataFrame, dict[str, np.ndarray | None]]:
+def stack_cells(files: Sequence[FileCells]) -> tuple[pd.DataFrame, dict[str, np.ndarray | None]]:
     """`obs` and `from_table` of all files, end to end."""
-    if len(parts) == 1:
-        return parts[0].obs, parts[0].from_table
+    if len(files) == 1:
+        return files[0].obs, files[0].from_table
     # pandas would turn numbered categories into numbers wherever the files have different ones.
-    categorical = {name for part in parts for name, column in part.obs.items() if column.dtype == "category"}
-    obs = pd.concat([part.obs.astype(dict.fromkeys(categorical.intersection(part.obs), object)) for part in parts])
+    categorical = {name for file in files for name, column in file.obs.items() if column.dtype == "category"}
+    obs = pd.concat([file.obs.astype(dict.fromkeys(categorical.intersection(file.obs), object)) for file in files])
     from_table = {}
-    for name in {name for part in parts for name in part.from_table}:
-        pieces = [_numbers_in(part, name) for part in parts]
+    for name in {name for file in files for name in file.from_table}:
+        pieces = [_numbers_in(file, name) for file in files]
         numeric = [piece for piece in pieces if piece is not None]
         from_table[name] = np.concatenate(numeric) if len(numeric) == len(pieces) else None
     return obs.astype(dict.fromkeys(categorical, "category")), from_table
 
 
 def is_quantity(text: str) -> bool:
-    """Whether a table's value is a number or a gap. `001` is a label."""
-    return text.lower() in MISSING_NUMBER or (is_value(text) and not _PADDED.fullmatch(text))
+    """Whether a table's value is a number or is missing. One like `001` is taken for a label."""
+    return text.lower() in MISSING_NUMBER or (is_value(text) and not _ZERO_PADDED.fullmatch(text))
 
 
-def _numbers_in(part: Described, name: str) -> np.ndarray | None:
-    if name not in part.from_table and name in part.obs and pd.api.types.is_numeric_dtype(part.obs[name]):
-        return part.obs[name].to_numpy(float, na_value=np.nan)
-    return part.from_table.get(name)
+def _numbers_in(file: FileCells, name: str) -> np.ndarray | None:
+    """A column's values, from the cell table or else the file itself, if they are all numbers."""
+    if name not in file.from_table and name in file.obs and pd.api.types.is_numeric_dtype(file.obs[name]):
+        return file.obs[name].to_numpy(float, na_value=np.nan)
+    return file.from_table.get(name)
 
 
-def _join(table: Table, sources: list[Source]) -> list[Described]:
+def _join(table: Table, sources: list[Source]) -> list[FileCells]:
+    """Join one cell table, by barcode, with each of the files that it describes."""
     table.require_rows()
-    barcodes = [source.obs.index.astype(str) for source in sources]
-    key = _barcode_column(table, barcodes[0].append(barcodes[1:]))
-    listed = pd.Index(table.text(key))
-    named = {column: name for column, name in enumerate(table.header) if name and column != key}
-    require_unique(list(named.values()), "column", table.path)
-    texts = {name: pd.Categorical(table.text(column)) for column, name in named.items()}
-    numbers = {name: _numbers(table, column, texts[name]) for column, name in named.items()}
+    barcodes_by_file = [source.obs.index.astype(str) for source in sources]
+    all_barcodes = barcodes_by_file[0].append(barcodes_by_file[1:])
+    barcode_column = _barcode_column(table, all_barcodes)
+    row_barcodes = pd.Index(table.text(barcode_column))
+    names = {column: name for column, name in enumerate(table.header) if name and column != barcode_column}
+    require_unique(list(names.values()), "column", table.path)
+    texts = {name: pd.Categorical(table.text(column)) for column, name in names.items()}
+    numbers = {name: _numbers(table, column, texts[name].categories) for column, name in names.items()}
 
-    file_column = table.find([_FILE])
-    files = None if file_column is None else _file_of_row(table, file_column, sources)
-    if files is None:
-        _require_distinct(barcodes[0].append(barcodes[1:]), listed, table, sources)
-    distinct = ~pd.DataFrame({"": listed} | texts).duplicated().to_numpy()
+    file_of_row = _file_of_row(table, sources)
+    if file_of_row is None:
+        _require_distinct(all_barcodes, row_barcodes, table, sources)
+    is_usable = ~pd.DataFrame({"": row_barcodes} | texts).duplicated().to_numpy() & (row_barcodes != "")
 
     described = []
-    for at, (source, cells) in enumerate(zip(sources, barcodes, strict=True)):
-        own = distinct & (listed != "") & (True if files is None else files == at)
-        _require_distinct(cells, listed[own], table, [source])
-        rows = _row_of_cell(cells, listed, own, table, source)
+    for file, (source, barcodes) in enumerate(zip(sources, barcodes_by_file, strict=True)):
+        is_for_file = is_usable if file_of_row is None else is_usable & (file_of_row == file)
+        _require_distinct(barcodes, row_barcodes[is_for_file], table, [source])
+        rows = _row_of_cell(barcodes, row_barcodes, is_for_file, table, source)
         if replaced := [name for name in texts if name in source.obs]:
             logger.warning("Columns of %s replace those of %s: %s.", table.path, source.name, examples(replaced))
         obs = source.obs.copy()
         for name, text in texts.items():
             obs[name] = text.take(rows, allow_fill=True)
+        # A cell without a row has -1, which takes the NaN that is appended.
         values = {name: None if column is None else np.append(column, np.nan)[rows] for name, column in numbers.items()}
-        described.append(Described(obs, values, rows >= 0))
+        described.append(FileCells(obs, values, rows >= 0))
     return described
 
 
 def _barcode_column(table: Table, barcodes: pd.Index) -> int:
-    """The column that holds most barcodes. One that is named for them goes before row numbers, which may match too."""
-    keys = [column_key(name) for name in _BARCODE]
+    """The column with most of these barcodes. Those named as barcodes go first, since row numbers may match too."""
+    keys = [column_key(name) for name in _BARCODE_COLUMNS]
     named = [column for key in keys for column, name in enumerate(table.header) if column_key(name) == key]
     for candidates in (named, range(table.width)):
         matches = {column: pd.Index(table.text(column)).unique().isin(barcodes).sum() for column in candidates}
@@ -129,59 +133,66 @@ def _barcode_column(table: Table, barcodes: pd.Index) -> int:
     return named[0] if named else 0
 
 
-def _file_of_row(table: Table, column: int, sources: list[Source]) -> np.ndarray | None:
-    """Each row's file, or -1. A file goes by any part of its path that is its alone, with or without ending."""
+def _file_of_row(table: Table, sources: list[Source]) -> np.ndarray | None:
+    """Each row's index into `sources`, or -1. None if the table has no column "file", or it names none of them.
+
+    A file may be named by the end of its path, or by any one part of it, with or without the file's ending.
+    """
+    if (column := table.find([_FILE_COLUMN])) is None:
+        return None
     codes, spellings = pd.factorize(np.array(table.text(column), object))
     paths = [Path(source.name).absolute() for source in sources]
     names = [{*path.parts, path.stem, path.name.split(".")[0], str(path)} for path in paths]
     files = []
     for spelling in spellings:
         parts = Path(spelling).parts
-        fitting = [at for at, path in enumerate(paths) if parts and path.parts[-len(parts) :] == parts]
-        fitting = fitting or [at for at in range(len(paths)) if spelling in names[at]]
+        fitting = [file for file, path in enumerate(paths) if parts and path.parts[-len(parts) :] == parts]
+        fitting = fitting or [file for file in range(len(paths)) if spelling in names[file]]
         if len(fitting) > 1:
             raise InputError(
-                f"{spelling!r} in the column {_FILE!r} of {table.path} fits several files: "
-                f"{examples(sources[at].name for at in fitting)}. Write more of each path."
+                f"{spelling!r} in the column {_FILE_COLUMN!r} of {table.path} fits several files: "
+                f"{examples(sources[file].name for file in fitting)}. Write more of each path."
             )
         files.append(fitting[0] if fitting else -1)
-    return np.array(files)[codes] if max(files) >= 0 else None  # else the column is about something else
+    return np.array(files)[codes] if max(files) >= 0 else None
 
 
-def _require_distinct(barcodes: pd.Index, listed: pd.Index, table: Table, sources: list[Source]) -> None:
-    repeated = barcodes[barcodes.duplicated()].intersection(listed)
+def _require_distinct(barcodes: pd.Index, row_barcodes: pd.Index, table: Table, sources: list[Source]) -> None:
+    """Stop if a row of the table could describe more than one cell."""
+    repeated = barcodes[barcodes.duplicated()].intersection(row_barcodes)
     if len(repeated):
+        fix = _HOW_TO_TELL_FILES_APART if len(sources) > 1 else "Make the cells' names unique in both files."
         raise InputError(
             f"{len(repeated):,} barcode(s) of {table.path} belong to several cells in "
-            f"{examples(source.name for source in sources)}: {examples(repeated)}. "
-            + (_SEPARATE if len(sources) > 1 else "Make the cells' names unique in both files.")
+            f"{examples(source.name for source in sources)}: {examples(repeated)}. {fix}"
         )
 
 
-def _row_of_cell(cells: pd.Index, listed: pd.Index, own: np.ndarray, table: Table, source: Source) -> np.ndarray:
-    """Each cell's row among the table's `own` rows, or -1."""
-    rows = np.flatnonzero(own & listed.isin(cells))
-    found = listed[rows]
-    if found.has_duplicates:
+def _row_of_cell(
+    barcodes: pd.Index, row_barcodes: pd.Index, is_for_file: np.ndarray, table: Table, source: Source
+) -> np.ndarray:
+    """Each cell's row of the table, or -1. Only the rows that are for its file count."""
+    rows = np.flatnonzero(is_for_file & row_barcodes.isin(barcodes))
+    matched, n_cells = row_barcodes[rows], len(barcodes)
+    if len(repeated := matched[matched.duplicated()].unique()):
         raise InputError(
-            f"{table.path} has different rows for the same barcode: {examples(found[found.duplicated()].unique())}. "
-            f"Keep one row for each cell. If they are cells of different files: {_SEPARATE}"
+            f"{table.path} has different rows for the same barcode: {examples(repeated)}. "
+            f"Keep one row for each cell. If they are cells of different files: {_HOW_TO_TELL_FILES_APART}"
         )
-    if len(rows) < max(_LEAST_MATCHED * min(len(cells), own.sum()), 1):
+    if len(rows) < max(_MIN_MATCHED_FRACTION * min(n_cells, is_for_file.sum()), 1):
         raise InputError(
-            f"Only {len(rows):,} of the {len(cells):,} cells in {source.name} ({examples(cells, 3)}) are among the "
-            f"{own.sum():,} rows for it in {table.path} ({examples(listed[own], 3)}). "
+            f"Only {len(rows):,} of the {n_cells:,} cells in {source.name} ({examples(barcodes, 3)}) are among the "
+            f"{is_for_file.sum():,} rows for it in {table.path} ({examples(row_barcodes[is_for_file], 3)}). "
             "Spell the barcodes alike, and give the cell tables in the order of the files."
         )
-    if len(rows) < len(cells):
-        logger.warning(
-            "%d of the %d cells in %s are not in %s.", len(cells) - len(rows), len(cells), source.name, table.path
-        )
-    return np.append(rows, -1)[found.get_indexer(cells)]
+    if n_unmatched := n_cells - len(rows):
+        logger.warning("%d of the %d cells in %s are not in %s.", n_unmatched, n_cells, source.name, table.path)
+    return np.append(rows, -1)[matched.get_indexer(barcodes)]
 
 
-def _numbers(table: Table, column: int, text: pd.Categorical) -> np.ndarray | None:
-    if all(map(is_quantity, text.categories)):
-        with suppress(InputError):  # such as mixed decimal marks, which matter only if it is used as a covariate
+def _numbers(table: Table, column: int, distinct_values: pd.Index) -> np.ndarray | None:
+    """A column as numbers, or None if it has labels."""
+    if all(map(is_quantity, distinct_values)):
+        with suppress(InputError):  # Mixed decimal marks, say, matter only if the column is used as a covariate.
             return table.numbers([column])[:, 0]
     return None

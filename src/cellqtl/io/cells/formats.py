@@ -23,6 +23,7 @@ _OTHER_FORMATS = {
 
 
 def open_source(given: Path, layer: Layer | None) -> Source:
+    """Open a file or folder of any accepted format. For other common formats, the error says how to convert them."""
     import hdf5plugin  # noqa: F401 (it teaches h5py zstd, blosc and other compressions)
 
     name, path = str(given), Path(given).absolute()
@@ -52,6 +53,7 @@ def open_source(given: Path, layer: Layer | None) -> Source:
 
 
 def _matrix_in(folder: Path, name: str) -> Path:
+    """The one Matrix Market file in a folder. Where it is there both plain and gzipped, the gzipped one."""
     files = sorted(file.name for file in folder.iterdir() if not file.name.startswith("."))
     matrices = [file for file in files if file.endswith(tenx.MATRIX_ENDINGS) and f"{file}.gz" not in files]
     if not matrices:

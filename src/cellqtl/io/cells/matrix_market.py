@@ -20,12 +20,14 @@ _COLUMNS = {"row": pa.int64(), "column": pa.int64(), "value": pa.float64()}
 
 
 class MatrixMarket:
-    """Genes x cells, as Cell Ranger writes it, or cells x genes if only that fits `shape`."""
+    """A Matrix Market file, whose `shape` (cells, genes) is known from the lists beside it.
+
+    The file is taken as genes x cells, as Cell Ranger writes it, or as cells x genes if only that fits.
+    """
 
     by_gene = False
 
     def __init__(self, path: Path, shape: tuple[int, int]) -> None:
-        """`shape` is the numbers of cells and of genes that the lists beside the file have."""
         self.path, self.shape = path, shape
         with self._open() as (_, (n_rows, n_columns, self.n_stored)):
             self._cells_in_rows = (n_columns, n_rows) != shape
@@ -36,10 +38,11 @@ class MatrixMarket:
             )
 
     def probe(self) -> np.ndarray:
+        """The first few thousand values."""
         return next((self.parse(text).data for text, _ in self.pieces(4096)), np.zeros(0))
 
     def pieces(self, block_size: int) -> Iterator[tuple[bytes, float]]:
-        """Whole lines, about `block_size` at a time, each time with the share of the entries that has been read."""
+        """Whole lines, about `block_size` at a time, each time with the fraction of the file read so far."""
         n_read = 0
         with self._open() as (file, _):
             while text := file.read(block_size * _BYTES_PER_ENTRY) + file.readline():
@@ -48,15 +51,15 @@ class MatrixMarket:
                     yield text, min(n_read / max(self.n_stored, 1), 1)
 
     def parse(self, text: bytes) -> Block:
-        """The entries of some lines. Other blocks may hold more of the same cells."""
+        """The entries in a piece of the text, as a block of cells. Other blocks may hold more of the same cells."""
         rows, columns, values = _numbers(text)
         cells, genes = (rows - 1, columns - 1) if self._cells_in_rows else (columns - 1, rows - 1)
-        first = int(cells.min())
-        if min(first, genes.min()) < 0 or cells.max() >= self.shape[0] or genes.max() >= self.shape[1]:
+        first_cell = int(cells.min())
+        if min(first_cell, genes.min()) < 0 or cells.max() >= self.shape[0] or genes.max() >= self.shape[1]:
             raise DamagedMatrix("it has entries outside its shape")
         order = np.argsort(cells, kind="stable")
-        indptr = np.concatenate([[0], np.cumsum(np.bincount(cells - first))])
-        return Block(first, indptr, genes[order].astype(np.int32), values[order])
+        indptr = np.concatenate([[0], np.cumsum(np.bincount(cells - first_cell))])
+        return Block(first_cell, indptr, genes[order].astype(np.int32), values[order])
 
     @contextmanager
     def _open(self) -> Iterator[tuple[io.BufferedIOBase, tuple[int, int, int]]]:
@@ -64,11 +67,8 @@ class MatrixMarket:
         with self.path.open("rb") as raw, gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw as file:
             banner = file.readline(200).decode(errors="replace").strip()
             words = banner.lower().split()
-            if (
-                words[:3] != ["%%matrixmarket", "matrix", "coordinate"]
-                or words[4:] != ["general"]
-                or "pattern" in words
-            ):
+            is_sparse = words[:3] == ["%%matrixmarket", "matrix", "coordinate"]
+            if not is_sparse or words[4:] != ["general"] or "pattern" in words:
                 raise InputError(
                     f"{self.path} starts with {banner[:60]!r}, not '%%MatrixMarket matrix coordinate integer general'. "
                     "Save the counts as a sparse, general Matrix Market file."
@@ -80,6 +80,7 @@ class MatrixMarket:
 
 
 def _numbers(text: bytes) -> list[np.ndarray]:
+    """The rows, the columns and the values of these entries."""
     try:
         table = csv.read_csv(
             pa.BufferReader(text + b"\n"),
@@ -88,7 +89,7 @@ def _numbers(text: bytes) -> list[np.ndarray]:
             csv.ConvertOptions(column_types=_COLUMNS, null_values=[]),
         )
         return [column.to_numpy() for column in table.columns]
-    except pa.ArrowInvalid:  # only the slower reader takes any blanks between numbers, and R's 1e+05 as a row
+    except pa.ArrowInvalid:  # Only NumPy's slower reader takes any blanks between numbers, and R's 1e+05 as a row.
         rows, columns, values = np.loadtxt(io.BytesIO(text), comments="%", ndmin=2, unpack=True)
         if (rows % 1).any() or (columns % 1).any():
             raise DamagedMatrix("it has rows or columns that are not whole numbers") from None

@@ -9,31 +9,34 @@ from cellqtl.errors import InputError, examples
 from cellqtl.io.cells.study import Cells
 from cellqtl.io.counts.blocks import Block
 
-_FEWEST_COUNTS = 20
-"""Emptier cells can have the same counts by chance."""
+_MIN_TOTAL_COUNT = 20
+"""Cells with fewer counts than this can have the same counts by chance."""
 
 
 def require_distinct_cells(cells: Cells, *, threads: int) -> None:
-    """Different cells often share a barcode, so those that do are compared by their counts, in one more pass."""
+    """Stop if two files hold a cell with the same barcode and the same counts.
+
+    Different cells often share a barcode, so the counts decide. They are read only if two files share a barcode.
+    """
     files = cells.file_of_cell
-    named = pd.DataFrame({"name": cells.obs.index, "file": files})
-    if files[-1] == files[0] or not named.drop_duplicates()["name"].duplicated().any():
+    barcodes = pd.DataFrame({"name": cells.obs.index, "file": files})
+    if files[-1] == files[0] or not barcodes.drop_duplicates()["name"].duplicated().any():
         return
-    # A cell's total, and a sum with random weights that serves as a fingerprint; overflow does it no harm.
+    # Two sums for each cell: its total, and a fingerprint with random weights, in which overflow does no harm.
     weights = np.random.default_rng(0).integers(2**62, size=(len(cells.genes), 2))
     weights[:, 0] = 1
     sums, lock = np.zeros((len(files), 2), np.int64), Lock()
 
     def add(block: Block) -> None:
         if block.by_gene:
-            rows, part = slice(None), block.tidy(len(files)).T @ weights[block.lines]
+            rows, block_sums = slice(None), block.tidy(len(files)).T @ weights[block.lines]
         else:
-            rows, part = block.lines, block.tidy(len(weights)) @ weights
+            rows, block_sums = block.lines, block.tidy(len(weights)) @ weights
         with lock:
-            sums[rows] += part
+            sums[rows] += block_sums
 
     cells.for_each_block(add, threads=threads)
-    distinct = named.assign(fingerprint=sums[:, 1])[sums[:, 0] >= _FEWEST_COUNTS].drop_duplicates()
+    distinct = barcodes.assign(fingerprint=sums[:, 1])[sums[:, 0] >= _MIN_TOTAL_COUNT].drop_duplicates()
     repeated = distinct[distinct.duplicated(["name", "fingerprint"], keep=False)]
     if len(repeated):
         raise InputError(

@@ -1,4 +1,4 @@
-"""What every format of cells provides, and the wording of what can go wrong with one."""
+"""What every format of cells provides, and the errors for a file that cannot be read."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,31 +13,36 @@ from cellqtl.io.counts.matrices import Matrix
 
 AnyMatrix = Matrix | MatrixMarket
 
-# From HDF5, anndata, zarr and numcodecs, which have no exception in common for it.
+# HDF5, anndata, zarr and numcodecs have no exception in common for an unknown encoding, so their messages must tell.
 _SIGNS_OF_UNKNOWN_ENCODING = ("plugin", "not registered", "No read method", "Unknown codec", "codec not available")
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """One file's cells and genes, as it has them."""
+    """One file's cells and genes, as the file has them."""
 
     name: str
+    """The path as the user gave it, for messages."""
     files: list[Path]
     obs: pd.DataFrame
     """Indexed by barcode."""
     var: pd.DataFrame
     """Indexed by gene ID or symbol."""
     matrix_name: str
+    """Where in the file the counts are."""
     open_matrix: Callable[[], AbstractContextManager[AnyMatrix]]
     is_anndata: bool = False
-    """Otherwise it has neither labels nor layers."""
+    """Only AnnData has cells' labels and layers. Cell Ranger's formats have neither."""
     doubtful_columns: dict[str, str] = field(default_factory=dict)
     """Columns of `obs` that may have lost a part, each with the reason to think so."""
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Damaged bytes surface as nearly any exception, depending on the library and the codec that meet them."""
+    """Turn an error in reading the file `name` into an `InputError`. It serves as a `with` block or as a decorator.
+
+    Damaged bytes surface as nearly any exception, depending on the library and the codec that meet them.
+    """
     try:
         yield
     except (InputError, MemoryError):

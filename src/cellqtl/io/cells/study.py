@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import repeat
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,37 +14,38 @@ import pandas as pd
 from cellqtl.errors import InputError
 from cellqtl.io.cells.anndata_files import from_memory
 from cellqtl.io.cells.cell_table import describe_cells, stack_cells
-from cellqtl.io.cells.counts import Layer, is_fractional, not_counts, objection_to
+from cellqtl.io.cells.counts import Layer
 from cellqtl.io.cells.formats import open_source
 from cellqtl.io.cells.genes import align_genes, genome_of
-from cellqtl.io.cells.source import Source, reading
-from cellqtl.io.cells.streaming import Part, ShareDone, Visit
+from cellqtl.io.cells.streaming import CountFile, ShareDone, Visit, portion
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-logger = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Cells:
-    """A study's cells, file after file. No file is held open between calls."""
+    """A study's cells and genes, as `open_cells` returns them. The counts stay on disk until `for_each_block`.
+
+    The cells of several files follow one another. No file is held open between calls.
+    """
 
     name: str
-    """The source, for messages."""
+    """What messages call the input."""
     files: list[Path]
     """Every file that is read, cell tables included."""
     obs: pd.DataFrame
+    """A row for each cell, indexed by barcode."""
     columns_of: dict[str, list[str]]
-    """The columns of `obs` that each source has."""
+    """The columns of `obs` that each file has, by the file's name."""
     from_table: dict[str, np.ndarray | None]
     """The columns that a cell table gave. They are text in `obs`; those that are all numbers have their values here."""
     listed: np.ndarray
-    """False for a cell that the cell table lacks."""
+    """For each cell, whether its cell table has it. All are true if there is no cell table."""
     genes: pd.DataFrame
-    """`gene_id`, which is unique, then the columns of `var`, in the order of the blocks."""
+    """`gene_id`, which is unique, then the columns of `var`. Blocks number the genes by these rows."""
     gene_status: np.ndarray
-    """Empty, or "repeated_id" for a row that is the sum of several genes with one ID."""
+    """For each gene, an empty string, or "repeated_id" if it is the sum of several genes with one ID."""
     unshared_genes: list[str]
     """Genes that some file lacks. They are not in `genes`."""
     alternative_ids: list[str] | None
@@ -55,28 +53,33 @@ class Cells:
     genome: str | None
     """The genome build that the files name."""
     matrix_name: str
+    """Where the counts are, such as "layers/counts". Files that differ in this give a list, with commas."""
     doubtful_columns: dict[str, str]
     """Columns of `obs` that may have lost a part, each with the reason to think so."""
-    by_gene: bool
-    """Whether every matrix is stored gene by gene (CSC)."""
-    _parts: list[Part] = field(repr=False)
+    _count_files: list[CountFile] = field(repr=False)
     block_size: int = 2**20
     """Stored values read at a time, by each thread."""
 
     @property
-    def file_of_cell(self) -> pd.Categorical:
-        sizes = [len(part.source.obs) for part in self._parts]
-        return pd.Categorical([part.source.name for part in self._parts]).repeat(sizes)
+    def file_of_cell(self) -> pd.Categorical[str]:
+        """The name of each cell's file."""
+        sizes = [len(file.source.obs) for file in self._count_files]
+        return pd.Categorical([file.source.name for file in self._count_files]).repeat(sizes)
 
     @property
     def n_stored_values(self) -> int:
-        """Non-zero counts of sparse matrices, and all entries of dense ones."""
-        return sum(part.n_stored for part in self._parts)
+        """The number of non-zero counts in sparse matrices, and of all entries in dense ones."""
+        return sum(file.n_stored for file in self._count_files)
 
     @property
     def fractional(self) -> bool:
         """Whether some counts are not whole, as after correction for ambient RNA."""
-        return any(part.fractional for part in self._parts)
+        return any(file.fractional for file in self._count_files)
+
+    @property
+    def by_gene(self) -> bool:
+        """Whether every matrix is stored gene by gene (CSC)."""
+        return all(file.by_gene for file in self._count_files)
 
     def for_each_block(
         self,
@@ -87,89 +90,88 @@ class Cells:
         threads: int = 1,
         progress: ShareDone | None = None,
     ) -> None:
-        """Pass every block of checked counts to `visit`, from `threads` threads and in no fixed order.
+        """Read all counts once, check them, and pass them to `visit` a block at a time.
 
-        Blocks add up. They may be of genes or hold a part of a cell, unless `whole_cells` asks for each cell once.
-        Two blocks of genes that are visited at the same time have no gene in common.
-        Values are whole numbers of `parts` of a count; fractions of one are rounded at random, alike in every pass.
+        Parameters
+        ----------
+        visit
+            Called from several threads at once, in no fixed order. The blocks add up to the matrix. Two blocks of genes
+            that are visited at the same time have no gene in common.
+        whole_cells
+            Give blocks of cells, with all of a cell's counts in one block. Otherwise blocks come as the file stores
+            them: they may be of genes, or hold part of a cell. For CSC and Matrix Market this takes a temporary file.
+        parts
+            Give values in units of 1 / `parts` of a count. Whatever is then not whole is rounded at random, without
+            bias, and alike in every pass.
+        progress
+            Told what fraction of the values has been read.
         """
-
-        def report(before: int, size: int, done: float) -> None:
-            if progress:
-                progress((before + size * done) / total)
-
-        before, total = 0, self.n_stored_values
-        for part in self._parts:
-            share = partial(report, before, part.n_stored)
-            part.stream(
-                visit, block_size=self.block_size, whole_cells=whole_cells, parts=parts, threads=threads, report=share
+        n_done, total = 0, self.n_stored_values
+        for file in self._count_files:
+            report = portion(progress or (lambda done: None), n_done / total, file.n_stored / total)
+            file.stream(
+                visit, block_size=self.block_size, whole_cells=whole_cells, parts=parts, threads=threads, report=report
             )
-            before += part.n_stored
+            n_done += file.n_stored
 
 
 def open_cells(
     sources: Sequence[Path] | Path | AnnData, *, layer: Layer | None = None, cell_table: Sequence[Path] = ()
 ) -> Cells:
-    """Read the cell and gene tables, and find the counts from a sample of each matrix's values.
+    """Read the tables of cells and genes, and find the raw counts by a sample of each matrix's values.
 
-    `layer` is the name of a layer, "X" or "raw". Without it, they are looked for in X, raw and layers whose names say
-    counts. `cell_table` is one table for all files or one for each.
+    Parameters
+    ----------
+    sources
+        An AnnData, or one file or more of h5ad, zarr, 10x h5 or Matrix Market. Genes that some file lacks are left out.
+    layer
+        Where the counts are: a layer's name, "X" or "raw". By default they are looked for in X, in raw, and in layers
+        whose names say that they hold counts.
+    cell_table
+        Tables of further columns for the cells, by barcode: none, one for all files, or one for each.
     """
-    given = [sources] if isinstance(sources, str | os.PathLike) or hasattr(sources, "obs") else list(sources)
-    tables = [Path(cell_table)] if isinstance(cell_table, str | os.PathLike) else [Path(path) for path in cell_table]
-    if not given:
+    if isinstance(sources, str | Path):
+        sources = [Path(sources)]
+    is_in_memory = hasattr(sources, "obs")
+    opened = [from_memory(sources, layer)] if is_in_memory else [open_source(path, layer) for path in sources]
+    if not opened:
         raise InputError("No file of cells was given. Give one or more.")
-    opened = [from_memory(one, layer) if hasattr(one, "obs") else open_source(Path(one), layer) for one in given]
     if layer is not None and not any(source.is_anndata for source in opened):
         raise InputError(f"{opened[0].name} has one matrix and no layer {layer!r}. Leave --layer out.")
-    sizes, by_gene, fractional, probes = zip(*map(_inspect, opened), strict=True)
-    _require_different(opened, sizes, probes)
 
-    genes, described = align_genes(opened), describe_cells(opened, tables)
+    genes = align_genes(opened)
+    gene_ids = genes.table["gene_id"].to_numpy(object)
+    count_files: list[CountFile] = []
+    n_cells = 0
+    for source, gene_rows in zip(opened, genes.rows_by_file, strict=True):
+        count_files.append(CountFile(source, n_cells, gene_rows, gene_ids))
+        n_cells += len(source.obs)
+    _require_different(count_files)
+
+    described = describe_cells(opened, cell_table)
     obs, from_table = stack_cells(described)
-    starts = np.cumsum([0, *(len(source.obs) for source in opened)]).tolist()
+    paths = [path for source in opened for path in source.files] + [path.absolute() for path in cell_table]
     return Cells(
-        name=opened[0].name + (f" and {len(opened) - 1} more file(s)" if len(opened) > 1 else ""),
-        files=list(dict.fromkeys([*(file for source in opened for file in source.files), *map(Path.absolute, tables)])),
+        name=opened[0].name if len(opened) == 1 else f"{opened[0].name} and {len(opened) - 1} more file(s)",
+        files=list(dict.fromkeys(paths)),
         obs=obs,
-        columns_of={source.name: list(part.obs.columns) for source, part in zip(opened, described, strict=True)},
+        columns_of={source.name: list(cells.obs.columns) for source, cells in zip(opened, described, strict=True)},
         from_table=from_table,
-        listed=np.concatenate([part.listed for part in described]),
+        listed=np.concatenate([cells.in_table for cells in described]),
         genes=genes.table,
         gene_status=genes.status,
         unshared_genes=genes.unshared,
         alternative_ids=genes.alternative_ids,
         genome=genome_of(opened),
         matrix_name=", ".join(dict.fromkeys(source.matrix_name for source in opened)),
-        doubtful_columns={name: why for source in opened for name, why in source.doubtful_columns.items()},
-        by_gene=all(by_gene),
-        _parts=list(
-            map(Part, opened, starts, genes.places, sizes, fractional, repeat(genes.table["gene_id"].to_numpy(object)))
-        ),
+        doubtful_columns={name: reason for source in opened for name, reason in source.doubtful_columns.items()},
+        _count_files=count_files,
     )
 
 
-def _inspect(source: Source) -> tuple[int, bool, bool, np.ndarray]:
-    """The number of stored values, whether they are stored by gene and are fractional, and a sample of them."""
-    n_cells, n_genes = len(source.obs), len(source.var)
-    with reading(source.name), source.open_matrix() as matrix:
-        if matrix.shape != (n_cells, n_genes):
-            raise InputError(
-                f"{source.matrix_name} in {source.name} has shape {matrix.shape}, but the tables list {n_cells:,} "
-                f"cells and {n_genes:,} genes. The file is damaged: write it again."
-            )
-        if not source.is_anndata and (objection := objection_to(matrix)):
-            raise not_counts(source.name, {source.matrix_name: objection})
-        logger.info("Counts of %d cells and %d genes are in %s of %s", *matrix.shape, source.matrix_name, source.name)
-        return matrix.n_stored, matrix.by_gene, is_fractional(matrix), matrix.probe()
-
-
-def _require_different(sources: Sequence[Source], sizes: Sequence[int], probes: Sequence[np.ndarray]) -> None:
-    """A file, a link to it or a copy of it would count each of its cells twice."""
-    alike: dict[tuple[int, bytes], list[Source]] = {}
-    for source, size, probe in zip(sources, sizes, probes, strict=True):
-        earlier = alike.setdefault((size, probe[:1000].astype(float).tobytes()), [])
-        for other in earlier:
-            if other.obs.equals(source.obs) and other.var.index.equals(source.var.index):
-                raise InputError(f"{other.name} and {source.name} hold the same cells and counts. Give each file once.")
-        earlier.append(source)
+def _require_different(files: Sequence[CountFile]) -> None:
+    """Stop at a file that is given twice, or with a link to it or a copy of it. Its cells would count twice."""
+    for first, second in combinations(files, 2):
+        a, b = first.source, second.source
+        if first.fingerprint == second.fingerprint and a.obs.equals(b.obs) and a.var.index.equals(b.var.index):
+            raise InputError(f"{a.name} and {b.name} hold the same cells and counts. Give each file once.")

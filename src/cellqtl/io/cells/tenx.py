@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import product
 from pathlib import Path
 
 import h5py
@@ -9,13 +10,13 @@ import pandas as pd
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells.matrix_market import MatrixMarket
-from cellqtl.io.cells.source import Source, reading
+from cellqtl.io.cells.source import Source
 from cellqtl.io.counts.matrices import Compressed
 from cellqtl.io.text import open_text
 
 MATRIX_ENDINGS = (".mtx", ".mtx.gz")
-_VERSION_2 = {"genes": "id", "gene_names": "gene_name"}
-_VERSION_3 = {
+_V2_COLUMNS = {"genes": "id", "gene_names": "gene_name"}
+_V3_COLUMNS = {
     "features/id": "id",
     "features/name": "gene_name",
     "features/feature_type": "feature_types",
@@ -29,6 +30,7 @@ def matrix_groups(file: h5py.File) -> list[str]:
 
 
 def from_h5(path: Path, name: str) -> Source:
+    """Cell Ranger's .h5 file as a `Source`."""
     with h5py.File(path, "r") as file:
         place, *others = matrix_groups(file)
         if others:
@@ -37,28 +39,25 @@ def from_h5(path: Path, name: str) -> Source:
                 "Give the Matrix Market folder of the one to map."
             )
         group = file[place]
-        columns = _VERSION_3 if "features" in group else _VERSION_2
+        columns = _V3_COLUMNS if "features" in group else _V2_COLUMNS
         var = pd.DataFrame({column: _text(group[key]) for key, column in columns.items() if key in group})
-        if columns is _VERSION_2 and place not in ("matrix", "unknown"):
+        if columns is _V2_COLUMNS and place not in ("matrix", "unknown"):
             var["genome"] = place
         obs = pd.DataFrame(index=_text(group["barcodes"]))
 
     @contextmanager
     def open_matrix() -> Iterator[Compressed]:
-        with reading(name):
-            file = h5py.File(path, "r")
-        with file:
-            with reading(name):
-                n_genes, n_cells = map(int, file[place]["shape"][:])
-                arrays = [file[place][array] for array in ("indptr", "indices", "data")]
+        with h5py.File(path, "r") as file:
+            n_genes, n_cells = map(int, file[place]["shape"][:])
+            arrays = [file[place][array] for array in ("indptr", "indices", "data")]
             yield Compressed((n_cells, n_genes), False, *arrays)  # genes x cells in CSC is cells x genes in CSR
 
     return Source(name, [path], obs, var.set_index("id"), place, open_matrix)
 
 
 def from_matrix_market(path: Path, name: str) -> Source:
-    """`path` is the matrix. The lists beside it may share a prefix with it, as in `GSM1_matrix.mtx.gz`."""
-    barcodes, features = _beside(path, ["barcodes"]), _beside(path, ["features", "genes"])
+    """The .mtx file at `path`, with the lists of barcodes and features beside it, as a `Source`."""
+    barcodes, features = _list_beside(path, ["barcodes"]), _list_beside(path, ["features", "genes"])
     obs = pd.DataFrame(index=[row[0] for row in _rows(barcodes)])
     rows = _rows(features)
     width = min([3, *map(len, rows)])
@@ -71,20 +70,20 @@ def _text(dataset: h5py.Dataset) -> list[str]:
     return dataset.asstr("utf-8")[:].tolist()
 
 
-def _beside(matrix: Path, stems: list[str]) -> Path:
+def _list_beside(matrix: Path, stems: list[str]) -> Path:
+    """Find a list that belongs to this matrix. It may share its prefix, as in `GSM1_barcodes.tsv.gz`."""
     prefix = matrix.name.removesuffix(".gz").removesuffix(".mtx").removesuffix("matrix")
-    zipped = (".gz", "") if matrix.suffix == ".gz" else ("", ".gz")
-    endings = [ending + compression for ending in (".tsv", ".txt") for compression in zipped]
-    starts = [prefix] if matrix.name.startswith(f"{prefix}matrix") else [f"{prefix}_", f"{prefix}."]
+    compressions = (".gz", "") if matrix.suffix == ".gz" else ("", ".gz")
+    endings = [ending + compression for ending in (".tsv", ".txt") for compression in compressions]
+    prefixes = [prefix] if matrix.name.startswith(f"{prefix}matrix") else [f"{prefix}_", f"{prefix}."]
     matrices = {file.name.removesuffix(".gz") for file in matrix.parent.iterdir() if file.name.endswith(MATRIX_ENDINGS)}
     # STARsolo's further matrices, such as UniqueAndMult-EM.mtx, share the lists of its matrix.mtx.
-    if len(starts) > 1 and (len(matrices) == 1 or "matrix.mtx" in matrices):
-        starts.append("")
-    paths = [matrix.with_name(start + stem + ending) for start in starts for stem in stems for ending in endings]
-    for path in paths:
-        if path.is_file():
+    if len(prefixes) > 1 and (len(matrices) == 1 or "matrix.mtx" in matrices):
+        prefixes.append("")
+    for name_parts in product(prefixes, stems, endings):
+        if (path := matrix.with_name("".join(name_parts))).is_file():
             return path
-    names = " or ".join(f"{starts[-1]}{stem}.tsv" for stem in stems)
+    names = " or ".join(f"{prefixes[-1]}{stem}.tsv" for stem in stems)
     raise InputError(f"{matrix} has no {names} beside it, gzipped or not. Put it in the same folder.")
 
 

@@ -3,13 +3,24 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # which loads `sparse` on first use, so that `map` never waits for it
+import scipy  # It loads `sparse` on first use, so `cellqtl map`, which reads no cells, never waits for that.
 
 
 class Block(NamedTuple):
     """Consecutive lines of a matrix in compressed sparse form. A line is a cell, or a gene if `by_gene`.
 
     Indices may be unsorted or repeated and zeros may be stored. The arrays may be the user's: never write to them.
+
+    Attributes
+    ----------
+    start
+        The number of the first line in the whole matrix.
+    indptr : (lines + 1,) int
+        Where each line's values begin, counted from 0, and where the last line's end.
+    indices : (values,) int
+        Each value's gene, or its cell if `by_gene`.
+    data : (values,)
+        The counts.
     """
 
     start: int
@@ -20,10 +31,11 @@ class Block(NamedTuple):
 
     @property
     def lines(self) -> slice:
+        """The block's cells, or its genes if `by_gene`, in the whole matrix."""
         return slice(self.start, self.start + len(self.indptr) - 1)
 
     def tidy(self, width: int, dtype: type = np.int64) -> "scipy.sparse.csr_array":
-        """A copy with a row per line, values of `dtype`, sorted indices, and neither repeats nor zeros."""
+        """A copy as a CSR array of lines x `width`, with sorted indices, and neither repeated entries nor zeros."""
         data: np.ndarray = self.data.astype(dtype)
         arrays = (data, self.indices.copy(), self.indptr.astype(self.indices.dtype))
         matrix = scipy.sparse.csr_array(arrays, shape=(len(self.indptr) - 1, width))

@@ -1,4 +1,4 @@
-"""Arrays parked on disk, so that memory need not grow with the number of cells."""
+"""Arrays kept in a temporary file, so that memory need not grow with the number of cells."""
 
 import os
 import tempfile
@@ -24,13 +24,13 @@ class Spill:
 
     def add(self, array: np.ndarray) -> int:
         """Write a one-dimensional array, and return the byte at which it starts."""
-        rest = np.ascontiguousarray(array).view(np.uint8).data
+        unwritten = np.ascontiguousarray(array).view(np.uint8).data
         with self._lock:
             start = self._size
-            end = self._size = start + len(rest)
+            end = self._size = start + len(unwritten)
         try:
-            while len(rest):
-                rest = rest[os.pwrite(self._file.fileno(), rest, end - len(rest)) :]
+            while len(unwritten):
+                unwritten = unwritten[os.pwrite(self._file.fileno(), unwritten, end - len(unwritten)) :]
         except OSError as error:
             raise InputError(
                 f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
@@ -39,7 +39,7 @@ class Spill:
         return start
 
     def read(self, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """The bytes of the given stretches, end to end."""
+        """Read `sizes[i]` bytes from each `starts[i]`, and return them end to end as uint8."""
         joined = np.empty(int(sizes.sum()), np.uint8)
         buffer, filled, file = joined.data, 0, self._file.fileno()
         for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):

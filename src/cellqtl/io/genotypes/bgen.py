@@ -13,6 +13,7 @@ from cellqtl.errors import InputError, examples
 from cellqtl.io.genotypes.conversion import Conversion, ConvertedSource
 from cellqtl.io.genotypes.ploidy import Sexes, expected_copies
 from cellqtl.io.genotypes.source import N_FIRST_IDS
+from cellqtl.io.text import open_text
 
 
 class BgenSource(ConvertedSource):
@@ -111,10 +112,8 @@ def _read_sample_file(path: Path, embedded_names: list[str], n_donors: int) -> t
     Donors are named by ID_2, which is PLINK's IID. The first column is used instead if the BGEN itself has those names,
     or if ID_2 is absent or the same for everyone.
     """
-    try:
-        rows = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 text ({error}). Write it again.") from error
+    with open_text(path) as lines:
+        rows = [line.split() for line in lines if line.strip()]
     if len(rows) != n_donors + 2 or rows[1][0] != "0" or len({len(row) for row in rows}) > 1:
         raise InputError(
             f"{path} has {len(rows)} lines, but needs a header, a line of types that begins with 0, and a line for "

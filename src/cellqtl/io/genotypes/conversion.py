@@ -82,8 +82,8 @@ class Conversion:
         dosages = self._buffer[: len(self._rows)]
         dosages[np.isnan(dosages)] = -9  # pgenlib's code for a missing call
         self._write(path, len(dosages), [dosages])
-        columns = dict(zip(VARIANT_SCHEMA.names, zip(*self._rows, strict=True), strict=True))
-        self._parts.append((path, pa.RecordBatch.from_pydict(columns, schema=VARIANT_SCHEMA)))
+        arrays = [pa.array(column) for column in zip(*self._rows, strict=True)]
+        self._parts.append((path, pa.record_batch(arrays, schema=VARIANT_SCHEMA)))
         self._rows = []
 
     def _take_parts(self) -> Iterator[np.ndarray]:

@@ -39,7 +39,8 @@ class Halved:
 
 def find_halved(contents: Contents, chromosome: str, rows: np.ndarray, path: Path) -> list[Halved]:
     """Find the halved dosages among a file's `rows` on X, Y or MT, and warn of them."""
-    halved, is_doubtful = [], False
+    halved: list[Halved] = []
+    is_doubtful = False
     if chromosome == "X":
         halved, is_doubtful = _halved_on_x(contents, rows)
     elif CARRIER <= _sample_of_dosages(contents, rows).max() <= 1 + ROUNDING:  # Nobody is diploid on Y or MT.
