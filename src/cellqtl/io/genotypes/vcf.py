@@ -112,7 +112,7 @@ class VcfSource(ConvertedSource):
                 conversion.add(record.ID or ".", record.CHROM, record.POS, record.REF, alts, dosages)
         if not conversion.records_by_field:
             raise InputError(f"No record in {self._path} has genotypes in {' or '.join(self._fields)}.")
-        conversion.halved_calls = {str(part): sorted(donors) for part, donors in scale.halved_calls.items()}
+        conversion.halved_calls = {str(region): sorted(donors) for region, donors in scale.halved_calls.items()}
 
     def records(self, threads: int) -> Iterator[cyvcf2.Variant]:
         """Every record, in the file's order. One that cannot be parsed raises `InputError`."""
