@@ -188,7 +188,7 @@ def panels(figure: Figure, n_panels: int, width: float = 3.9) -> np.ndarray:
 
 def scatter(ax, x, y, marked, labels: tuple[str, str], *, diagonal: bool = False, **titles: str) -> None:
     """`labels` name the marked points and the others."""
-    ax.plot(x[marked], y[marked], "o", color=ORANGE, markersize=3.5, markeredgewidth=0, label=labels[0], zorder=3)
+    ax.plot(x[marked], y[marked], "o", color=ORANGE, markersize=4.5, markeredgewidth=0, label=labels[0], zorder=3)
     ax.plot(x[~marked], y[~marked], "o", color=BLUE, markersize=3, markeredgewidth=0, label=labels[1])
     if diagonal:
         ax.axline((0, 0), slope=1, color=GREY, linewidth=1, zorder=0)
