@@ -58,11 +58,11 @@ def test_a_kernel_is_compiled_again_when_what_it_imports_changes_and_only_then(p
     assert len(list(package.rglob("*.nbc"))) == 1
 
 
-@pytest.mark.parametrize("kind", ["nbi", "nbc"])
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("share_left", [0, 0.5])
-def test_a_truncated_cache_is_mended(package, kind, share_left):
+def test_a_truncated_cache_is_mended(package, suffix, share_left):
     in_a_new_process()
-    (path,) = package.rglob(f"*.{kind}")
+    (path,) = package.rglob(f"*.{suffix}")
     path.write_bytes(path.read_bytes()[: int(share_left * path.stat().st_size)])
     assert in_a_new_process() == (512, False)
     assert in_a_new_process() == (512, True)

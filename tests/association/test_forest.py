@@ -38,7 +38,7 @@ def test_products_equal_the_dense_ones(n_variants, n_donors, n_columns, fraction
     np.testing.assert_allclose(products[:, :n_columns], by_minor_allele[variants] @ table, atol=1e-10)
 
 
-def test_products_hold_at_the_most_donors_where_differences_are_too_long_to_lend():
+def test_products_hold_at_the_most_donors_where_differences_are_too_long_to_reuse():
     rng = np.random.default_rng(0)
     first = 2 * (rng.random(16_000) < 0.49)
     dosages = np.vstack([first, 2 * recombined(rng, 200, 16_000).clip(max=1), 2 * (rng.random((9, 16_000)) < 0.6)])
@@ -62,7 +62,7 @@ def test_calls_are_the_rounded_dosages(fractional):
     np.testing.assert_array_equal(calls.as_given(), given_dosages)
     unpacked = np.unpackbits(calls.bits.view(np.uint8), axis=2, bitorder="little").sum(axis=1)
     np.testing.assert_array_equal(unpacked, np.pad(np.rint(dosages), ((0, 0), (0, 62))))
-    assert calls.spread == pytest.approx(130 * unpacked[:, :130].var(axis=1))
+    assert calls.sum_of_squares == pytest.approx(130 * unpacked[:, :130].var(axis=1))
     assert calls.r2 == pytest.approx([np.corrcoef(row, np.rint(row))[0, 1] ** 2 for row in dosages.astype(float)])
 
 
@@ -80,7 +80,7 @@ def test_ld_makes_the_forest_small():
     assert len(forest.step) < 0.25 * np.count_nonzero(calls)
 
 
-def test_loans_shorten_differences_that_recur():
+def test_reuse_shortens_differences_that_recur():
     region = RegionGenotypes(recombined(np.random.default_rng(0), BLOCK, 1000))
     forest, calls = region.forest, region.dosages[region.variant_of_row]
     from_parents = calls - np.where(forest.parent[:, None] >= 0, calls[forest.parent], 0)

@@ -7,7 +7,7 @@ from scipy import stats
 
 from cellqtl.association.covariance import build_bases
 from cellqtl.association.null_model import fit_null_models
-from cellqtl.association.permutations import Permutations, arrange, gene_generator, permuted_scores, whole_scores
+from cellqtl.association.permutations import Permutations, arrange, gene_generator, integer_scores, permuted_scores
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
 from cellqtl.association.structure import GenotypeCovariance
@@ -31,15 +31,15 @@ def test_the_kernel_equals_plain_correlations(n_donors, n_axes, n_males, blurred
     permutations = Permutations(region, covariance, n_permutations=300, groups=is_male if n_males else None)
     variants = np.delete(np.arange(600, 1400), slice(None, None, 7))
     scores, penalties = rng.standard_t(3, n_donors), rng.uniform(0, 8, len(variants))
-    found = permutations.draw(scores, variants, penalties, gene_generator(1, "gene"))
+    drawn = permutations.draw(scores, variants, penalties, gene_generator(1, "gene"))
 
     permuted, generator = np.empty((n_donors, 300)), gene_generator(1, "gene")
     for sex in np.unique(is_male):
-        own = whole_scores(scores)[is_male == sex]
-        permuted[is_male == sex] = permuted_scores(arrange(own, 300, generator))[:, :300]
+        group_scores = integer_scores(scores)[is_male == sex]
+        permuted[is_male == sex] = permuted_scores(arrange(group_scores, 300, generator), 1)[:, :300]
     used = np.where(permutations.in_forest[:, None], np.rint(region.dosages[:]), dosages)[variants]
     r2 = (stats.zscore(used - used @ axes @ axes.T, axis=1) @ stats.zscore(permuted.astype(float)) / n_donors) ** 2
-    assert np.exp(-found / (n_donors - 2.5)) == pytest.approx(
+    assert np.exp(-drawn / (n_donors - 2.5)) == pytest.approx(
         ((1 - r2) * np.exp(penalties / (n_donors - 2.5))[:, None]).min(axis=0), abs=5e-6
     )
 
@@ -53,16 +53,16 @@ def test_imputed_variants_whose_calls_are_constant_take_part_by_their_dosages():
 
 def test_arrangements_are_distinct_uniform_permutations():
     scores = np.arange(20, dtype=np.int16)
-    permuted = np.hstack([permuted_scores(arrange(scores, 1024, gene_generator(0, str(gene)))) for gene in range(5)])
+    permuted = np.hstack([permuted_scores(arrange(scores, 1024, gene_generator(0, str(gene))), 1) for gene in range(5)])
     assert (np.sort(permuted, axis=0) == scores[:, None]).all()
     assert np.unique(permuted, axis=1).shape == permuted.shape
-    assert stats.chisquare(np.bincount(permuted[3])).pvalue > 0.001
+    assert stats.chisquare(np.bincount(permuted[3].astype(int))).pvalue > 0.001
 
 
 @given(st.integers(3, 16_000), st.floats(0.5, 30), st.integers(0, 2**32))
-def test_whole_scores_cannot_overflow(n_donors, tail, seed):
+def test_integer_scores_cannot_overflow(n_donors, tail, seed):
     scores = np.random.default_rng(seed).standard_t(tail, n_donors)
-    rounded = whole_scores(scores).astype(np.int64)
+    rounded = integer_scores(scores).astype(np.int64)
     assert rounded.sum() == 0
     assert 2 * rounded.clip(0).sum() <= np.iinfo(np.int16).max
     assert np.corrcoef(rounded, scores)[0, 1] > 0.9

@@ -34,14 +34,14 @@ def test_each_pair_equals_generalised_least_squares(options, likelihood_ratio, f
     windows = [range(700, 1300), range(len(dosages)), range(511, 513), range(1024, 1025)]
 
     models, scans = scan(design, phenotypes, dosages, windows, likelihood_ratio)
-    for y, model, found, window in zip(phenotypes, models, scans, windows, strict=True):
-        assert found.variants.tolist() == list(window)
+    for y, model, tests, window in zip(phenotypes, models, scans, windows, strict=True):
+        assert tests.variants.tolist() == list(window)
         for place in {0, len(window) - 1, *rng.integers(len(window), size=8)}:
             expected = generalised_least_squares(
                 design, model.variance_shares, y, dosages[window[place]], likelihood_ratio=likelihood_ratio
             )
-            assert (found.beta[place], found.se[place]) == pytest.approx(expected[:2], rel=1e-5, abs=1e-6)
-            assert np.log(found.p_nominal[place]) == pytest.approx(np.log(expected[2]), rel=1e-5, abs=1e-5)
+            assert (tests.beta[place], tests.se[place]) == pytest.approx(expected[:2], rel=1e-5, abs=1e-6)
+            assert np.log(tests.p_nominal[place]) == pytest.approx(np.log(expected[2]), rel=1e-5, abs=1e-5)
 
 
 @pytest.mark.parametrize("n_donors", [8, 40, 3000])
@@ -61,15 +61,15 @@ def test_each_of_many_genes_gets_its_own_product_with_dense_dosages():
     region = RegionGenotypes(rng.uniform(0, 2, (2000, 30)).astype(np.float32))
     rows = [region.rows_of(range(start, start + 400)) for start in rng.integers(1600, size=40)]
     tables = [rng.normal(size=(30, rng.integers(1, 5))) for _ in rows]
-    for table, own, product in zip(tables, rows, region.products(tables, rows), strict=True):
-        np.testing.assert_allclose(product, region.dosages[own] @ table, atol=1e-12)
+    for table, gene_rows, product in zip(tables, rows, region.products(tables, rows), strict=True):
+        np.testing.assert_allclose(product, region.dosages[gene_rows] @ table, atol=1e-12)
 
 
 def test_a_perfect_predictor_has_a_positive_p_and_a_covariate_is_not_tested():
     rng = np.random.default_rng(6)
     dosages = rng.binomial(2, 0.3, (3, 500)).astype(np.float32)
     design = Design(np.arange(500), np.linalg.qr(np.column_stack([np.ones(500), dosages[1]]))[0])
-    _, (found,) = scan(design, dosages[:1].astype(float), dosages, [range(3)])
-    assert found.variants.tolist() == [0, 2]
-    assert found.beta[0] == pytest.approx(1)
-    assert 0 < found.p_nominal[0] < 1e-300
+    _, (tests,) = scan(design, dosages[:1].astype(float), dosages, [range(3)])
+    assert tests.variants.tolist() == [0, 2]
+    assert tests.beta[0] == pytest.approx(1)
+    assert 0 < tests.p_nominal[0] < 1e-300

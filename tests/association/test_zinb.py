@@ -82,7 +82,7 @@ def test_results_ignore_other_variants_and_the_counted_allele(part, shape):
     counts, donors, calls = gene(*shape)
     histograms = count_histograms(counts, donors, N_DONORS)
     together = fit_variants(histograms, calls, part)
-    assert not together.failed.any()
+    assert not np.isnan(together.p).any()
     np.testing.assert_array_equal(fit_variants(histograms, calls[::-3], part).p, together.p[::-3])
     np.testing.assert_allclose(fit_variants(histograms, 2.1 - calls, part).statistic, together.statistic, atol=1e-3)
 
@@ -106,7 +106,7 @@ def test_a_gene_without_zeros_has_no_effect_on_them():
 def test_one_genotype_in_all_cells_is_marked():
     counts, donors, _ = gene()
     calls = np.append(np.ones(N_DONORS), 2)[None]
-    assert fit_variants(count_histograms(counts, donors, N_DONORS + 1), calls, "mean").failed.all()
+    assert np.isnan(fit_variants(count_histograms(counts, donors, N_DONORS + 1), calls, "mean").p).all()
 
 
 @pytest.mark.parametrize("part", PARTS)

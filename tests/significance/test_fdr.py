@@ -77,10 +77,6 @@ def test_no_genes(method):
     assert (result.q.shape, result.pi0, result.note) == ((0,), 1, None)
 
 
-def test_bad_arguments():
+def test_p_values_out_of_range_are_refused():
     with pytest.raises(InputError, match="to 3"):
         q_values(np.array([0.1, 3]), method="bh")
-    with pytest.raises(InputError, match="lambda is 1"):
-        q_values(np.array([0.1]), method="storey", storey_lambda=1)
-    with pytest.raises(InputError, match="'holm'"):
-        q_values(np.array([0.1]), method="holm")

@@ -45,5 +45,5 @@ def test_a_strong_signal_among_few_is_found():
 def test_nothing_to_test_and_values_out_of_range():
     assert local_fdr(np.array([])).shape == (0,)
     assert np.isnan(local_fdr(np.array([np.nan]))).all()
-    with pytest.raises(InputError, match="must lie in 0 to 1"):
+    with pytest.raises(InputError, match="must lie between 0 and 1"):
         local_fdr(np.array([0.1, 1.2]))

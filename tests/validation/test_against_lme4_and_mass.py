@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import optimize, stats
 
+from cellqtl.association import negative_binomial
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.negative_binomial import fit_count_models, fit_regressions, working_model
 from cellqtl.association.null_model import fit_null_models
@@ -50,8 +51,11 @@ def test_the_model_of_cells_is_lme4s():
     np.testing.assert_allclose(se, LME4["se"], rtol=0.2)
 
 
-def test_the_dispersion_and_the_score_are_those_of_r():
-    means, dispersions = fit_regressions(COUNTS, COVARIATES, SIZES, adjusted=False)
+def test_the_dispersion_and_the_score_are_those_of_r(monkeypatch):
+    # glm.nb makes no Cox-Reid adjustment, which is what leverages of 0 give.
+    step = negative_binomial._dispersion_step
+    monkeypatch.setattr(negative_binomial, "_dispersion_step", lambda *fit: step(*fit[:-1], np.zeros_like(fit[-1])))
+    means, dispersions = fit_regressions(COUNTS, COVARIATES, SIZES)
     np.testing.assert_allclose(dispersions, 1 / GLM_NB["theta"], rtol=2e-3, atol=1e-4)
     models = [working_model(DESIGN, *gene) for gene in zip(COUNTS, means, dispersions, strict=True)]
     beta, _, explained = scanned(models)

@@ -1,6 +1,7 @@
 """The zero-inflated fits against pscl::zeroinfl, on the genes of oracles/pscl/make.py."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,16 +10,29 @@ from scipy.special import expit
 from scipy.stats import nbinom, poisson
 
 from cellqtl.association.zinb.model import count_histograms, fit_variants
+from cellqtl.association.zinb.newton import fit_models
 
 ORACLE = Path(__file__).parent / "oracles" / "pscl"
 
 
 def scipy_log_likelihood(cells, b0, b1, c0, c1, log_size):
-    count, genotype = cells["count"].to_numpy(), cells["genotype"].to_numpy()
+    count, genotype = cells["count"].to_numpy(), cells["genotype"].to_numpy() - 1
     mean, size, log_odds = np.exp(b0 + b1 * genotype), np.exp(log_size), c0 + c1 * genotype
     # SciPy's negative binomial loses digits in the Poisson limit.
     sampled = poisson.pmf(count, mean) if size > 1e7 else nbinom.pmf(count, size, size / (size + mean))
     return np.log(expit(log_odds) * (count == 0) + expit(-log_odds) * sampled).sum()
+
+
+def fit_with_estimates(histograms, part):
+    """The test of one variant, and its full model's parameters for genotypes of -1, 0 and 1."""
+    results = []
+
+    def recorded(*arguments):
+        results.extend(fit_models(*arguments))
+        return results
+
+    with mock.patch("cellqtl.association.zinb.model.fit_models", recorded):
+        return fit_variants(histograms, np.array([[0, 1, 2]]), part), results[0][0]
 
 
 @pytest.fixture(scope="module", params=["mean", "zeros", "both"])
@@ -29,7 +43,7 @@ def fits(request):
     rows = []
     for gene, cells in pd.read_csv(ORACLE / "cells.tsv.gz", sep="\t").groupby("gene"):
         histograms = count_histograms(cells["count"].to_numpy(), cells["genotype"].to_numpy(), 3)
-        ours, full = fit_variants(histograms, np.array([[0, 1, 2]]), part), answers.loc[gene, "full"]
+        (ours, estimates), full = fit_with_estimates(histograms, part), answers.loc[gene, "full"]
         rows.append(
             {
                 "kind": gene.split("-")[0],
@@ -38,7 +52,7 @@ def fits(request):
                 "se": ours.se[0],
                 "full": ours.log_likelihood[0],
                 "null": ours.log_likelihood[0] - ours.statistic[0] / 2,
-                "scipy_full": scipy_log_likelihood(cells, *ours.estimates[0]),
+                "scipy_full": scipy_log_likelihood(cells, *estimates),
                 "pscl_full": full["log_likelihood"],
                 "pscl_null": answers.loc[(gene, part), "log_likelihood"],
                 "pscl_beta": full[slope],

@@ -10,7 +10,7 @@ which one D x D eigendecomposition makes independent at every ratio. So the cost
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,32 +19,35 @@ from operator import call
 import numpy as np
 from scipy import linalg
 
-from cellqtl.association.modes import Modes, weighted_products
+from cellqtl.association.low_rank import LowRankWeights, weighted_products
 from cellqtl.jit import kernel
 
 N_SAMPLING_SHARES = 11
+"""How many values of u are tried. Each needs a basis."""
 LOG_RATIOS = np.arange(-9.0, 9.25, 0.5)
 """Where the likelihood is evaluated, as the log of the ratio times the mean eigenvalue. It is interpolated between."""
 _SAMPLE_EFFECTS = np.append(0, np.geomspace(0.1, 100, N_SAMPLING_SHARES - 1))
-"""For a model of cells: the variance of a sample's own effect, over that which its cells give an average mean."""
+"""What a model of cells tries as the variance of a sample effect, relative to the sampling variance of a mean."""
 _ROUNDING = 1e-5
 """A kinship written with six digits has negative eigenvalues of up to this size, which harm nothing."""
 _IDENTITY_SHARES = (0.99, 0.9, 0.75, 0.6, 0.4, 0.2, 0.0)
+"""What a model of cells with one sample a donor tries as the identity's share in the donors' covariance."""
 
 
 @dataclass(frozen=True)
 class Design:
-    """What all genes of one cell type share."""
+    """The samples, covariates and random effects that all genes of one cell type share."""
 
     donor_of_sample: np.ndarray
     """Ascending donor numbers; every donor from 0 to D - 1 has a sample."""
     covariates: np.ndarray
     """N x C, orthonormal, spanning the intercept."""
     donor_effect: bool = False
+    """Whether V has the term Z K Z'."""
     kinship: np.ndarray | None = None
     """D x D covariance of the donor effect; None for independent donors."""
     sampling_variance: np.ndarray | None = None
-    """Per sample, in any unit."""
+    """Each sample's sampling variance, up to a common factor."""
     n_cells: int | None = None
     """In a model of cells, their number. The phenotypes are then their means, and `sampling_variance` is 1 / cells."""
     identity_share: float = 0.0
@@ -67,12 +70,25 @@ class Design:
 
 
 class Basis:
-    """V at one sampling share, in coordinates where it is diagonal: Z' V^-1 Z = R diag(1 / (1 + ratio * l)) R'."""
+    """V at one sampling share, in coordinates where it is diagonal: Z' V^-1 Z = R diag(1 / (1 + ratio * l)) R'.
+
+    R is the rotation and l are the eigenvalues. Other packages only pass a basis on, and read its `design`.
+
+    Parameters
+    ----------
+    design
+        What the genes share.
+    sampling_share
+        u, from 0 to 1.
+    ratios : (ratios,), optional
+        The donor effect's variances to try, relative to the noise. The default is 0 and the grid of `LOG_RATIOS`.
+    rough
+        Decompose in single precision, which gives six digits in half the time.
+    """
 
     def __init__(
         self, design: Design, sampling_share: float, *, ratios: np.ndarray | None = None, rough: bool = False
     ) -> None:
-        """`ratios` replace the grid. A `rough` basis has six digits and takes half the time."""
         self.design = design
         self.sampling_share = sampling_share
         noise = sampling_share * design.scaled_sampling + 1 - sampling_share
@@ -84,28 +100,31 @@ class Basis:
         if design.kinship is not None:
             root = np.sqrt(self.donor_precision)[:, None]
             weighted = root * design.kinship * root.T
-            eigenvalues, eigenvectors = _single_eigh(weighted.astype(np.float32)) if rough else np.linalg.eigh(weighted)
+            eigenvalues, vectors = _float32_eigh(weighted.astype(np.float32)) if rough else np.linalg.eigh(weighted)
             self.eigenvalues = np.maximum(eigenvalues, 0, dtype=np.float64)
-            self.rotation = root * eigenvectors
+            self.rotation = root * vectors
         self.ratios = np.zeros(1) if ratios is None else ratios
-        # With one sample a donor, an effect of independent donors is the residual itself, unless that is the cells'.
-        distinct = design.kinship is not None or len(noise) > design.n_donors or design.n_cells is not None
-        if ratios is None and design.donor_effect and distinct:
+        # With one sample a donor, only a kinship or single cells can tell the donor effect from the residual.
+        identifiable = design.kinship is not None or len(noise) > design.n_donors or design.n_cells is not None
+        if ratios is None and design.donor_effect and identifiable:
             self.ratios = np.append(0, np.exp(LOG_RATIOS) / self.eigenvalues.mean())
 
         self.covariates_between, self.covariates_within = self.split(design.covariates)
         self.gram_within = self.covariates_within.T @ self.covariates_within
         self.weights = self.weights_at(self.ratios[:, None])
-        self.modes: Modes | None = None
+        self.low_rank: LowRankWeights | None = None
         if self.rotation is not None:
             between_grid = np.sqrt(self.ratios[1:] * self.ratios[:-1])
             possible = self.weights_at(np.append(self.ratios, between_grid)[:, None])
-            self.modes = Modes(self.rotation, self.covariates_between, possible)
+            self.low_rank = LowRankWeights(self.rotation, self.covariates_between, possible)
         self.whiteners = _whiteners(self.gram_within + self.crossed(self.covariates_between))
         self.log_det_covariance = np.log(noise).sum() - np.log(self.weights).sum(axis=1)
 
     def leading(self, n_covariates: int) -> "Basis":
-        """The basis for the first covariates alone. A Cholesky factor's corner is that of the matrix's corner."""
+        """The basis for the first covariates alone, without a new decomposition.
+
+        The upper left corner of a Cholesky factor is the factor of the matrix's corner.
+        """
         nested, kept = copy(self), slice(n_covariates)
         nested.design = replace(self.design, covariates=self.design.covariates[:, kept])
         nested.covariates_between = self.covariates_between[:, kept]
@@ -115,7 +134,7 @@ class Basis:
 
     @property
     def log_det_gram(self) -> np.ndarray:
-        """Of X' V^-1 X, at each ratio."""
+        """The log determinant of X' V^-1 X at each ratio."""
         return -2 * np.log(np.diagonal(self.whiteners, axis1=1, axis2=2)).sum(axis=1)
 
     def split(self, by_sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,26 +165,35 @@ class Basis:
 
     def crossed(self, between: np.ndarray) -> np.ndarray:
         """The donor means' part of X' V^-1 times these columns, at each ratio."""
-        if self.modes is None:
+        if self.low_rank is None:
             return weighted_products(self.weights, self.covariates_between, between)
-        return self.modes.crossed(self.weights, between, self.covariates_between.shape[1])
+        return self.low_rank.crossed(self.weights, between, self.covariates_between.shape[1])
 
     def traces(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The traces of Z' V^-1 Z and of its square, for each row of weights."""
-        if self.modes is not None:
-            return self.modes.traces(weights)
+        if self.low_rank is not None:
+            return self.low_rank.traces(weights)
         diagonal = weights * self.donor_precision
         return diagonal.sum(axis=-1), np.square(diagonal).sum(axis=-1)
 
 
 @kernel
-def _single_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """NumPy would compute in double precision, and SciPy would keep other threads waiting."""
+def _float32_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues (D,) and eigenvectors (D, D) of a symmetric float32 matrix, as `np.linalg.eigh` gives them.
+
+    NumPy itself would compute in double precision, and SciPy would keep other threads waiting.
+    """
     return np.linalg.eigh(matrix)
 
 
 def _whiteners(grams: np.ndarray) -> np.ndarray:
+    """The inverse Cholesky factor of each matrix."""
     return np.linalg.inv(np.linalg.cholesky(grams))
+
+
+def has_variance_components(bases: Sequence[Basis]) -> bool:
+    """Whether a gene's fit has more than one covariance to choose from. A linear model's has not."""
+    return len(bases) > 1 or len(bases[0].ratios) > 1
 
 
 def genes_by_basis(bases: Iterable[Basis]) -> dict[Basis, list[int]]:
@@ -177,11 +205,24 @@ def genes_by_basis(bases: Iterable[Basis]) -> dict[Basis, list[int]]:
 
 
 def build_bases(design: Design, *, apply: Callable[..., Iterable[Basis]] = map) -> list[Basis]:
-    """A basis for each sampling share, from 0 up. `apply` may be a thread pool's `map`."""
+    """Diagonalise each covariance that the design's genes can choose.
+
+    Parameters
+    ----------
+    design
+        One cell type's.
+    apply
+        The built-in `map`, or a thread pool's.
+
+    Returns
+    -------
+    The bases, in the order in which fits that tie are preferred. For the mixed model, the sampling share rises from 0.
+    """
     return list(apply(call, basis_makers(design)))
 
 
 def basis_makers(design: Design) -> list[Callable[[], Basis]]:
+    """A function for each basis of `build_bases` that builds it, so that the caller can schedule the work."""
     if design.n_cells is None:
         return [partial(Basis, design, share) for share in sampling_shares(design.scaled_sampling)]
     if len(design.donor_of_sample) > design.n_donors:
@@ -194,26 +235,47 @@ def basis_makers(design: Design) -> list[Callable[[], Basis]]:
 
 
 def mixed_kinship(kinship: np.ndarray, independent_share: float) -> np.ndarray:
+    """The D x D kinship, with a share of it replaced by the identity."""
     return (1 - independent_share) * kinship + independent_share * np.eye(len(kinship))
 
 
 def sampling_shares(sampling: np.ndarray) -> np.ndarray:
-    """Shares from 0 to 1 whose steps change the samples' weights equally.
+    """The values of u to try, from 0 to 1, in steps that change the samples' weights equally.
 
     Even steps would be too coarse near 1 where cell numbers are very unequal.
+
+    Parameters
+    ----------
+    sampling : (N,)
+        The diagonal of S.
+
+    Returns
+    -------
+    (`N_SAMPLING_SHARES`,), or just 0 if all samples have the same sampling variance.
     """
     if np.ptp(sampling) < 1e-9:
         return np.zeros(1)
     fine = 1 - np.linspace(1, 0, 201) ** 3
     log_noise = np.log(fine[:, None] * sampling + 1 - fine[:, None])
-    travelled = np.concatenate([[0], np.cumsum(np.diff(log_noise, axis=0).std(axis=1))])
-    return np.interp(np.linspace(0, travelled[-1], N_SAMPLING_SHARES), travelled, fine)
+    total_change = np.concatenate([[0], np.cumsum(np.diff(log_noise, axis=0).std(axis=1))])
+    return np.interp(np.linspace(0, total_change[-1], N_SAMPLING_SHARES), total_change, fine)
 
 
 def scaled_kinship(kinship: np.ndarray, donor_of_sample: np.ndarray) -> np.ndarray:
-    """The kinship with negative eigenvalues set to 0 and a mean diagonal of 1 over samples."""
+    """The model's K: the kinship with negative eigenvalues set to 0, and a mean diagonal of 1 over samples.
+
+    Parameters
+    ----------
+    kinship : (D, D)
+        Symmetric, on any scale.
+    donor_of_sample : (N,)
+
+    Returns
+    -------
+    (D, D)
+    """
     clipped = kinship
-    try:  # which is ten times as quick as the search
+    try:  # A Cholesky factorisation rules out negative eigenvalues ten times as quickly as a search for them.
         np.linalg.cholesky(kinship + _ROUNDING * kinship.diagonal().mean() * np.eye(len(kinship)))
     except np.linalg.LinAlgError:
         negative, eigenvectors = linalg.eigh(kinship, subset_by_value=(-np.inf, 0))

@@ -1,8 +1,8 @@
-"""Dosages as whole calls in two bits each, which the forest multiplies, and the remainders of imputed ones."""
+"""Dosages as hard calls in two bits each, which the LD forest multiplies, and the remainders of imputed dosages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from math import ceil
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from cellqtl.association.simd import aligned_empty, bits_above, load, popcount, 
 from cellqtl.jit import kernel
 
 _HALF, _UNDER_ONE_AND_A_HALF = np.float32(0.5), np.nextafter(np.float32(1.5), np.float32(0))
+"""A dosage above the first is called a carrier, and one above the second a homozygote."""
+
+_Remainders = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The fields `starts`, `donor` and `remainder` of `PackedDosages`."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,10 @@ class PackedDosages:
     """Which variants were given by their major allele."""
     bits: np.ndarray
     """Variants x (carriers, homozygotes) x words of 64 donors."""
-    spread: np.ndarray
-    """Each variant's sum of squares of its calls about their mean."""
+    sum_of_squares: np.ndarray
+    """Each variant's sum of squares of calls about their mean."""
     r2: np.ndarray
-    """Of each variant's calls with its dosages."""
+    """Each variant's squared correlation of calls with dosages."""
     starts: np.ndarray
     """Variant v's dosages exceed its calls by `remainder[starts[v]:starts[v + 1]]`, in those entries of `donor`."""
     donor: np.ndarray
@@ -34,14 +38,14 @@ class PackedDosages:
     def __len__(self) -> int:
         return len(self.bits)
 
-    def __getitem__(self, chosen: Any) -> np.ndarray:
+    def __getitem__(self, chosen: np.ndarray | slice | list[int]) -> np.ndarray:
         variants = np.arange(len(self))[chosen]
         dosages = np.empty((len(variants), self.n_donors), np.float32)
-        _unpack(self.bits, self.starts, self.donor, self.remainder, variants, dosages)
+        _unpack(self.bits, (self.starts, self.donor, self.remainder), variants, dosages)
         return dosages
 
     def as_given(self) -> np.ndarray:
-        """All dosages, by the alleles that they came with."""
+        """All dosages, variants x donors, counting the alleles that were given to `pack`."""
         dosages = self[:]
         return np.subtract(2, dosages, out=dosages, where=self.flipped[:, None])
 
@@ -50,39 +54,65 @@ class PackedDosages:
     ) -> np.ndarray:
         """The variants' products with a `tiled` table, given that `products[rows]` are those of their calls."""
         out = aligned_empty((len(variants), products.shape[1]), products.dtype.type)
-        _add_remainders(products, rows, variants, self.starts, self.donor, self.remainder, strips, out)
+        _add_remainders(products, rows, variants, (self.starts, self.donor, self.remainder), strips, out)
         return out
 
 
 def pack(dosages: np.ndarray) -> PackedDosages:
-    """`dosages` are float32 without missing values, and are overwritten."""
+    """Code dosages by the minor allele, and split them into calls and remainders.
+
+    Parameters
+    ----------
+    dosages : float32 (variants, donors)
+        From 0 to 2, without missing values. The array is overwritten.
+
+    Returns
+    -------
+    The same dosages without loss, in a sixteenth of the memory if they are hard calls.
+    """
     n_variants, n_donors = dosages.shape
     flipped = np.einsum("ij->i", dosages) > n_donors
-    bits, counts = np.empty((n_variants, 2, -(-n_donors // 64)), np.uint64), np.zeros((3, n_variants), np.int64)
-    _flip_and_pack(dosages, flipped, bits, counts)
-    n_fractional, n_carriers, n_homozygotes = counts
-    starts, sums = np.append(0, np.cumsum(n_fractional)), np.zeros((3, n_variants))
+    bits = np.empty((n_variants, 2, ceil(n_donors / 64)), np.uint64)
+    n_fractional, n_carriers, n_homozygotes = _flip_and_pack(dosages, flipped, bits)
+    starts = np.append(0, np.cumsum(n_fractional))
     donor, remainder = np.empty(starts[-1] + 1, np.uint16), np.empty(starts[-1] + 1, np.float32)
-    _list_remainders(dosages, np.flatnonzero(n_fractional), starts, donor, remainder, sums)
+    total, squares, with_calls = _list_remainders(dosages, np.flatnonzero(n_fractional), (starts, donor, remainder))
 
-    (rest, rest_squared, rest_by_calls), total = sums, n_carriers + n_homozygotes
-    spread = n_carriers + 3 * n_homozygotes - total**2 / n_donors
-    shared = spread + rest_by_calls - rest * total / n_donors
-    spreads = spread * (2 * shared - spread + rest_squared - rest**2 / n_donors)
-    r2 = np.divide(shared**2, spreads, out=np.zeros(n_variants), where=spreads > 0)
-    return PackedDosages(n_donors, flipped, bits, spread, r2, starts, donor[:-1], remainder[:-1])
+    # Sums of squares and products about the means, from dosage = call + remainder.
+    n_alleles = n_carriers + n_homozygotes
+    call_squares = n_carriers + 3 * n_homozygotes - n_alleles**2 / n_donors
+    cross_product = call_squares + with_calls - total * n_alleles / n_donors
+    dosage_squares = 2 * cross_product - call_squares + squares - total**2 / n_donors
+    denominator = call_squares * dosage_squares
+    r2 = np.divide(cross_product**2, denominator, out=np.zeros(n_variants), where=denominator > 0)
+    return PackedDosages(n_donors, flipped, bits, call_squares, r2, starts, donor[:-1], remainder[:-1])
 
 
 def stacked(blocks: Sequence[PackedDosages]) -> PackedDosages:
-    names = "flipped", "bits", "spread", "r2", "donor", "remainder"
+    """The variants of several blocks with the same donors, one block after the other."""
+    names = "flipped", "bits", "sum_of_squares", "r2", "donor", "remainder"
     joined = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in names}
     starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
     return PackedDosages(blocks[0].n_donors, starts=starts, **joined)
 
 
 @kernel
-def _flip_and_pack(dosages: np.ndarray, flipped: np.ndarray, bits: np.ndarray, counts: np.ndarray) -> None:
-    """Counts each variant's fractional dosages, carriers and homozygotes."""
+def _flip_and_pack(dosages: np.ndarray, flipped: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    """Code dosages by the minor allele in place, and pack their calls.
+
+    Parameters
+    ----------
+    dosages : float32 (variants, donors)
+    flipped : bool (variants,)
+        Whether a variant's dosages count its major allele.
+    bits : uint64 (variants, 2, words)
+        Filled in with a bit per donor: first for carriers, then for homozygotes.
+
+    Returns
+    -------
+    (3, variants): each variant's numbers of fractional dosages, carriers and homozygotes.
+    """
+    counts = np.zeros((3, len(dosages)), np.int64)
     padded = np.zeros(64 * bits.shape[2], np.float32)
     for variant in range(len(dosages)):
         row = dosages[variant]
@@ -98,47 +128,70 @@ def _flip_and_pack(dosages: np.ndarray, flipped: np.ndarray, bits: np.ndarray, c
             for plane, threshold in enumerate((_HALF, _UNDER_ONE_AND_A_HALF)):
                 bits[variant, plane, word] = bits_above(load(padded, 64 * word), threshold)
                 counts[1 + plane, variant] += np.int64(popcount(bits[variant, plane, word]))
+    return counts
 
 
 @kernel
 def _call(dosage: np.float32) -> np.float32:
+    """The nearest of 0, 1 and 2."""
     return np.float32(dosage > _HALF) + np.float32(dosage > _UNDER_ONE_AND_A_HALF)
 
 
 @kernel
-def _list_remainders(
-    dosages: np.ndarray,
-    variants: np.ndarray,
-    starts: np.ndarray,
-    donor: np.ndarray,
-    amount: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """`sums` are of each variant's remainders, their squares, and their products with the calls."""
+def _list_remainders(dosages: np.ndarray, variants: np.ndarray, remainders: _Remainders) -> np.ndarray:
+    """List the donors whose dosage is not its call, with the difference.
+
+    Parameters
+    ----------
+    dosages : float32 (variants, donors)
+    variants
+        The numbers of the variants that have such donors, ascending.
+    remainders
+        `starts` is given. `donor` and `remainder` are filled in, and need one spare entry.
+
+    Returns
+    -------
+    (3, variants): the sums of each variant's remainders, of their squares, and of their products with the calls.
+    """
+    starts, donor, remainder = remainders
+    sums = np.zeros((3, len(dosages)))
     for variant in variants:
-        row, used = dosages[variant], np.uint64(starts[variant])
+        row, end = dosages[variant], np.uint64(starts[variant])
         for column in range(len(row)):
-            donor[used], amount[used] = column, row[column] - _call(row[column])
-            used += np.uint64(amount[used] != 0)
-        total = squared = by_calls = 0.0
-        for entry in range(starts[variant], np.int64(used)):
-            rest = np.float64(amount[entry])
-            total, squared, by_calls = total + rest, squared + rest**2, by_calls + rest * (row[donor[entry]] - rest)
-        sums[0, variant], sums[1, variant], sums[2, variant] = total, squared, by_calls
+            donor[end], remainder[end] = column, row[column] - _call(row[column])
+            end += np.uint64(remainder[end] != 0)  # the next entry overwrites a 0; an `if` would be mispredicted
+        total = squares = with_calls = 0.0
+        for entry in range(starts[variant], np.int64(end)):
+            value = np.float64(remainder[entry])
+            total += value
+            squares += value**2
+            with_calls += value * (row[donor[entry]] - value)
+        sums[0, variant], sums[1, variant], sums[2, variant] = total, squares, with_calls
+    return sums
 
 
 @kernel
-def _unpack(
-    bits: np.ndarray, starts: np.ndarray, donor: np.ndarray, amount: np.ndarray, variants: np.ndarray, out: np.ndarray
-) -> None:
+def _unpack(bits: np.ndarray, remainders: _Remainders, variants: np.ndarray, out: np.ndarray) -> None:
+    """Write out dosages as their calls plus their remainders.
+
+    Parameters
+    ----------
+    bits, remainders
+        The fields of `PackedDosages`.
+    variants : (chosen,)
+        The numbers of the variants to write.
+    out : float32 (chosen, donors)
+        Filled in.
+    """
+    starts, donor, remainder = remainders
     one = np.uint64(1)
     for row, variant in enumerate(variants):
         for word in range(bits.shape[2]):
-            carrier, homozygous, some = bits[variant, 0, word], bits[variant, 1, word], out[row, 64 * word :]
-            for place in range(np.uint64(min(len(some), 64))):
-                some[place] = np.int32((carrier >> place & one) + (homozygous >> place & one))
+            carrier, homozygous, calls = bits[variant, 0, word], bits[variant, 1, word], out[row, 64 * word :]
+            for bit in range(np.uint64(min(len(calls), 64))):
+                calls[bit] = np.int32((carrier >> bit & one) + (homozygous >> bit & one))
         for entry in range(starts[variant], starts[variant + 1]):
-            out[row, donor[entry]] += amount[entry]
+            out[row, donor[entry]] += remainder[entry]
 
 
 @kernel
@@ -146,16 +199,28 @@ def _add_remainders(
     products: np.ndarray,
     rows: np.ndarray,
     variants: np.ndarray,
-    starts: np.ndarray,
-    donor: np.ndarray,
-    amount: np.ndarray,
+    remainders: _Remainders,
     strips: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    n_strips, n_donors, lanes = strips.shape
-    width = out.shape[1]
+    """Turn the products of calls with a table into those of dosages.
+
+    Parameters
+    ----------
+    products : (nodes, strips * tile width)
+        The calls' products.
+    rows, variants : (chosen,)
+        Each chosen variant's row of `products`, and its number.
+    strips : (strips, donors, tile width)
+        The table, from `tiled`.
+    out : (chosen, strips * tile width)
+        Filled in.
+    """
+    starts, donor, remainder = remainders
+    n_strips, n_donors, width = strips.shape
+    n_columns = out.shape[1]
     for strip in range(n_strips):
         for row, variant in enumerate(variants):
-            total, at = load(products, rows[row] * width + strip * lanes), strip * n_donors * lanes
-            total = add_entries(total, starts[variant], starts[variant + 1], donor, amount, strips, at, lanes)
-            store(out, row * width + strip * lanes, total)
+            total, at = load(products, rows[row] * n_columns + strip * width), strip * n_donors * width
+            total = add_entries(total, starts[variant], starts[variant + 1], donor, remainder, strips, at, width)
+            store(out, row * n_columns + strip * width, total)

@@ -14,6 +14,7 @@ which costs little information but still removes each gene's own part in it. Tha
 """
 
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
@@ -24,20 +25,31 @@ _GENES_FOR_VARIANCES = 100
 _FACTORS_FOR_VARIANCES = 16
 _GENES_FOR_POWER = 1000
 BORDERLINE_Z2 = 14
-"""About what an eQTL needs to make its gene an eGene."""
+"""About the z^2 that an eQTL needs to make its gene an eGene."""
 
 
 def relative_power(design: Design, phenotypes: np.ndarray, *, n_known: int, n_learnt_from: int) -> np.ndarray:
-    """The expected statistic of an eQTL over the one that it needs, for 0, 1, .. factors, relative to none.
+    """How the expected statistic of an eQTL, over the statistic that it needs, changes with the number of factors.
 
-    The design's covariates after the first `n_known` are the factors, which were learnt from `n_learnt_from` genes.
+    Parameters
+    ----------
+    design
+        Its covariates are the known ones and then the factors, in order.
+    phenotypes : (genes, samples)
+    n_known
+        How many of the covariates are known, the intercept included.
+    n_learnt_from
+        How many genes the factors were learnt from.
+
+    Returns
+    -------
+    (factors + 1,): for 0, 1, .. factors, relative to none.
     """
-    counts = np.arange(n_known, design.covariates.shape[1] + 1)
-    basis, ratio = _typical_covariance(
-        replace(design, kinship=None), phenotypes, counts[min(len(counts) // 3, _FACTORS_FOR_VARIANCES)]
-    )
+    n_covariates = np.arange(n_known, design.covariates.shape[1] + 1)
+    n_for_variances = n_covariates[min(len(n_covariates) // 3, _FACTORS_FOR_VARIANCES)]
+    basis, ratio = _typical_covariance(replace(design, kinship=None), phenotypes, n_for_variances)
     weights = basis.weights_at(ratio)
-    split = basis.split(_spread(phenotypes, _GENES_FOR_POWER).T)
+    split = basis.split(_centred_subset(phenotypes, _GENES_FOR_POWER).T)
     loadings, effects, scores = project(basis, weights, basis.whitener(weights), *split)
     loadings, scores = basis.to_donors(loadings), basis.to_donors(scores)
     # Leaving out covariate j, after those behind it, adds its loadings times its effects to the scores.
@@ -45,26 +57,29 @@ def relative_power(design: Design, phenotypes: np.ndarray, *, n_known: int, n_le
     added = effects * (2 * loadings.T @ scores + (2 * np.triu(gram, 1) + np.diag(gram.diagonal())) @ effects)
     variances = np.cumsum(np.vstack([added[n_known:], np.square(scores).sum(axis=0)])[::-1], axis=0)[::-1]
     log_variance = np.log(np.maximum(variances, 1e-300)).mean(axis=1)
-    information = basis.traces(weights)[0] - np.cumsum(gram.diagonal())[counts - 1]
+    information = basis.traces(weights)[0] - np.cumsum(gram.diagonal())[n_covariates - 1]
 
-    gain, own_share = -np.diff(log_variance), np.maximum(-np.diff(np.log(information)), 1e-12)
+    # Each factor's gain and loss, in the log of an eQTL's statistic. `strength` and `aspect` are the header's l and g.
+    gain, information_share = -np.diff(log_variance), np.maximum(-np.diff(np.log(information)), 1e-12)
     gene_share = 1 / (n_learnt_from - np.arange(len(gain)))
-    strength, aspect = gain / own_share, gene_share / own_share
+    strength, aspect = gain / information_share, gene_share / information_share
     above_noise = np.where(strength > (1 + np.sqrt(aspect)) ** 2, (strength - 1 - aspect) ** 2 - 4 * aspect, 0)
-    loss = np.maximum(own_share * (strength - np.sqrt(above_noise)), own_share + gene_share)
+    loss = np.maximum(information_share * (strength - np.sqrt(above_noise)), information_share + gene_share)
     degrees_of_freedom = np.maximum((design.n_donors - n_known) * information / information[0] - 1, 1)
     needed = np.log(degrees_of_freedom * np.expm1(BORDERLINE_Z2 / degrees_of_freedom))
     return np.exp(np.append(0, np.cumsum(gain - 2 * loss - np.diff(needed))))
 
 
 def _typical_covariance(design: Design, phenotypes: np.ndarray, n_covariates: int) -> tuple[Basis, float]:
+    """The basis at the genes' median sampling share, and their median ratio."""
     bases = build_bases(replace(design, covariates=design.covariates[:, :n_covariates]))
-    models = fit_null_models(bases, _spread(phenotypes, _GENES_FOR_VARIANCES), restricted=True)
+    models = fit_null_models(bases, _centred_subset(phenotypes, _GENES_FOR_VARIANCES), restricted=True)
     share = np.median([model.basis.sampling_share for model in models])
     # Without a kinship the donor effect changes nothing of a basis but its grid of ratios, which is not needed here.
     return Basis(replace(design, donor_effect=False), share), float(np.median([model.ratio for model in models]))
 
 
-def _spread(phenotypes: np.ndarray, most: int) -> np.ndarray:
-    some = phenotypes[:: -(-len(phenotypes) // most)]
-    return some - some.mean(axis=1, keepdims=True)
+def _centred_subset(phenotypes: np.ndarray, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced genes, each less its mean."""
+    subset = phenotypes[:: ceil(len(phenotypes) / most)]
+    return subset - subset.mean(axis=1, keepdims=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
+from math import ceil
 
 import numpy as np
 
@@ -11,39 +12,49 @@ from cellqtl.association.packed import PackedDosages, pack
 from cellqtl.association.simd import tiled
 
 _GENES_TOGETHER = 16
-"""Of a dense region: their products are in memory at once."""
+"""How many genes' dense products are in memory at once."""
 _MOST_FRACTIONAL = 0.25
 """With a larger share of fractional dosages, a dense product beats adding their remainders one by one."""
 
 
 class RegionGenotypes:
-    """Variants x donors, coded by the minor allele. Variants with equal genotypes may share one row of results."""
+    """Variants x donors, coded by the minor allele and ready to be multiplied by many tables.
+
+    Products have a row for each distinct genotype vector, so variants in perfect LD may share one. `row_of_variant` and
+    `variant_of_row` translate. Rows come in blocks, each of `forest.BLOCK` variants.
+
+    Parameters
+    ----------
+    dosages : (variants, donors)
+        In order of position. An array goes through `pack`, which overwrites it.
+    """
 
     def __init__(self, dosages: PackedDosages | np.ndarray) -> None:
-        """An array is given to `pack`."""
         self.dosages = dosages = pack(dosages) if isinstance(dosages, np.ndarray) else dosages
         self.sign = np.where(dosages.flipped, -1.0, 1.0)
+        """Turns an effect of the minor allele into that of the allele that was given."""
         self.forest = grow_forest(dosages.bits)
         self.dense = len(dosages.remainder) > _MOST_FRACTIONAL * len(dosages) * dosages.n_donors
-        # A variant with remainders has a row of its own, and the others one for each node.
+        # Variants with the same key share a row. That is their node, unless they have remainders.
         variants = np.arange(len(dosages))
-        kind = np.where(np.diff(dosages.starts), len(dosages) + variants, self.forest.node_of_variant)
-        first_of_kind = np.full(2 * len(dosages), len(dosages))
-        np.minimum.at(first_of_kind, kind, variants)
-        is_first = first_of_kind[kind] == variants
-        self.variant_of_row, self.row_of_variant = variants[is_first], (np.cumsum(is_first) - 1)[first_of_kind[kind]]
+        key = np.where(np.diff(dosages.starts) > 0, len(dosages) + variants, self.forest.node_of_variant)
+        first_with_key = np.full(2 * len(dosages), len(dosages))
+        np.minimum.at(first_with_key, key, variants)
+        is_first = first_with_key[key] == variants
+        self.variant_of_row = variants[is_first]
+        self.row_of_variant = (np.cumsum(is_first) - 1)[first_with_key[key]]
         self.block_starts = np.append(self.row_of_variant[::BLOCK], len(self.variant_of_row))
         """The first row of each block, and the number of rows."""
 
     def shared_blocks(self, rows: Sequence[range]) -> Iterator[tuple[range, list[int]]]:
-        """Each block that is in any of these `rows_of` genes, with the numbers of those genes."""
+        """The rows of each block that any gene needs, and the numbers of those genes. `rows` are their `rows_of`."""
         for start, stop in pairwise(self.block_starts.tolist()):
-            if sharing := [gene for gene, own in enumerate(rows) if start in own]:
-                yield range(start, stop), sharing
+            if genes := [gene for gene, gene_rows in enumerate(rows) if start in gene_rows]:
+                yield range(start, stop), genes
 
     def rows_of(self, variants: range) -> range:
         """The rows of the whole blocks that hold these variants."""
-        return range(self.block_starts[variants.start // BLOCK], self.block_starts[-(-variants.stop // BLOCK)])
+        return range(self.block_starts[variants.start // BLOCK], self.block_starts[ceil(variants.stop / BLOCK)])
 
     def centred(self, rows: range) -> np.ndarray:
         """The rows' dosages less their means, in double precision."""
@@ -52,7 +63,7 @@ class RegionGenotypes:
         return dosages
 
     def product(self, strips: np.ndarray, rows: range) -> np.ndarray:
-        """The rows' dosages times a `tiled` table, in the table's precision. The rows start a block."""
+        """The rows' dosages times a `tiled` table, in the table's precision. The first row must start a block."""
         if len(self.dosages.remainder) == 0:
             return self.forest.product(strips, rows)
         variants = self.variant_of_row[rows.start : rows.stop]
@@ -63,25 +74,24 @@ class RegionGenotypes:
         return self.dosages.with_remainders(products, nodes - nodes[0], variants, strips)
 
     def products(self, tables: Iterable[np.ndarray], rows: Sequence[range]) -> Iterator[np.ndarray]:
-        """Each gene's `rows_of` dosages times its table, in double precision."""
+        """For each gene, the dosages of its `rows_of` times its table (donors x columns), in double precision."""
         if not self.dense:
-            for table, own in zip(tables, rows, strict=True):
-                yield self.product(tiled(table, np.float64), own)[:, : table.shape[1]]
+            for table, gene_rows in zip(tables, rows, strict=True):
+                yield self.product(tiled(table, np.float64), gene_rows)[:, : table.shape[1]]
             return
         tables = iter(tables)
         for first in range(0, len(rows), _GENES_TOGETHER):
-            yield from self._dense_products(
-                list(islice(tables, _GENES_TOGETHER)), rows[first : first + _GENES_TOGETHER]
-            )
+            batch = list(islice(tables, _GENES_TOGETHER))
+            yield from self._dense_products(batch, rows[first : first + _GENES_TOGETHER])
 
     def _dense_products(self, tables: Sequence[np.ndarray], rows: Sequence[range]) -> list[np.ndarray]:
-        """Neighbouring genes share a block's conversion to double precision, which costs more than one's product."""
-        products = [np.empty((len(own), table.shape[1])) for table, own in zip(tables, rows, strict=True)]
-        for block, sharing in self.shared_blocks(rows):
+        """Converts each block to double precision once for all genes, since that costs more than a gene's product."""
+        products = [np.empty((len(gene_rows), table.shape[1])) for table, gene_rows in zip(tables, rows, strict=True)]
+        for block, genes in self.shared_blocks(rows):
             dosages = self.dosages[self.variant_of_row[block.start : block.stop]].astype(np.float64)
-            joined = dosages @ np.hstack([tables[gene] for gene in sharing])
+            joined = dosages @ np.hstack([tables[gene] for gene in genes])
             column = 0
-            for gene in sharing:
+            for gene in genes:
                 row, width = block.start - rows[gene].start, tables[gene].shape[1]
                 products[gene][row : row + len(block)] = joined[:, column : column + width]
                 column += width

@@ -1,4 +1,4 @@
-"""Every variant of a gene's window against that gene's null model."""
+"""Tests every variant of a gene's cis window against that gene's null model."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,23 +8,25 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from cellqtl.association.modes import Modes
+from cellqtl.association.low_rank import LowRankWeights
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.precision import SMALLEST_P
 
 _LARGEST_Z, _Z_STEP = 37.25, 2.0**-10
+"""The grid on which tail probabilities are tabulated. Beyond it they underflow."""
 LEAST_INDEPENDENT = 1e-4
 """A variant is not tested if the covariates leave less than this share of its variance."""
 
 
 @dataclass(frozen=True)
 class Scan:
-    """One gene's tests, for the variants that the covariates do not explain."""
+    """One gene's nominal tests, with an element for each variant that the covariates do not explain."""
 
     variants: np.ndarray
-    """Positions in the region, ascending."""
+    """The variants' numbers in the region, ascending."""
     beta: np.ndarray
+    """The effect of one copy of the allele that the given dosages count."""
     se: np.ndarray
     p_nominal: np.ndarray
     explained: np.ndarray
@@ -34,10 +36,26 @@ class Scan:
 def scan_genes(
     region: RegionGenotypes, models: Sequence[NullModel], windows: Sequence[range], *, likelihood_ratio: bool
 ) -> Iterator[Scan]:
-    """Test each gene's window of variants, none of them empty, with its variance components held fixed."""
-    for model, window, (own_rows, total, products) in zip(
-        models, windows, _products(region, models, windows), strict=True
-    ):
+    """Test b = 0 in y ~ N(X a + Z g b, s2 V) for each gene and each variant g of its window, with the null model's V.
+
+    This is generalised least squares: b = g' r / g' Pd g, with the donor scores r and the projection Pd of `NullModel`.
+
+    Parameters
+    ----------
+    region
+        The genotypes, variants x donors.
+    models
+        Each gene's null model.
+    windows
+        Each gene's variants in the region. No window is empty.
+    likelihood_ratio
+        Compare the likelihood ratio with a chi-square distribution, in place of the t test.
+
+    Yields
+    ------
+    Each gene's tests, in the order of `models`.
+    """
+    for window, (model, row, total, products) in zip(windows, _products(region, models, windows), strict=True):
         score, loadings = products[:, -1], products[:, :-1]
         information = total - np.einsum("ij,ij->i", loadings, loadings)
         information[information <= LEAST_INDEPENDENT * total] = np.nan
@@ -47,7 +65,6 @@ def scan_genes(
         se = np.sqrt(unexplained(model, explained) / (degrees_of_freedom * information))
         p_nominal = nominal_p(model, explained, likelihood_ratio=likelihood_ratio)
 
-        row = region.row_of_variant[window.start : window.stop] - own_rows.start
         testable = np.flatnonzero(np.isfinite(information[row]))
         variants, row = window.start + testable, row[testable]
         yield Scan(variants, beta[row] * region.sign[variants], se[row], p_nominal[row], explained[row])
@@ -56,27 +73,40 @@ def scan_genes(
 def scan_nested(
     region: RegionGenotypes, models: Sequence[NullModel], windows: Sequence[range], n_covariates: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each gene: the sums of squares that distinct genotypes explain under each number of leading covariates
-    (0 where they are not tested), and which of those rows each variant of the window has."""
-    for model, window, (own_rows, total, products) in zip(
-        models, windows, _products(region, models, windows), strict=True
-    ):
+    """Scan each gene with several numbers of leading covariates at once, all at its null model's V.
+
+    Parameters
+    ----------
+    region, models, windows
+        As in `scan_genes`.
+    n_covariates : (counts,)
+        The numbers of covariates to keep.
+
+    Yields
+    ------
+    explained : (rows, counts)
+        The sum of squares that each distinct genotype vector explains; 0 where it cannot be tested.
+    row_of_variant : (variants of the window,)
+    """
+    for model, row_of_variant, total, products in _products(region, models, windows):
         kept, to_scores = model.nested(n_covariates)
         information = total[:, None] - np.square(products) @ kept
         information[information <= LEAST_INDEPENDENT * total[:, None]] = np.inf
-        yield (
-            np.square(products @ to_scores) / information,
-            region.row_of_variant[window.start : window.stop] - own_rows.start,
-        )
+        yield np.square(products @ to_scores) / information, row_of_variant
 
 
 def _products(
     region: RegionGenotypes, models: Sequence[NullModel], windows: Sequence[range]
-) -> Iterator[tuple[range, np.ndarray, np.ndarray]]:
-    """Each gene's rows of the region, their g' Z' V^-1 Z g, and their products with the model's table."""
+) -> Iterator[tuple[NullModel, np.ndarray, np.ndarray, np.ndarray]]:
+    """For each gene: its model, the row of each variant of its window, and each row's g' Z' V^-1 Z g and g' table."""
     rows = [region.rows_of(window) for window in windows]
     tables = (model.table - model.table.mean(axis=0) for model in models)
-    return zip(rows, _weighted_squares(region, models, rows), region.products(tables, rows), strict=True)
+    row_of_variant = (
+        region.row_of_variant[window.start : window.stop] - gene_rows.start
+        for window, gene_rows in zip(windows, rows, strict=True)
+    )
+    totals = _weighted_squares(region, models, rows)
+    return zip(models, row_of_variant, totals, region.products(tables, rows), strict=True)
 
 
 def nominal_p(model: NullModel, explained: np.ndarray, *, likelihood_ratio: bool) -> np.ndarray:
@@ -93,7 +123,7 @@ def nominal_p(model: NullModel, explained: np.ndarray, *, likelihood_ratio: bool
 
 @lru_cache(maxsize=4)
 def _tail_factors(degrees_of_freedom: int | None) -> np.ndarray:
-    """Of the t test, or of the chi-square test if there are no degrees of freedom."""
+    """p / exp(-z^2 / 2) on the grid of z, for the t test, or with `None` for the chi-square test."""
     z = np.arange(_LARGEST_Z / _Z_STEP + 2) * _Z_STEP
     if degrees_of_freedom is None:
         return special.erfcx(z / np.sqrt(2))
@@ -102,29 +132,30 @@ def _tail_factors(degrees_of_freedom: int | None) -> np.ndarray:
 
 
 def _degrees_of_freedom(model: NullModel, *, likelihood_ratio: bool) -> int:
-    n_samples, n_covariates = model.basis.design.covariates.shape
-    return n_samples if likelihood_ratio else n_samples - n_covariates - 1
+    return len(model.basis.design.covariates) if likelihood_ratio else model.residual_degrees_of_freedom - 1
 
 
 def unexplained(model: NullModel, explained: np.ndarray) -> np.ndarray:
+    """The residual sums of squares with these variants in the model, kept above 0."""
     return np.maximum(model.residual_sum_of_squares - explained, 1e-12 * model.residual_sum_of_squares)
 
 
 def _weighted_squares(region: RegionGenotypes, models: Sequence[NullModel], rows: Sequence[range]) -> list[np.ndarray]:
     """g' Z' V^-1 Z g of each gene's rows of centred genotypes. Genes that chose one basis share its rotation."""
-    genes_of_basis: dict[Modes | None, list[int]] = defaultdict(list)
+    genes_of_basis: dict[LowRankWeights | None, list[int]] = defaultdict(list)
     for gene, model in enumerate(models):
-        genes_of_basis[model.basis.modes if model.ratio else None].append(gene)
-    totals = [np.empty(len(own)) for own in rows]
-    for modes, genes in genes_of_basis.items():
-        if modes is None:
+        # Without a kinship's part in V, donors are independent and the genotypes need no rotation.
+        genes_of_basis[model.basis.low_rank if model.ratio else None].append(gene)
+    totals = [np.empty(len(gene_rows)) for gene_rows in rows]
+    for low_rank, genes in genes_of_basis.items():
+        if low_rank is None:
             weights = np.stack([models[gene].weights * models[gene].basis.donor_precision for gene in genes])
         else:
             weights = np.stack([models[gene].weights for gene in genes], dtype=np.float32)
         for block, sharing in region.shared_blocks([rows[gene] for gene in genes]):
-            rotated = region.centred(block) if modes is None else region.product(modes.genotype_rotation(), block)
+            rotated = region.product(low_rank.genotype_rotation(), block) if low_rank else region.centred(block)
             sums = weights[sharing] @ np.square(rotated, out=rotated)[:, : weights.shape[1]].T
-            for place, own_sums in zip(sharing, sums, strict=True):
+            for place, gene_sums in zip(sharing, sums, strict=True):
                 gene = genes[place]
-                totals[gene][block.start - rows[gene].start : block.stop - rows[gene].start] = own_sums
+                totals[gene][block.start - rows[gene].start : block.stop - rows[gene].start] = gene_sums
     return totals

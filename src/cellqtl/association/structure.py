@@ -8,16 +8,21 @@ _MOST_AXES = 8
 _LEAST_AXIS_SHARE = 0.02
 """An axis of ancestry has this share of the genotypes' variance, over and above an average direction's."""
 _SPLITTING_AXES = 3
+"""How many of the leading axes each split a group of donors."""
 _SMALLEST_GROUP = 5
 
 
 @dataclass(frozen=True)
 class GenotypeCovariance:
-    """identity * I + kinship * K + axes diag(along_axes) axes', for the model's K."""
+    """The covariance of a variant's genotypes among donors, for the mixed model's kinship K:
+
+    identity * I + kinship * K + axes diag(along_axes) axes'
+    """
 
     axes: np.ndarray
     """Donors x axes of ancestry, orthonormal and centred. Most studies of one population have none."""
     along_axes: np.ndarray
+    """The variance along each axis that the other two terms leave."""
     identity: float = 1.0
     kinship: float = 0.0
     matrix: np.ndarray | None = None
@@ -25,6 +30,7 @@ class GenotypeCovariance:
 
     @classmethod
     def of_exchangeable(cls, n_donors: int) -> "GenotypeCovariance":
+        """The covariance of unrelated donors of one ancestry."""
         return cls(np.empty((n_donors, 0)), np.empty(0))
 
     def ancestry_groups(self) -> np.ndarray:
@@ -40,9 +46,9 @@ class GenotypeCovariance:
         return groups
 
 
-def _best_split(places: np.ndarray) -> tuple[float, float]:
-    """The best cut of donors' `places` along an axis: the sum of squares between its two sides, and where it lies."""
-    ascending, n = np.sort(places), len(places)
+def _best_split(coordinates: np.ndarray) -> tuple[float, float]:
+    """The best cut of donors along an axis: the sum of squares between its two sides, and where it lies."""
+    ascending, n = np.sort(coordinates), len(coordinates)
     n_lower = np.arange(_SMALLEST_GROUP, n - _SMALLEST_GROUP + 1)
     if len(n_lower) == 0:
         return 0.0, np.inf
@@ -52,16 +58,26 @@ def _best_split(places: np.ndarray) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class SeenCovariance:
-    """Of standardised variants from all over the genome."""
+    """The sample covariance among donors of standardised variants from all over the genome."""
 
     products: np.ndarray | None
     """Donors x donors, with a mean eigenvalue of 1. None if the variants are too few to tell anything."""
     axes: np.ndarray
+    """Donors x axes of ancestry: the outlying eigenvectors of `products`, with the leading one last."""
     variances: np.ndarray
+    """The axes' eigenvalues."""
 
 
 def seen_covariance(dosages: np.ndarray, *, one_locus: bool = False) -> SeenCovariance:
-    """In `one_locus`, ancestry cannot be told from LD, and no axes are sought."""
+    """The donors' sample covariance, and the axes of ancestry in it.
+
+    Parameters
+    ----------
+    dosages : (variants, donors)
+        In the genome's order, without missing values. Every variant varies.
+    one_locus
+        Whether all variants lie close together. Ancestry then cannot be told from LD, and no axes are sought.
+    """
     n_variants, n_donors = dosages.shape
     no_axes = np.empty((n_donors, 0)), np.empty(0)
     if n_variants < n_donors // 4:
@@ -74,9 +90,22 @@ def seen_covariance(dosages: np.ndarray, *, one_locus: bool = False) -> SeenCova
 def fit_genotype_covariance(
     seen: SeenCovariance, kinship: np.ndarray | None, *, least_eigenvalue: float = 0.0
 ) -> GenotypeCovariance:
-    """A noisy or wrong kinship gets little weight.
+    """Fit the donors' sample covariance as a sum of the identity, the kinship and axes of ancestry, by least squares.
 
-    `least_eigenvalue` is a lower bound on the kinship's: that much of the identity may be taken out of it again.
+    A noisy or wrong kinship gets little weight.
+
+    Parameters
+    ----------
+    seen
+        From `seen_covariance`.
+    kinship : (donors, donors) or None
+        The mixed model's K.
+    least_eigenvalue
+        A lower bound on K's eigenvalues. The identity's weight may be negative as far as that allows.
+
+    Returns
+    -------
+    The fitted covariance; that of exchangeable donors if too few variants were seen.
     """
     axes, variances, n_donors = seen.axes, seen.variances, len(seen.axes)
     if seen.products is None:
@@ -85,6 +114,7 @@ def fit_genotype_covariance(
         identity = (n_donors - 1 - variances.sum()) / (n_donors - 1 - len(variances))
         return GenotypeCovariance(axes, variances - identity, identity)
 
+    # Regress the sample covariance on the kinship and the identity, with the mean and the axes projected out of both.
     removed = np.column_stack([np.full(n_donors, n_donors**-0.5), axes])
     related_part = kinship - removed @ (removed.T @ kinship)
     related_part -= (related_part @ removed) @ removed.T
@@ -106,15 +136,15 @@ def _axes_of_ancestry(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     halves = np.array_split(centred, 2)
     outlying = np.minimum(*(2 * np.square(half @ vectors).sum(axis=0) for half in halves)) > least
     if outlying.any():
-        # Each half judges the part of an axis that the other half's own axes span.
-        for seen, unseen in (halves, halves[::-1]):
-            own = _leading_axes(seen)[0]
-            outlying &= 2 * np.square(unseen @ own @ (own.T @ vectors)).sum(axis=0) > least
+        # An axis must also stand out in each half when it is estimated from the other half alone.
+        for training, held_out in (halves, halves[::-1]):
+            half_axes = _leading_axes(training)[0]
+            outlying &= 2 * np.square(held_out @ half_axes @ (half_axes.T @ vectors)).sum(axis=0) > least
     return vectors[:, outlying], variances[outlying]
 
 
 def _leading_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A few power steps find those that stand out."""
+    """The leading eigenvectors and eigenvalues of centred' centred, ascending, by a few steps of subspace iteration."""
     n_donors = centred.shape[1]
     vectors = np.random.default_rng(0).normal(size=(n_donors, min(_MOST_AXES, n_donors // 4)))
     for _ in range(6):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -30,25 +30,36 @@ class QValues:
     note: str | None = None
 
 
-def q_values(p: np.ndarray, *, method: Correction, storey_lambda: float | None = None) -> QValues:
-    """Adjusts one p-value per gene. A NaN stays NaN and does not count as a test.
+def q_values(
+    p: np.ndarray, *, method: Correction, storey_lambda: float | None = None, n_tests: int | None = None
+) -> QValues:
+    """Correct one p-value per gene for the number of genes.
 
-    `adaptive` is Benjamini-Hochberg times `steady_pi0`, with no q below its p-value.
+    Parameters
+    ----------
+    p : (genes,)
+        A NaN stays NaN and does not count as a test.
+    method
+        `adaptive` is Benjamini-Hochberg times `steady_pi0`, with no q below its p-value. `storey` is Benjamini-Hochberg
+        times `storey_pi0`. `bh` and `bonferroni` are as usual.
+    storey_lambda : optional
+        A fixed lambda for `storey`, at least 0 and below 1.
+    n_tests : optional
+        For `bh` and `bonferroni`: the number of all tests, if `p` holds only the smallest p-values.
 
-    Storey's pi0 is the share of p-values at or above lambda, over 1 - lambda: at `storey_lambda`, or else smoothed
-    over a grid and read at its end (Storey and Tibshirani 2003). Where too few p-values support it, pi0 is 1, which
-    is Benjamini-Hochberg.
+    Returns
+    -------
+    The q-values in the order of `p`, and the share of null genes that they assume.
+
+    References
+    ----------
+    Storey and Tibshirani (2003); Storey, Taylor and Siegmund (2004).
     """
-    if method not in get_args(Correction):
-        raise InputError(f"There is no correction {method!r}. Choose adaptive, storey, bh or bonferroni.")
-    if storey_lambda is not None and not 0 <= storey_lambda < 1:
-        raise InputError(f"Storey's lambda is {storey_lambda}. It must be at least 0 and below 1.")
     p = np.asarray(p, dtype=np.float64)
     order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
     ascending = p[order]
     n = len(ascending)
-    if n and not 0 <= ascending[0] <= ascending[-1] <= 1:
-        raise InputError(f"The p-values run from {ascending[0]:g} to {ascending[-1]:g}. They must lie in 0 to 1.")
+    check_p_values(ascending)
 
     pi0, doubt = 1.0, None
     if method == "storey" and n:
@@ -56,14 +67,20 @@ def q_values(p: np.ndarray, *, method: Correction, storey_lambda: float | None =
     elif method == "adaptive" and n:
         pi0 = steady_pi0(ascending)
     ranks = 1 if method == "bonferroni" else np.arange(1, n + 1)
-    rates = np.minimum(pi0 * ascending * n / ranks, 1)
+    rates = np.minimum(pi0 * ascending * (n_tests or n) / ranks, 1)
     if method == "adaptive":
         # Where most genes have an eQTL, the FDR alone would let in genes that show no sign of one.
         rates = np.maximum(rates, ascending)
     q = np.full(len(p), np.nan)
     q[order] = np.minimum.accumulate(rates[::-1])[::-1]
-    note = doubt and f"The share of null genes cannot be estimated ({doubt}), so q is Benjamini-Hochberg's (pi0 = 1)."
-    return QValues(q, pi0, note)
+    note = f"The share of null genes cannot be estimated ({doubt}), so q is Benjamini-Hochberg's (pi0 = 1)."
+    return QValues(q, pi0, note if doubt else None)
+
+
+def check_p_values(p: np.ndarray) -> None:
+    """Refuse values outside 0 to 1. There must be no NaN among them."""
+    if len(p) and not 0 <= p.min() <= p.max() <= 1:
+        raise InputError(f"The p-values run from {p.min():g} to {p.max():g}. They must lie between 0 and 1.")
 
 
 def steady_pi0(p: np.ndarray) -> float:
@@ -76,7 +93,19 @@ def steady_pi0(p: np.ndarray) -> float:
 
 
 def storey_pi0(ascending: np.ndarray, fixed_lambda: float | None) -> tuple[float, str | None]:
-    """The estimate, or 1 and the reason not to trust it."""
+    """Storey's estimate of the share of null tests: the share of p-values at or above lambda, over 1 - lambda.
+
+    Parameters
+    ----------
+    ascending : (tests,)
+        Sorted p-values, without NaN.
+    fixed_lambda
+        With None, the estimate is smoothed over a grid of lambdas and read at its end (Storey and Tibshirani 2003).
+
+    Returns
+    -------
+    The estimate and None; or, where too few p-values support it, 1 and the reason in words.
+    """
     n = len(ascending)
     if fixed_lambda is not None:
         above = n - int(np.searchsorted(ascending, fixed_lambda))
@@ -111,7 +140,7 @@ def spline_weights() -> np.ndarray:
     band = 4 * np.eye(size - 2) + np.eye(size - 2, k=1) + np.eye(size - 2, k=-1)
     roughness, basis = np.linalg.eigh(differences.T @ np.linalg.solve(band, differences))
     low, high = 1e-3, 1e9
-    for _ in range(60):
+    for _ in range(60):  # bisection for the penalty
         penalty = np.sqrt(low * high)
         kept = 1 / (1 + penalty * roughness)
         low, high = (penalty, high) if kept.sum() > _SPLINE_DF else (low, penalty)

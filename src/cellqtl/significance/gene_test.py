@@ -10,7 +10,7 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.power import BORDERLINE_Z2
 from cellqtl.association.scan import Scan, nominal_p
-from cellqtl.association.tails.donor_scale import DonorScale, donor_scale, donor_scales
+from cellqtl.association.tails.donor_scale import DonorScale, donor_scale, nested_donor_scales
 from cellqtl.association.tails.score_shape import permutation_z2, plain_z2
 from cellqtl.association.tails.supported import at_donor_level, has_normal_tail
 from cellqtl.precision import SMALLEST_P
@@ -19,10 +19,11 @@ from cellqtl.significance.gene_level import BonferroniBound, NullDistribution, c
 _TIED = 1e-5
 """Statistics this close differ by rounding alone, as those of variants in perfect LD do."""
 _FEW_EFFECTIVE_DONORS = 20
+_CURVE_POINTS = 24
 
 
 class _Tests(NamedTuple):
-    """Of some variants of a region, on the permutations' scale."""
+    """Some variants' numbers in the region, their z^2 on the permutations' scale, and their penalties."""
 
     variants: np.ndarray
     z2: np.ndarray
@@ -31,15 +32,16 @@ class _Tests(NamedTuple):
 
 @dataclass(frozen=True)
 class GeneTest:
-    """Variants are numbered as in the gene's `Scan`."""
+    """One gene's gene-level test. `lead` and `candidates` are positions in the arrays of its `Scan`."""
 
     lead: int
     p_gene: float
     effective_donors: float
+    """How many equally informative donors the model's weights and covariates leave."""
     candidates: np.ndarray
-    """The lead, the variants in the tail of the null distribution, and the least nominal p-value outside it."""
+    """The lead, the variants in the null distribution's tail, and the other variant with the least nominal p-value."""
     p_adjusted: np.ndarray
-    """Of each candidate: the gene-level p-value that it would give as the lead."""
+    """The gene-level p-value that each candidate would give as the lead."""
     threshold_curve: np.ndarray
     """Two descending rows: gene-level p-values, and the nominal ones that give them at the lead's weight."""
 
@@ -57,9 +59,32 @@ def evaluate_gene(
     donor_level: bool = False,
     scale: DonorScale | None = None,
 ) -> GeneTest:
-    """Compare the gene's best variant with the best under each permutation. `distances` are to the TSS.
+    """Test whether a gene has an eQTL, by comparing its best variant with the best under each permutation.
 
-    `donor_level` says that the scan was held to the donors' scale. `scale` is the model's, if it is at hand.
+    The statistic is the largest z^2 less its variant's penalty, with z^2 on the permutations' scale.
+
+    Parameters
+    ----------
+    scan, model
+        The gene's nominal tests, and the null model that gave them.
+    permutations
+        Those of the scan's region. If their number is 0, a Bonferroni bound takes their place.
+    generator
+        The gene's own random numbers.
+    distances, frequencies : (variants of the scan,)
+        Distances to the TSS, and allele frequencies. Among tied variants, the nearest is the lead.
+    weigh_by_distance
+        Whether to apply `distance_penalties`. Without them, the smallest p-value decides.
+    likelihood_ratio
+        Whether the scan's p-values are of the likelihood ratio.
+    donor_level
+        Whether the scan went through `supported_scan` with the scale.
+    scale : optional
+        The model's `donor_scale`, if it is already computed.
+
+    Returns
+    -------
+    The lead variant, the gene's p-value, and the variants that may prove significant.
     """
     penalties = distance_penalties(distances, frequencies) if weigh_by_distance else np.zeros(len(distances))
     scale = scale or donor_scale(model, permutations.genotypes)
@@ -91,15 +116,16 @@ def evaluate_gene(
     if tail_in_doubt and isinstance(null, NullDistribution) and p_adjusted.min() < null.least_counted:
         n_tests_of_window = permutations.n_tests(scan.variants, penalties)
         tests = _Tests(scan.variants[candidates], z2[candidates], penalties[candidates])
-        p_adjusted = _held_to_donors(p_adjusted, tests, model.scores, null, permutations, n_tests_of_window)
+        p_adjusted = _supported_p(p_adjusted, tests, model.scores, null, permutations, n_tests_of_window)
         best = candidates[p_adjusted <= p_adjusted.min() * (1 + _TIED)]
         lead = int(best[_nearest_of_best(statistics[best], distances[best])])
 
-    knots = np.searchsorted(scale.z2, null.tail_start + penalties[lead]).clip(1, len(scale.z2) - 1) - 1 + np.arange(24)
-    knots = knots[knots < len(scale.z2)]
+    # The threshold curve follows the scale's own points, from the last one before the tail.
+    first_in_tail = np.searchsorted(scale.z2, null.tail_start + penalties[lead]).clip(1, len(scale.z2) - 1)
+    knots = slice(first_in_tail - 1, first_in_tail - 1 + _CURVE_POINTS)
     explained = at_donor_level(scale.explained[knots], model, scale) if donor_level else scale.explained[knots]
-    needed = nominal_p(model, explained, likelihood_ratio=likelihood_ratio)
-    curve = np.stack([adjust(scale.z2[knots] - penalties[lead], needed), needed])
+    p_needed = nominal_p(model, explained, likelihood_ratio=likelihood_ratio)
+    curve = np.stack([adjust(scale.z2[knots] - penalties[lead], p_needed), p_needed])
     p_gene = p_adjusted[np.searchsorted(candidates, lead)]
     return GeneTest(lead, p_gene, scale.effective_donors, candidates, p_adjusted, curve)
 
@@ -115,7 +141,7 @@ def _is_mostly_covariates(model: NullModel, scale: DonorScale) -> bool:
     return scale.effective_donors < min(_FEW_EFFECTIVE_DONORS, len(model.scores) / 2)
 
 
-def _held_to_donors(
+def _supported_p(
     p_fitted: np.ndarray,
     tests: _Tests,
     scores: np.ndarray,
@@ -125,17 +151,18 @@ def _held_to_donors(
 ) -> np.ndarray:
     """Gene-level p-values that go beyond the permutations only as far as the donors' scores allow.
 
-    The fitted tail stands for normal scores. What the gene's own scores add to a variant's chance is counted over the
-    window by Bonferroni's bound. That never undoes what the permutations themselves show.
+    The fitted tail holds for normal scores. These scores make a variant's test more likely by some excess, which is
+    summed over the window by Bonferroni's bound. A p-value is raised to that bound, but not above what the permutations
+    show.
     """
     beyond, dosages = p_fitted < null.least_counted, permutations.dosages
     variants, z2, penalties = (values[beyond] for values in tests)
-    added = chi_square_tail(permutation_z2(scores, dosages, variants, z2, permutations.groups)) - chi_square_tail(z2)
-    bound = added * n_tests * np.exp(penalties / 2)
+    excess = chi_square_tail(permutation_z2(scores, dosages, variants, z2, permutations.groups)) - chi_square_tail(z2)
+    bound = excess * n_tests * np.exp(penalties / 2)
     counted = np.maximum(null.p_value(plain_z2(scores, dosages, variants) - penalties), null.least_counted)
-    held = p_fitted.copy()
-    held[beyond] = np.maximum(p_fitted[beyond], np.minimum(bound, counted))
-    return held
+    supported = p_fitted.copy()
+    supported[beyond] = np.maximum(p_fitted[beyond], np.minimum(bound, counted))
+    return supported
 
 
 def nested_p_genes(
@@ -150,26 +177,48 @@ def nested_p_genes(
     n_covariates: np.ndarray,
     reference: int,
 ) -> np.ndarray:
-    """The gene's p-value for each column of `scan_nested`, all against the permutations of the reference column."""
-    scores = model.table @ model.nested(n_covariates)[1][:, reference]
+    """A gene's p-value for each of several numbers of leading covariates, from one set of permutations.
+
+    Parameters
+    ----------
+    explained : (rows, counts)
+    row_of_variant : (variants,)
+        The gene's results from `scan_nested`.
+    model, permutations, generator
+        As in `evaluate_gene`.
+    variants, penalties : (variants,)
+        The window's numbers in the region, and their penalties.
+    n_covariates : (counts,)
+        As given to `scan_nested`.
+    reference
+        The position in `n_covariates` of the model whose scores are permuted.
+
+    Returns
+    -------
+    (counts,)
+    """
+    scores = model.nested_scores(n_covariates, reference)
     null = NullDistribution(permutations.draw(scores, variants, penalties, generator))
-    scales = donor_scales(model, permutations.genotypes, n_covariates)
+    scales = nested_donor_scales(model, permutations.genotypes, n_covariates)
     row_penalties = np.full(len(explained), np.inf)
     np.minimum.at(row_penalties, row_of_variant, penalties)
     # A straight line is close enough to each scale to find the best variant.
     slopes = np.array([BORDERLINE_Z2 / np.interp(BORDERLINE_Z2, scale.z2, scale.explained) for scale in scales])
     best = (explained * slopes - row_penalties[:, None]).argmax(axis=0)
-    z2 = np.array([scale(explained[row, column]) for column, (scale, row) in enumerate(zip(scales, best, strict=True))])
+    z2 = np.array([scale(explained[best[column], column]) for column, scale in enumerate(scales)])
     p_genes = null.p_value(z2 - row_penalties[best])
     tail_in_doubt = _is_mostly_covariates(model, scales[reference]) or not model.normal
     if tail_in_doubt and p_genes.min() < null.least_counted:
         tests = _Tests(variants[np.argmax(row_of_variant == best[:, None], axis=1)], z2, row_penalties[best])
         n_tests = permutations.n_tests(variants, penalties)
-        p_genes = _held_to_donors(p_genes, tests, scores, null, permutations, n_tests)
+        p_genes = _supported_p(p_genes, tests, scores, null, permutations, n_tests)
     return np.maximum(p_genes, SMALLEST_P)
 
 
 def nominal_threshold(threshold_curve: np.ndarray, p_gene_threshold: float) -> float:
-    """The nominal p-value with which a variant with the lead's weight reaches a gene-level threshold."""
+    """The nominal p-value that a variant with the lead's weight needs, to reach a gene-level threshold.
+
+    `threshold_curve` is that of the gene's `GeneTest`. It is interpolated in the logs of both p-values.
+    """
     p_gene, p_nominal = -np.log(threshold_curve)
     return float(np.exp(-np.interp(-np.log(p_gene_threshold), p_gene, p_nominal)))

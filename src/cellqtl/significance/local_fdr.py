@@ -5,13 +5,12 @@ import logging
 import numpy as np
 from scipy.special import ndtri
 
-from cellqtl.errors import InputError
-from cellqtl.significance.fdr import q_values, storey_pi0
+from cellqtl.significance.fdr import check_p_values, q_values, storey_pi0
 
 logger = logging.getLogger(__name__)
 
 _EPS = 1e-8
-_WIDENING = 1.5
+_WIDENING = 1.5  # the density's bandwidth, over that of Silverman's rule
 # Probits are rounded to this many levels, 1e-5 apart. All that follows needs only each level's count.
 _LEVELS = np.linspace(ndtri(_EPS), -ndtri(_EPS), 2**20 + 1)
 _CHUNK = 2**20
@@ -22,9 +21,17 @@ _KNOTS = 119  # as many as R's smooth.spline takes for 512 points
 def local_fdr(p: np.ndarray) -> np.ndarray:
     """Each test's probability of being null: pi0 times the normal density of probit(p), over its estimated density.
 
-    The result is at most 1 and never falls as p grows. A NaN stays NaN and does not count as a test. Where too few
-    p-values support pi0, it is 1, and no result is below Benjamini-Hochberg's q: a few close p-values make a peak of
-    density wherever they lie.
+    Where too few p-values support pi0, it is 1, and no result is below Benjamini-Hochberg's q. Otherwise a few close
+    p-values would make a peak of density wherever they lie.
+
+    Parameters
+    ----------
+    p : (tests,)
+        A NaN stays NaN and does not count as a test.
+
+    Returns
+    -------
+    (tests,): rates that are at most 1, and never fall as p grows.
     """
     p = np.asarray(p, dtype=np.float64)
     result = np.full(p.shape, np.nan)
@@ -32,16 +39,15 @@ def local_fdr(p: np.ndarray) -> np.ndarray:
     p = p.ravel() if tested.all() else p[tested]
     if not len(p):
         return result
-    if not 0 <= p.min() <= p.max() <= 1:
-        raise InputError(f"The p-values run from {p.min():g} to {p.max():g}. They must lie in 0 to 1.")
+    check_p_values(p)
 
     pi0, doubt = storey_pi0(np.sort(p), None)
     levels = np.concatenate([_level(p[start : start + _CHUNK]) for start in range(0, len(p), _CHUNK)])
     counts = np.bincount(levels)
-    seen = np.flatnonzero(counts)
-    z = _LEVELS[seen]
+    occupied = np.flatnonzero(counts)
+    z = _LEVELS[occupied]
     by_level = np.zeros(len(counts))
-    by_level[seen] = np.maximum.accumulate(np.minimum(pi0 * _normal(z) / _density(z, counts[seen]), 1))
+    by_level[occupied] = np.maximum.accumulate(np.minimum(pi0 * _normal(z) / _density(z, counts[occupied]), 1))
     rates = by_level[levels]
     if doubt:
         logger.warning("The share of null tests cannot be estimated (%s), so the local FDR takes it as 1.", doubt)
@@ -51,6 +57,7 @@ def local_fdr(p: np.ndarray) -> np.ndarray:
 
 
 def _level(p: np.ndarray) -> np.ndarray:
+    """The number of the level nearest to each p-value's probit."""
     z = ndtri(p.clip(_EPS, 1 - _EPS))
     return np.rint((z - _LEVELS[0]) * ((len(_LEVELS) - 1) / (_LEVELS[-1] - _LEVELS[0]))).astype(np.int32)
 
@@ -75,7 +82,7 @@ def _density(z: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _silverman(z: np.ndarray, counts: np.ndarray) -> float:
-    """Silverman's rule of thumb. Without any spread, the null's stands in."""
+    """The bandwidth by Silverman's rule of thumb. If all values are equal, a standard deviation of 1 is assumed."""
     n = int(counts.sum())
     if len(z) == 1:
         return 0.9 * n**-0.2
@@ -98,12 +105,13 @@ def _smooth(heights: np.ndarray, at: np.ndarray) -> np.ndarray:
     # Second derivatives are linear between knots, so two Gauss points integrate their products exactly.
     gaps = np.diff(inner)
     points = inner[:-1] + gaps * (0.5 + np.array([[-0.5], [0.5]]) / np.sqrt(3))
-    bends = basis(points.ravel(), nu=2) * np.sqrt(np.tile(gaps / 2, 2))[:, None]
+    curvatures = basis(points.ravel(), nu=2) * np.sqrt(np.tile(gaps / 2, 2))[:, None]
+    # In these components the fit and the penalty are both diagonal, so that every penalty costs one product.
     whiten = np.linalg.inv(np.linalg.qr(design, mode="r"))
-    _, singular, rotation = np.linalg.svd(bends @ whiten, full_matrices=False)
+    _, singular, rotation = np.linalg.svd(curvatures @ whiten, full_matrices=False)
     to_coefficients = whiten @ rotation.T
-    modes = design @ to_coefficients
+    components = design @ to_coefficients
     kept = 1 / (1 + np.logspace(-8, 8, 321)[:, None] * singular**2)
-    fits = kept * (heights @ modes)
-    errors = np.square(heights - fits @ modes.T).sum(axis=1) / (n - kept.sum(axis=1)) ** 2
+    fits = kept * (heights @ components)
+    errors = np.square(heights - fits @ components.T).sum(axis=1) / (n - kept.sum(axis=1)) ** 2
     return BSpline(knots, to_coefficients @ fits[errors.argmin()], 3)(at)

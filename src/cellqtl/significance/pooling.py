@@ -10,7 +10,10 @@ from cellqtl.precision import SMALLEST_P
 
 @dataclass(frozen=True)
 class Pooled:
-    """`p`, `z` and `se` assume that no donor is in two studies. `p_shared` holds whatever donors they share."""
+    """Each pair's pooled test.
+
+    `p`, `z` and `se` assume that no donor is in two studies. `p_shared` is valid whatever donors the studies share.
+    """
 
     p: np.ndarray
     z: np.ndarray
@@ -22,9 +25,21 @@ class Pooled:
 def pool_effects(
     p: np.ndarray, z: np.ndarray, beta: np.ndarray, se: np.ndarray, *, n_tries: np.ndarray | None = None
 ) -> Pooled:
-    """By inverse variance; by z if a study has no standard error; by the best p if one has no sign.
+    """Fixed-effect meta-analysis of each pair, by the best method that its studies allow.
 
-    `n_tries` counts the studies in which a pair could have appeared, if they list only their significant pairs.
+    Effects are weighted by their inverse variances. If a study has no standard error, the z-scores are summed with
+    equal weights. If one has no sign, the smallest p-value is taken, through `best_of`.
+
+    Parameters
+    ----------
+    p, z, beta, se : (studies, pairs)
+        For the same allele in all studies. A study lacks a pair where `p` is NaN.
+    n_tries : (pairs,), optional
+        The number of studies in which a pair could have appeared, if they list only their significant pairs.
+
+    Returns
+    -------
+    Arrays of shape (pairs,).
     """
     present = ~np.isnan(p)
     n_present = present.sum(axis=0)
@@ -42,7 +57,10 @@ def pool_effects(
 
 
 def best_of(p: np.ndarray, n_tries: np.ndarray) -> np.ndarray:
-    """The least p with Sidak's correction, which holds for two-sided z-tests under any correlation."""
-    least = np.fmin.reduce(p, axis=0)
+    """Each pair's smallest p-value over the studies, with Sidak's correction for its `n_tries`.
+
+    `p` is studies x pairs. The correction holds for two-sided z-tests under any correlation.
+    """
+    smallest = np.fmin.reduce(p, axis=0)
     with np.errstate(divide="ignore"):
-        return np.where(n_tries == 1, least, -np.expm1(n_tries * np.log1p(-least)))
+        return np.where(n_tries == 1, smallest, -np.expm1(n_tries * np.log1p(-smallest)))

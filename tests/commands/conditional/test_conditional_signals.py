@@ -5,19 +5,20 @@ import pytest
 from dense_model import common_calls, covariance, draw_phenotypes, generalised_least_squares, random_design
 
 from benchmarks.analyses.conditional import simulate
+from cellqtl.association.conditioning import conditioned
 from cellqtl.association.covariance import Design, build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.commands.conditional.command import fit_without
-from cellqtl.commands.conditional.statistics import GeneWindow, conditioned, independent_signals
+from cellqtl.commands.conditional.statistics import GeneWindow, independent_signals
 from cellqtl.models.linear import LinearModels
 
 
 def window_of(design, calls, y, likelihood_ratio=False, refit=False):
-    kind, bases = LinearModels(y[None], restricted=not likelihood_ratio), build_bases(design)
-    (model,) = kind.fit(bases, np.arange(1))
+    gene_models, bases = LinearModels(y[None], restricted=not likelihood_ratio), build_bases(design)
+    (model,) = gene_models.fit(bases, np.arange(1))
     region = RegionGenotypes(calls.copy())
     permutations = Permutations(region, GenotypeCovariance.of_exchangeable(design.n_donors), n_permutations=1000)
     place = range(len(calls)), np.arange(len(calls)), calls.mean(axis=1) / 2
@@ -29,7 +30,7 @@ def window_of(design, calls, y, likelihood_ratio=False, refit=False):
         partial(np.random.default_rng, 0),
         False,
         likelihood_ratio,
-        partial(fit_without, kind, bases, 0) if refit else None,
+        partial(fit_without, gene_models, bases, 0) if refit else None,
     )
 
 

@@ -39,7 +39,7 @@ def test_the_fit_is_that_of_explicitly_whitened_data_under_refitted_variances(ki
     bases, region = build_bases(design), RegionGenotypes(calls)
     (model,) = fit_null_models(bases, y[None], restricted=True)
     (scan,) = scan_genes(region, [model], [window], likelihood_ratio=False)
-    found = fine_map(region, bases, y, model, scan, n_effects=10, coverage=0.95, min_purity=0.5)
+    mapped = fine_map(region, bases, y, model, scan, n_effects=10, coverage=0.95, min_purity=0.5)
 
     first = fit_susie(whitened(design, model.variance_shares, genotypes, y), 10)
     (refitted,) = fit_null_models(bases, (y - genotypes @ first.coefficients)[None], restricted=True)
@@ -47,8 +47,8 @@ def test_the_fit_is_that_of_explicitly_whitened_data_under_refitted_variances(ki
     data = whitened(design, refitted.variance_shares, genotypes, y)
     fit = fit_susie(data, 10)
     sets = credible_sets(data, fit, coverage=0.95, min_purity=0.5)
-    np.testing.assert_allclose(found.pip, fit.pip, atol=1e-4)
-    np.testing.assert_allclose(found.log_bf, fit.log_bf[[own.effect for own in sets]], atol=1e-2)
-    np.testing.assert_allclose(found.purity, [own.purity for own in sets], atol=1e-5)
-    assert [set(np.flatnonzero(row)) for row in found.in_set] == [set(own.columns) for own in sets]
-    assert found.in_set[:, [63, 64, 65, 300]].any(axis=0).all()
+    np.testing.assert_allclose(mapped.pip, fit.pip, atol=1e-4)
+    np.testing.assert_allclose(mapped.log_bf, fit.log_bf[[dense_set.effect for dense_set in sets]], atol=1e-2)
+    np.testing.assert_allclose(mapped.purity, [dense_set.purity for dense_set in sets], atol=1e-5)
+    assert [set(np.flatnonzero(row)) for row in mapped.in_set] == [set(dense_set.columns) for dense_set in sets]
+    assert mapped.in_set[:, [63, 64, 65, 300]].any(axis=0).all()

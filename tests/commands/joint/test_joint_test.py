@@ -30,18 +30,18 @@ def test_p_agrees_with_literally_shuffling_the_donors_of_all_types():
     centred = calls - calls.mean(axis=1, keepdims=True)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True)
     orders = np.vstack([np.arange(N_DONORS), [rng.permutation(N_DONORS) for _ in range(6000)]])
-    found, literal, bonferroni = [], [], []
+    p_joint, literal, bonferroni = [], [], []
     for seed in range(60):
         scores = correlated_scores(rng, 0.9) + 1.3 * centred[seed] * [[1], [0], [0]]
-        best = np.array([np.abs(own[orders] @ centred.T).max(axis=1) for own in [shared_scores(scores), *scores]])
+        best = np.array([np.abs(row[orders] @ centred.T).max(axis=1) for row in [shared_scores(scores), *scores]])
         p = 1 - np.argsort(np.argsort(best, axis=1), axis=1) / len(orders)
         least = (p * [[2], [6], [6], [6]]).min(axis=0)
         if 0.005 < (chance := np.mean(least <= least[0])) < 0.5:
             window = Window(region, permutations, range(len(calls)), *np.zeros((2, len(calls))), False, seed)
-            found.append(evaluate_jointly(scores, p[1:, 0], window, basis).p)
+            p_joint.append(evaluate_jointly(scores, p[1:, 0], window, basis).p)
             literal.append(chance)
             bonferroni.append(least[0])
-    errors = np.log(np.divide(found, literal))
+    errors = np.log(np.divide(p_joint, literal))
     assert len(errors) > 15
     assert abs(errors.mean()) < 0.05
     assert np.abs(errors).max() < 0.25
@@ -56,12 +56,12 @@ def test_the_best_of_many_normal_tests_gets_its_exact_chance(correlation, level)
     nodes, masses = np.polynomial.hermite_e.hermegauss(200)
     bounds = (-special.ndtri(level * weights)[:, None] - np.sqrt(correlation) * nodes) / np.sqrt(1 - correlation + 1e-9)
     exact = level / 2 if correlation == 1 else 1 - special.ndtr(bounds).prod(axis=0) @ masses / masses.sum()
-    found = []
+    p_joint = []
     for _ in range(40):
         z = np.sqrt(correlation) * rng.normal(size=1000) + np.sqrt(1 - correlation) * rng.normal(size=(15, 1000))
-        found.append(best_of_tests(level * weights, weights, z, rng))
+        p_joint.append(best_of_tests(level * weights, weights, z, rng))
     # In the tail, identical tests are taken to overlap less than they do, which is safe.
-    assert 0.95 < np.mean(found) / exact < (1.5 if correlation == 1 else 1.1)
+    assert 0.95 < np.mean(p_joint) / exact < (1.5 if correlation == 1 else 1.1)
 
 
 def test_independent_types_add_up_and_a_copy_counts_for_little():

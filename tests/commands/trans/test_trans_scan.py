@@ -5,6 +5,7 @@ import pytest
 from dense_model import common_calls, donor_projection, draw_phenotypes, generalised_least_squares, random_design
 from scipy import stats
 
+from cellqtl.association import screen
 from cellqtl.association.covariance import build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.region import RegionGenotypes
@@ -15,8 +16,8 @@ from cellqtl.commands.trans import statistics as trans
     ("kinship", "fractional", "widest"), [(True, False, 1.3), (False, True, 1.3), (True, True, 50)]
 )
 def test_hits_are_the_dense_models(kinship, fractional, widest, monkeypatch):
-    monkeypatch.setattr(trans, "_WIDEST_GROUP", widest)
-    monkeypatch.setattr(trans, "_GENES_PER_TILE", 3)
+    monkeypatch.setattr(screen, "_WIDEST_GROUP", widest)
+    monkeypatch.setattr(screen, "_GENES_AT_ONCE", 3)
     rng = np.random.default_rng(1)
     design = random_design(rng, 50, kinship=kinship)
     y = np.vstack([draw_phenotypes(rng, design, (h, 0.5 * (1 - h), 0.5 * (1 - h)), 15) for h in (0, 0.3, 0.6, 0.95)])

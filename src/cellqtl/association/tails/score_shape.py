@@ -1,4 +1,4 @@
-"""How much evidence a gene's own donor scores can carry, if its phenotype is not normal.
+"""How much evidence a gene's donor scores can carry, if its phenotype is not normal.
 
 In a sparse gene, or one with an outlying donor, a few donors have large scores. Now and then they are the carriers of
 an uncommon allele, far more often than the t test allows. Permuting the genotypes shows how often.
@@ -16,7 +16,7 @@ from cellqtl.association.tails.saddlepoint import log_tails
 _NORMAL_MISFIT = 2.5
 """N (1 - W') is about 1 in a normal sample of any size N, and exceeds this in about one of twenty."""
 _SPARSE_MISFIT = 0.1
-"""1 - W' of scores that a few donors dominate. Unequal weights alone give less."""
+"""Scores that a few donors dominate have a larger 1 - W' than this. Unequal weights alone give less."""
 _DECISIVE_Z2 = 60, 90
 """Between these, at p-values of 1e-14 and 2e-21, the t test takes over again. No threshold in use is so strict."""
 _LEAST_Z2 = special.ndtri(0.01 / 2) ** 2
@@ -53,10 +53,25 @@ def _normal_quantiles(n_samples: int) -> np.ndarray:
 def permutation_z2(
     scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray, z2: np.ndarray, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """The z^2 that says how rare each variant's test is among permutations of its genotypes.
+    """How rare each variant's test is among permutations of its genotypes, by the saddlepoint approximation.
 
-    `z2` is what normal theory makes of the tests. Weak ones get infinity, which lowers nothing. `groups` number
-    the donors whose genotypes are exchangeable, such as those of one ancestry.
+    Parameters
+    ----------
+    scores : (donors,)
+        The gene's donor scores.
+    dosages
+        The region's genotypes.
+    variants : (variants,)
+        The tested variants' numbers in `dosages`.
+    z2 : (variants,)
+        The tests' z^2 under normal theory.
+    groups : (donors,), optional
+        A label for each donor. Genotypes are exchangeable within a label, such as one ancestry.
+
+    Returns
+    -------
+    (variants,): the z^2 whose two-sided normal tail is that chance. Callers take the smaller of this and `z2`. It is
+    infinite for weak tests and for decisive ones, which need no correction.
     """
     permuted = np.full(len(z2), np.inf)
     strong = np.flatnonzero(z2 > _LEAST_Z2)
@@ -65,17 +80,19 @@ def permutation_z2(
     # Variants in perfect LD have one test.
     _, distinct, copies = np.unique(z2[strong], return_index=True, return_inverse=True)
     variants, z2 = variants[strong[distinct]], z2[strong[distinct]]
-    # The tail is that of a plain correlation. A test also knows how much of the variant the covariates and weights
-    # leave. Trusting that fully gives too many small p-values where they leave little, and ignoring it gives too few.
+    # The permutation tail is that of a plain correlation, but the t test also allows for what covariates and weights
+    # leave of the variant. Where they leave little, the t test's z^2 gives too many small p-values and the plain
+    # correlation's too few.
     halfway = (z2 + plain_z2(scores, dosages, variants)) / 2
     r2 = -np.expm1(-halfway / wallace_factor(len(scores)))
     if groups is not None:
         r2 /= _inflation_by_groups(scores, dosages[variants], groups)
     log_p = log_tails(*score_levels(scores), _genotype_counts(dosages, variants), np.sqrt(r2))
-    held = np.square(special.ndtri_exp(log_p - np.log(2)))
+    tail_z2 = np.square(special.ndtri_exp(log_p - np.log(2)))
     # A very strong eQTL makes its own gene look far from normal. It keeps its t test and its standard error.
-    decided = np.interp(held, _DECISIVE_Z2, (0, 1))
-    permuted[strong] = np.where(decided < 1, held + decided * np.maximum(z2 - held, 0), np.inf)[copies]
+    t_test_share = np.interp(tail_z2, _DECISIVE_Z2, (0, 1))
+    blended = tail_z2 + t_test_share * np.maximum(z2 - tail_z2, 0)
+    permuted[strong] = np.where(t_test_share < 1, blended, np.inf)[copies]
     return permuted
 
 
@@ -97,7 +114,10 @@ def plain_z2(scores: np.ndarray, dosages: PackedDosages, variants: np.ndarray) -
 
 
 def score_levels(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean score and the number of donors in even steps of the scores' range, centred and of length 1."""
+    """Bin the scores in even steps of their range. Returns each level's mean score and its number of donors.
+
+    Over donors, the means sum to 0 and their squares to 1.
+    """
     centred = scores - scores.mean()
     level = ((centred - centred.min()) * ((_N_LEVELS - 0.5) / np.ptp(centred))).astype(np.intp)
     n_donors = np.bincount(level).astype(np.float64)
@@ -107,9 +127,9 @@ def score_levels(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _genotype_counts(dosages: PackedDosages, variants: np.ndarray) -> np.ndarray:
-    """Variants x (heterozygotes, homozygotes), by their calls. Each has a carrier and a donor who is none."""
+    """Variants x (heterozygotes, homozygotes), by their calls. Each variant gets a carrier and a non-carrier."""
     n_carriers, n_homozygotes = np.bitwise_count(dosages.bits[variants]).sum(axis=2, dtype=np.float64).T
     # Poorly imputed dosages may round to calls that lack either. A single carrier is the most cautious stand-in.
-    everyone = n_carriers == dosages.n_donors
-    n_carriers[everyone], n_homozygotes[everyone] = n_homozygotes[everyone], 0
+    all_carry = n_carriers == dosages.n_donors
+    n_carriers[all_carry], n_homozygotes[all_carry] = n_homozygotes[all_carry], 0
     return np.column_stack([np.maximum(n_carriers, 1) - n_homozygotes, n_homozygotes])

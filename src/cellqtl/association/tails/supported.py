@@ -16,16 +16,16 @@ from cellqtl.association.tails.donor_scale import DonorScale
 from cellqtl.association.tails.score_shape import permutation_z2, plain_z2
 
 _CLOSE_FIT = 0.7
-"""A share of the residual sum of squares that one variant explains."""
+"""A variant fits closely if it explains this share of the residual sum of squares."""
 _FAR_STRONGER = 1.5
-"""The t test's z^2 over that of the plain correlation."""
+"""A close fit is in doubt if its t test's z^2 is this many times that of the plain correlation."""
 
 
 def has_normal_tail(scan: Scan, model: NullModel, dosages: PackedDosages) -> bool:
     """Whether normal theory holds for the gene's strongest tests.
 
-    Covariates can smear a sparse gene's scores until they look normal. A variant that its few donors carry then fits
-    closely in the model, and far less well without it.
+    Covariates can smear a sparse gene's scores until they look normal. Such a gene shows itself by a variant that its
+    few expressing donors carry: that fits closely in the model, but correlates far less with the plain scores.
     """
     if not model.normal:
         return False
@@ -44,22 +44,37 @@ def supported_scan(
     groups: np.ndarray | None = None,
     scale: DonorScale | None = None,
 ) -> Scan:
-    """The scan's t tests, held to permutations of the genotypes within `groups` unless the gene `has_normal_tail`.
+    """Weaken the t tests that claim more than the donors support.
 
-    With a `scale`, they are also held to it, which knows the donors' effective number and their relatedness.
+    Unless the gene `has_normal_tail`, no p-value stays below that from permuting the variant's genotypes.
+
+    Parameters
+    ----------
+    scan, model
+        One gene's t tests, and the null model that gave them.
+    dosages
+        The region's genotypes.
+    groups : (donors,), optional
+        A label for each donor. Genotypes are permuted within labels.
+    scale : optional
+        If given, no test stays stronger than it is on this scale, which allows for few or related donors.
+
+    Returns
+    -------
+    The scan with larger `p_nominal` and `se` where needed. `beta` and `explained` stay.
     """
     normal = has_normal_tail(scan, model, dosages)
     if normal and scale is None:
         return scan
     lowered = scan.explained if scale is None else at_donor_level(scan.explained, model, scale)
     if not normal:
-        held = permutation_z2(model.scores, dosages, scan.variants, _z2_of(lowered, model), groups)
-        lowered = np.minimum(lowered, _explaining(held, model))
+        permuted_z2 = permutation_z2(model.scores, dosages, scan.variants, _z2_of(lowered, model), groups)
+        lowered = np.minimum(lowered, _explaining(permuted_z2, model))
 
     changed = np.flatnonzero(lowered < scan.explained)
-    before, after = (
-        explained[changed] / unexplained(model, explained[changed]) for explained in (scan.explained, lowered)
-    )
+    # A standard error grows by the factor by which its t statistic falls.
+    before = scan.explained[changed] / unexplained(model, scan.explained[changed])
+    after = lowered[changed] / unexplained(model, lowered[changed])
     se, p_nominal = scan.se.copy(), scan.p_nominal.copy()
     se[changed] *= np.sqrt(before / np.maximum(after, 1e-12 * before))
     p_nominal[changed] = nominal_p(model, lowered[changed], likelihood_ratio=False)
@@ -82,5 +97,5 @@ def _explaining(z2: np.ndarray, model: NullModel) -> np.ndarray:
 
 
 def _wallace_factor(model: NullModel) -> float:
-    n_samples, n_covariates = model.basis.design.covariates.shape
-    return wallace_factor(n_samples - n_covariates + 1)
+    """The factor of the plain correlation that has the t test's degrees of freedom."""
+    return wallace_factor(model.residual_degrees_of_freedom + 1)

@@ -1,8 +1,8 @@
 """The zero-inflated negative binomial's log-likelihood with its first two derivatives, from sums over cells.
 
 With x = genotype - 1: ln mu = MEAN + MEAN_SLOPE x, logit pi = ZEROS + ZEROS_SLOPE x and ln theta = LOG_SIZE.
-`classes` has a row per genotype: cells with a zero, cells with a count, and the sum of counts. The only term that
-needs more is the same for every variant, and comes from the pooled histogram. The constant -ln y! is left out.
+The cells of one genotype class enter by three sums: the cells with a zero, the cells with a count, and the total count.
+The only term that needs more is the same for every variant, and comes from the histogram of all cells' counts.
 """
 
 import math
@@ -13,8 +13,8 @@ from cellqtl.jit import kernel
 
 MEAN, MEAN_SLOPE, ZEROS, ZEROS_SLOPE, LOG_SIZE = range(5)
 N_PARAMETERS = 5
-# From here on, three terms of Stirling's series are good to 1e-13.
 _STIRLING_FROM = 32
+"""From this count on, three terms of Stirling's series are good to 1e-13."""
 
 
 @kernel
@@ -34,9 +34,10 @@ def _stirling(count: float, size: float) -> tuple[float, float, float]:
 
 @kernel
 def _rising_terms(values: np.ndarray, cells: np.ndarray, size: float) -> tuple[float, float, float]:
-    """The sum over cells and over j < y of ln(1 + j / size), and its derivatives in ln size.
+    """The sum over cells and over j < y of ln(1 + j / size), and its first two derivatives in ln size.
 
-    Unlike a difference of ln Gammas, this form keeps its digits in the Poisson limit.
+    `cells[k]` cells have the count y = `values[k]`, and the values ascend. Unlike a difference of ln Gammas, this form
+    keeps its digits in the Poisson limit.
     """
     total = total_slope = total_curve = term = slope = curve = 0.0
     j = 1
@@ -67,51 +68,71 @@ def _softplus(x: float) -> tuple[float, float, float]:
 @kernel
 def log_likelihood(
     point: np.ndarray,
-    classes: np.ndarray,
+    class_sums: np.ndarray,
     values: np.ndarray,
     cells: np.ndarray,
     gradient: np.ndarray,
     information: np.ndarray,
 ) -> float:
-    """Also fills in the gradient and the lower triangle of the observed information."""
+    """The log-likelihood of one variant's model at one point, with its derivatives.
+
+    Parameters
+    ----------
+    point : (5,)
+        The parameters, in the order of MEAN to LOG_SIZE.
+    class_sums : (3, 3)
+        For each genotype: the cells with a zero, the cells with a count, and the total count.
+    values, cells : (distinct counts,)
+        The histogram of all cells' counts, ascending.
+    gradient : (5,)
+        Filled in.
+    information : (5, 5)
+        Its lower triangle is filled in with the observed information.
+
+    Returns
+    -------
+    The log-likelihood, without the constant -ln y!.
+    """
     size = math.exp(point[LOG_SIZE])
     gradient[:] = 0
     information[:] = 0
     total, gradient[LOG_SIZE], curve = _rising_terms(values, cells, size)
     information[LOG_SIZE, LOG_SIZE] = -curve
     for genotype in range(3):
-        zeros, positives, count = classes[genotype, 0], classes[genotype, 1], classes[genotype, 2]
+        zeros, positives, count = class_sums[genotype, 0], class_sums[genotype, 1], class_sums[genotype, 2]
         if zeros + positives == 0:
             continue
         x = genotype - 1.0
         log_mean = point[MEAN] + point[MEAN_SLOPE] * x
         log_odds = point[ZEROS] + point[ZEROS_SLOPE] * x
         log_ratio, share, rest = _softplus(log_mean - point[LOG_SIZE])
-        log_normaliser, inflated, _ = _softplus(log_odds)
+        log_normaliser, inflation, _ = _softplus(log_odds)
         # The negative binomial's log chance of a zero, and its derivatives in ln mu (m) and ln theta (t).
         log_zero = -size * log_ratio
         zero_m, zero_t = -size * share, size * (share - log_ratio)
         zero_mm, zero_mt, zero_tt = zero_m * rest, zero_m * share, zero_t + size * share * share
-        # Given a zero, `extra` is the chance that it is an inflated one.
-        log_mixture, extra, sampled = _softplus(log_odds - log_zero)
-        log_either = log_zero + log_mixture if extra < 0.5 else log_odds - math.log(extra)
-        n_cells, n_sampled, doubt = zeros + positives, positives + zeros * sampled, zeros * extra * sampled
-        spread = count * share * rest
+        # Given a zero, `p_inflated` is the chance that it comes from the inflation.
+        log_mixture, p_inflated, p_sampled = _softplus(log_odds - log_zero)
+        log_either = log_zero + log_mixture if p_inflated < 0.5 else log_odds - math.log(p_inflated)
+        n_cells, n_sampled = zeros + positives, positives + zeros * p_sampled
+        # The information that is lost by not knowing where each zero comes from is proportional to this.
+        mixing = zeros * p_inflated * p_sampled
+        count_term = count * share * rest
         total += zeros * log_either + positives * log_zero + count * (log_mean - log_ratio) - n_cells * log_normaliser
         gradient[LOG_SIZE] += n_sampled * zero_t + count * share
-        information[LOG_SIZE, LOG_SIZE] += spread - n_sampled * zero_tt - doubt * zero_t * zero_t
-        mean_mean = spread - n_sampled * zero_mm - doubt * zero_m * zero_m
-        mean_size = -spread - n_sampled * zero_mt - doubt * zero_m * zero_t
-        odds_odds = n_cells * inflated * (1 - inflated) - doubt
-        for row in range(2):
-            left = x if row else 1.0
-            gradient[MEAN + row] += left * (n_sampled * zero_m + count * rest)
-            gradient[ZEROS + row] += left * (zeros * extra - n_cells * inflated)
-            information[LOG_SIZE, MEAN + row] += left * mean_size
-            information[LOG_SIZE, ZEROS + row] += left * doubt * zero_t
+        information[LOG_SIZE, LOG_SIZE] += count_term - n_sampled * zero_tt - mixing * zero_t * zero_t
+        mean_mean = count_term - n_sampled * zero_mm - mixing * zero_m * zero_m
+        mean_size = -count_term - n_sampled * zero_mt - mixing * zero_m * zero_t
+        odds_odds = n_cells * inflation * (1 - inflation) - mixing
+        for row in range(2):  # the intercept, then the slope
+            row_term = x if row else 1.0
+            gradient[MEAN + row] += row_term * (n_sampled * zero_m + count * rest)
+            gradient[ZEROS + row] += row_term * (zeros * p_inflated - n_cells * inflation)
+            information[LOG_SIZE, MEAN + row] += row_term * mean_size
+            information[LOG_SIZE, ZEROS + row] += row_term * mixing * zero_t
             for column in range(2):
-                both = left * (x if column else 1.0)
-                information[MEAN + row, MEAN + column] += both * mean_mean
-                information[ZEROS + row, ZEROS + column] += both * odds_odds
-                information[ZEROS + row, MEAN + column] += both * doubt * zero_m
+                product = row_term * (x if column else 1.0)
+                information[MEAN + row, MEAN + column] += product * mean_mean
+                information[ZEROS + row, ZEROS + column] += product * odds_odds
+                information[ZEROS + row, MEAN + column] += product * mixing * zero_m
     return total

@@ -41,35 +41,37 @@ class Histograms:
 
 @dataclass(frozen=True)
 class VariantFits:
-    """An entry per variant, all NaN where the fit failed or every cell has the same genotype.
+    """Each variant's likelihood-ratio test. It is all NaN if the fit failed or the cells share one genotype.
 
     `beta` is b1, or for part "zeros" c1, which is positive where the allele adds zeros. If it is infinite or
-    undetermined, it and `se` are NaN while the test stands. `estimates` (b0, b1, c0, c1, ln theta) and
-    `log_likelihood` are the full model's; a large number stands for a parameter on its boundary.
+    undetermined, it and `se` are NaN while the test stands. `statistic` is twice the log of the likelihood ratio, and
+    `log_likelihood` is the full model's.
     """
 
     statistic: np.ndarray
     p: np.ndarray
     beta: np.ndarray
     se: np.ndarray
-    estimates: np.ndarray
     log_likelihood: np.ndarray
-
-    @property
-    def failed(self) -> np.ndarray:
-        return np.isnan(self.p)
 
 
 def count_histograms(
-    counts: np.ndarray,
-    donor_of_cell: np.ndarray,
-    n_donors: int,
-    cells_per_donor: np.ndarray | None = None,
+    counts: np.ndarray, donor_of_cell: np.ndarray, n_donors: int, cells_per_donor: np.ndarray | None = None
 ) -> Histograms | None:
-    """One gene's counts by donor, or None if too few cells express it.
+    """Tabulate one gene's counts by donor.
 
-    With `cells_per_donor`, cells that are not listed count as zeros. SCeQTL's rule against outlying cells is not
-    applied, as it removes the carriers of the strongest eQTLs.
+    SCeQTL's rule against outlying cells is not applied, as it removes the carriers of the strongest eQTLs.
+
+    Parameters
+    ----------
+    counts, donor_of_cell : (listed cells,)
+        Each cell's raw count, and its donor's number below `n_donors`.
+    cells_per_donor : (donors,), optional
+        With it, the cells that are not listed count as zeros.
+
+    Returns
+    -------
+    The histograms, or None if fewer than `MIN_NONZERO_CELLS` cells express the gene.
     """
     invalid = ~np.isfinite(counts) | (counts < 0) | (counts != np.round(counts))
     if invalid.any():
@@ -81,7 +83,7 @@ def count_histograms(
     if cells_per_donor is None:
         cells_per_donor = listed
     if len(listed) != n_donors or (listed > cells_per_donor).any():
-        raise ValueError("There are more donors, or more cells of a donor, than stated.")
+        raise ValueError("The counts name more donors than `n_donors`, or more cells than `cells_per_donor`.")
     expressed = counts > 0
     positive, donors = counts[expressed].astype(np.int64), donor_of_cell[expressed].astype(np.int64)
     if len(positive) < MIN_NONZERO_CELLS:
@@ -93,27 +95,39 @@ def count_histograms(
 
 
 def fit_variants(histograms: Histograms, calls: np.ndarray, part: Part) -> VariantFits:
-    """Likelihood-ratio tests for variants x donors genotypes, which are rounded to 0, 1 or 2 and none missing."""
+    """Test each variant by the likelihood ratio of the model in this module's header.
+
+    Parameters
+    ----------
+    histograms
+        The gene's counts.
+    calls : (variants, donors)
+        Dosages without missing values. They are rounded to 0, 1 or 2.
+    part
+        Which slopes to test.
+
+    Returns
+    -------
+    Each variant's test and effect.
+    """
     genotypes = np.rint(calls)
     if not ((genotypes >= 0) & (genotypes <= 2)).all():
         raise ValueError("Genotypes must lie between 0 and 2, with missing ones filled in.")
     sums, pooled = histograms.donor_sums(), histograms.cells.sum(axis=0)
-    classes = np.stack([(genotypes == genotype) @ sums for genotype in range(3)], axis=1)
+    class_sums = np.stack([(genotypes == genotype) @ sums for genotype in range(3)], axis=1)
     # Variants in perfect LD have the same sums, and are fitted once.
-    distinct, of_variant = np.unique(classes.reshape(-1, 9), axis=0, return_inverse=True)
-    classes, of_variant = distinct.reshape(-1, 3, 3), of_variant.ravel()
+    distinct, of_variant = np.unique(class_sums.reshape(-1, 9), axis=0, return_inverse=True)
+    class_sums, of_variant = distinct.reshape(-1, 3, 3), of_variant.ravel()
     free, slope = _FREE_IN_NULL[part], ZEROS_SLOPE if part == "zeros" else MEAN_SLOPE
     start = _fit_without_genotype(histograms)
-    estimates, full, null, se = fit_models(classes, histograms.values, pooled, start, free, slope)
-    failed = np.isnan(full - null) | (classes.any(axis=2).sum(axis=1) < 2)
-    estimates[failed] = full[failed] = se[failed] = np.nan
+    estimates, full, null, se = fit_models(class_sums, histograms.values, pooled, start, free, slope)
+    failed = np.isnan(full - null) | (class_sums.any(axis=2).sum(axis=1) < 2)
+    full[failed] = se[failed] = np.nan
     statistic = np.maximum(2 * (full - null), 0)
     p = np.maximum(chdtrc(N_PARAMETERS - len(free), statistic), np.finfo(np.float64).tiny)
     beta = np.where(np.isnan(se), np.nan, estimates[:, slope])
-    # The kernels centre the genotype, so that the two alleles are treated alike.
-    estimates[:, [MEAN, ZEROS]] -= estimates[:, [MEAN_SLOPE, ZEROS_SLOPE]]
     full -= pooled @ gammaln(histograms.values + 1)
-    return VariantFits(*(column[of_variant] for column in (statistic, p, beta, se, estimates, full)))
+    return VariantFits(*(column[of_variant] for column in (statistic, p, beta, se, full)))
 
 
 def donor_scores(histograms: Histograms, part: Part) -> np.ndarray:
@@ -125,32 +139,33 @@ def donor_scores(histograms: Histograms, part: Part) -> np.ndarray:
     (1 - pi) mu. It responds to either slope, but not to two that cancel.
     """
     point = _fit_without_genotype(histograms)
-    mean, size, sampled = np.exp(point[MEAN]), np.exp(point[LOG_SIZE]), expit(-point[ZEROS])
+    mean, size, p_sampled = np.exp(point[MEAN]), np.exp(point[LOG_SIZE]), expit(-point[ZEROS])
     zeros, positives, counts = histograms.donor_sums().T
     cells = zeros + positives
     overdispersion = 1 + mean / size
-    first_moment, second_moment = sampled * mean, sampled * mean * (overdispersion + mean)
+    first_moment, second_moment = p_sampled * mean, p_sampled * mean * (overdispersion + mean)
     if part == "both":
         return (counts - cells * counts.sum() / cells.sum()) / np.sqrt(second_moment - first_moment**2)
     log_zero = -size * np.log1p(mean / size)
-    detected = -sampled * np.expm1(log_zero)
+    detected = -p_sampled * np.expm1(log_zero)
     # Two independent pieces: how high the non-zero counts are, and how many cells have one.
     level = counts - positives * counts.sum() / positives.sum()
     level_variance = second_moment - first_moment**2 / detected
     if part == "mean":
         return level / np.sqrt(level_variance)
     detection = positives - cells * positives.sum() / cells.sum()
-    detection_variance = detected * (expit(point[ZEROS]) + sampled * np.exp(log_zero))
+    detection_variance = detected * (expit(point[ZEROS]) + p_sampled * np.exp(log_zero))
     # A change in mu moves both pieces; this weight cancels it.
-    weight = sampled * np.exp(log_zero) * mean / level_variance
-    scale = np.sqrt(weight**2 * level_variance + detection_variance)
-    return (weight * level - detection) / max(scale, np.finfo(np.float64).tiny)
+    level_weight = p_sampled * np.exp(log_zero) * mean / level_variance
+    scale = np.sqrt(level_weight**2 * level_variance + detection_variance)
+    return (level_weight * level - detection) / max(scale, np.finfo(np.float64).tiny)
 
 
 def _fit_without_genotype(histograms: Histograms) -> np.ndarray:
-    classes = np.zeros((3, 3))
-    classes[1] = histograms.donor_sums().sum(axis=0)
+    """The five parameters at their maximum with both slopes at 0; NaN if the fit failed."""
+    class_sums = np.zeros((3, 3))
+    class_sums[1] = histograms.donor_sums().sum(axis=0)
     point = np.zeros(N_PARAMETERS)
-    point[MEAN] = np.log(classes[1, 2] / classes[1, 1])
-    height = maximise(point, _FREE_IN_NULL["both"], classes, histograms.values, histograms.cells.sum(axis=0), True)
-    return np.full(N_PARAMETERS, np.nan) if np.isnan(height) else point
+    point[MEAN] = np.log(class_sums[1, 2] / class_sums[1, 1])
+    log_lik = maximise(point, _FREE_IN_NULL["both"], class_sums, histograms.values, histograms.cells.sum(axis=0), True)
+    return np.full(N_PARAMETERS, np.nan) if np.isnan(log_lik) else point

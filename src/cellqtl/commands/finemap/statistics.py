@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from cellqtl.association.covariance import Basis
+from cellqtl.association.covariance import Basis, has_variance_components
 from cellqtl.association.null_model import NullModel, fit_null_models
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan, scan_genes
@@ -21,18 +21,21 @@ from cellqtl.jit import kernel
 
 @dataclass(frozen=True)
 class FineMap:
-    """Arrays follow the variants of the gene's scan."""
+    """One gene's fine-mapping. The variants are those of its scan."""
 
     pip: np.ndarray
+    """Each variant's posterior inclusion probability."""
     log_bf: np.ndarray
-    """Credible sets x variants, as is `in_set`."""
+    """Credible sets x variants: the log Bayes factor of each variant as the set's causal one."""
     in_set: np.ndarray
+    """Credible sets x variants: whether the variant is in the set."""
     purity: np.ndarray
+    """Each credible set's purity, as `credible_sets` gives it."""
     converged: bool
 
 
 class _Columns:
-    """The distinct genotypes among some variants of a region."""
+    """The columns of SuSiE's regression: the distinct genotype vectors G among some variants of a region."""
 
     def __init__(self, region: RegionGenotypes, variants: np.ndarray) -> None:
         self.region, self.window = region, range(variants[0], variants[-1] + 1)
@@ -43,16 +46,24 @@ class _Columns:
         self.dosages = region.dosages[self.variants]
 
     def times(self, by_donor: np.ndarray) -> np.ndarray:
+        """G times a vector with a value per donor."""
         rows = self.region.rows_of(self.window)
         return self.region.product(tiled(by_donor[:, None], np.float64), rows)[self.rows - rows.start, 0]
-
-    def combined(self, coefficients: np.ndarray) -> np.ndarray:
-        return _combine(self.dosages, coefficients)
 
 
 @kernel
 def _combine(dosages: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    """A well-placed effect has next to no weight on most variants."""
+    """G' times a vector. It skips negligible coefficients, which is most of them once an effect is well placed.
+
+    Parameters
+    ----------
+    dosages : (columns, donors)
+    coefficients : (columns,)
+
+    Returns
+    -------
+    (donors,)
+    """
     total, negligible = np.zeros(dosages.shape[1]), 1e-12 * np.abs(coefficients).max()
     for column in range(len(dosages)):
         coefficient, row = coefficients[column], dosages[column]
@@ -63,10 +74,15 @@ def _combine(dosages: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
 
 
 def supported_share(scan: Scan, supported: Scan) -> float:
-    """The share of the observations that SuSiE may count. `supported` is the scan after `supported_scan`.
+    """The share of the observations that SuSiE may count, from 0 to 1.
 
-    Its likelihood is normal, which would make a sparse gene's sets too small. The share starts from how much of the
+    SuSiE's likelihood is normal, which would make a sparse gene's sets too small. The share starts from how much of the
     strongest t test's z^2 the donors support. Telling variants apart rests on fewer donors still, so that is squared.
+
+    Parameters
+    ----------
+    scan, supported
+        A gene's tests before and after `supported_scan`.
     """
     strongest = np.argmin(scan.p_nominal)
     supported_z, t_test_z = special.ndtri(np.array([supported.p_nominal[strongest], scan.p_nominal[strongest]]) / 2)
@@ -86,39 +102,65 @@ def fine_map(
     min_purity: float,
     support: float = 1.0,
 ) -> FineMap:
-    """`model` is the phenotype's null model, and `scan` its t tests. `support` is from `supported_share`."""
+    """Fit the sum of single effects to one gene's cis window, and find its credible sets.
+
+    Parameters
+    ----------
+    region
+        The genotypes, variants x donors.
+    bases
+        The cell type's covariances. V is chosen again among them once the eQTLs are known.
+    phenotype : (samples,)
+    model, scan
+        The phenotype's null model, and its t tests.
+    n_effects
+        The most causal variants.
+    coverage, min_purity
+        The posterior probability and the purity that a credible set must reach.
+    support
+        From `supported_share`.
+
+    Returns
+    -------
+    The inclusion probabilities and the credible sets. A fit that did not converge has no sets.
+
+    References
+    ----------
+    Wang, Sarkar, Carbonetto and Stephens (2020).
+    """
     columns = _Columns(region, scan.variants)
     data = _regression(columns, model, scan, support)
     fit = fit_susie(data, n_effects)
-    if len(fit.alpha) and (len(bases) > 1 or len(bases[0].ratios) > 1):
+    if len(fit.alpha) and has_variance_components(bases):
         # The null model takes the eQTLs for a donor effect, which would blur the sets and hide weaker signals.
-        genetic = columns.combined(fit.coefficients)
-        rest = phenotype - genetic[model.basis.design.donor_of_sample]
-        (model,) = fit_null_models(bases, rest[None], restricted=True)
+        genetic = _combine(columns.dosages, fit.coefficients)
+        without_eqtls = phenotype - genetic[model.basis.design.donor_of_sample]
+        (model,) = fit_null_models(bases, without_eqtls[None], restricted=True)
         (scan,) = scan_genes(region, [model], [columns.window], likelihood_ratio=False)
         data = _regression(columns, model, scan, support)
-        put_back = data.times(fit.coefficients)
-        data = replace(data, xy=data.xy + put_back, yy=data.yy + fit.coefficients @ (2 * data.xy + put_back))
+        # Keep that model's V, and add the eQTLs back to the phenotype.
+        fitted_products = data.times(fit.coefficients)
+        yy = data.yy + fit.coefficients @ (2 * data.xy + fitted_products)
+        data = replace(data, xy=data.xy + fitted_products, yy=yy)
         fit = fit_susie(data, n_effects)
     sets = credible_sets(data, fit, coverage=coverage, min_purity=min_purity) if fit.converged else []
     in_set = np.zeros((len(sets), len(columns.rows)), bool)
-    for row, found in zip(in_set, sets, strict=True):
-        row[found.columns] = True
-    log_bf, own = fit.log_bf[[found.effect for found in sets]], columns.of_variant
-    purity = np.array([found.purity for found in sets])
-    return FineMap(fit.pip[own], log_bf[:, own], in_set[:, own], purity, fit.converged)
+    for row, credible_set in zip(in_set, sets, strict=True):
+        row[credible_set.columns] = True
+    log_bf, column = fit.log_bf[[credible_set.effect for credible_set in sets]], columns.of_variant
+    purity = np.array([credible_set.purity for credible_set in sets])
+    return FineMap(fit.pip[column], log_bf[:, column], in_set[:, column], purity, fit.converged)
 
 
 def _regression(columns: _Columns, model: NullModel, scan: Scan, support: float) -> Regression:
-    basis, loadings, dosages = model.basis, model.table[:, :-1], columns.dosages
-    n = int(np.subtract(*basis.design.covariates.shape))
+    """The sums of squares and products that SuSiE needs, under this model's V and covariates."""
+    dosages, n = columns.dosages, model.residual_degrees_of_freedom
 
-    def project(by_donor: np.ndarray) -> np.ndarray:
-        """Pd times a matrix."""
-        return basis.to_donors(model.weights[:, None] * basis.rotate(by_donor)) - loadings @ (loadings.T @ by_donor)
+    def times(coefficients: np.ndarray) -> np.ndarray:
+        return columns.times(model.times_projection(_combine(dosages, coefficients)[:, None])[:, 0])
 
     def gram(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return (dosages[others] @ project(dosages[rows].T.astype(np.float64))).T
+        return (dosages[others] @ model.times_projection(dosages[rows].T.astype(np.float64))).T
 
     # A t test's estimate and error give back g' Pd g. A variant that this model cannot test gets no evidence.
     information = np.full(len(columns.window), np.inf)
@@ -130,6 +172,6 @@ def _regression(columns: _Columns, model: NullModel, scan: Scan, support: float)
         xy=columns.times(model.scores),
         xx=information[columns.variants - columns.window.start],
         copies=columns.copies,
-        times=lambda coefficients: columns.times(project(columns.combined(coefficients)[:, None])[:, 0]),
+        times=times,
         gram=gram,
     )

@@ -6,23 +6,23 @@ from cellqtl.association.covariance import Basis
 
 
 @pytest.mark.parametrize(("n_covariates", "tabulated"), [(3, True), (40, False)])
-def test_mixed_modes_equal_the_products_at_any_ratio(n_covariates, tabulated):
+def test_low_rank_products_equal_the_plain_ones_at_any_ratio(n_covariates, tabulated):
     rng = np.random.default_rng(0)
     basis = Basis(random_design(rng, 150, n_covariates=n_covariates), 0.6)
-    modes, rotation, covariates = basis.modes, basis.rotation, basis.covariates_between
-    assert modes.tabulated == tabulated
+    low_rank, rotation, covariates = basis.low_rank, basis.rotation, basis.covariates_between
+    assert low_rank.tabulated == tabulated
     ratios = np.append(0, np.exp(rng.uniform(*np.log(basis.ratios[[1, -1]]), 30)))
     weights, columns = basis.weights_at(ratios[:, None]), rng.normal(size=(150, 4))
 
-    found = zip(
-        modes.covariates_at_donors(weights),
-        modes.covariates_returned(weights),
-        modes.crossed(weights, columns, 2),
-        np.column_stack(modes.traces(weights)),
+    quick_products = zip(
+        low_rank.covariates_at_donors(weights),
+        low_rank.covariates_rotated_back(weights),
+        low_rank.crossed(weights, columns, 2),
+        np.column_stack(low_rank.traces(weights)),
         strict=True,
     )
-    for own, products in zip(weights, found, strict=True):
-        weighted, precision = own[:, None] * covariates, (rotation * own) @ rotation.T
+    for ratio_weights, products in zip(weights, quick_products, strict=True):
+        weighted, precision = ratio_weights[:, None] * covariates, (rotation * ratio_weights) @ rotation.T
         expected = (
             (rotation @ weighted).T,
             (rotation.T @ rotation @ weighted).T,
