@@ -67,12 +67,15 @@ def complete_page(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] = (DOCS.parent / "CHANGELOG.md").read_text(encoding="utf-8").replace("](docs/", "](../")
 
 
-def protect_first_line(app: Sphinx, what: str, name: str, value: object, options: object, lines: list[str]) -> None:
-    """Napoleon would read an attribute's text before a colon as its type. An empty comment in front prevents that."""
+def prepare_docstring(app: Sphinx, what: str, name: str, value: object, options: object, lines: list[str]) -> None:
+    """Marks up two things that Napoleon would take for Python types."""
+    # An array's shape, as in "counts : (cells, genes)".
+    lines[:] = [re.sub(r"^(\w+ : )(\(.*\))", r"\1``\2``", line) for line in lines]
+    # An attribute's text before a colon. An empty comment in front of it prevents that.
     if what in ("attribute", "property") and lines:
         lines[:0] = ["..", ""]
 
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", complete_page)
-    app.connect("autodoc-process-docstring", protect_first_line, priority=100)
+    app.connect("autodoc-process-docstring", prepare_docstring, priority=100)
