@@ -29,6 +29,11 @@ def test_a_gwas_has_its_effects_in_the_column_that_holds_them(tmp_path, header, 
     assert gwas.has_effects == has_effects
 
 
+def test_a_gwas_keeps_effects_that_start_far_down_the_file(tmp_path):
+    rows = "rs1\tG\tNA\tNA\t-2\n" * 150_000 + "rs2\tG\t-0.2\t0.1\t-2\n"
+    assert open_gwas(saved(tmp_path, "SNP\teffect_allele\tbeta\tstandard_error\tz\n" + rows)).has_effects
+
+
 @pytest.mark.parametrize("other", ["significant", "7.3"])
 def test_an_unrelated_column_of_gene_results_is_only_passed_on(tmp_path, other):
     written, genes = read_gene_results(saved(tmp_path, f"gene_id,p_gene,p_value\nA,0.01,{other}\n"))

@@ -73,7 +73,7 @@ def test_levels_that_differ_in_case_are_reported(tmp_path, caplog):
         ("id,001,s3\n001,1,2\ns3,3,4\n", "Both sides"),
         (ROWS + "s3,1,a\n", "same ID more than once: 's3'"),
         (COLUMNS + "age\t1\t2\t3\n", "same covariate more than once: 'age'"),
-        (ROWS.replace("41", "Inf"), "line 4, column 'age': the value is infinite"),
+        (ROWS.replace("41", "Inf"), "line 4, column 'age': 'Inf' is infinite"),
         ("001,1\ns3,2\n", "no header"),
         ("sample,donor\n001,d\n", "no covariates"),
     ],

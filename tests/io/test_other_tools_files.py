@@ -21,8 +21,10 @@ from cellqtl.io.tables import read_table
 KINSHIP = np.array([[1, 0.25, 0], [0.25, 1.5, 0.125], [0, 0.125, 0.75]])
 
 
-def test_write_tables_spaces_escapes_and_decimal_commas(tmp_path):
-    text = '"dose" "note"\n"a" 1,5 "the \\"new\\" kit"\n"b" 2,25 "C:\\"\n'
+def test_write_tables_spaces_and_decimal_commas(tmp_path):
+    text = '"dose" "note"\n"a" 1,5 "the ""new"" kit"\n"b" 2,25 "C:\\"\n'
+    with pytest.raises(InputError, match=r'line 2: a quotation mark .* qmethod = "double"'):
+        read_table(saved(tmp_path, text.replace('""new""', '\\"new\\"')))
     table = read_table(saved(tmp_path, text))
     assert table.numbers([1]).ravel().tolist() == [1.5, 2.25]
     assert table.text(2) == ['the "new" kit', "C:\\"]

@@ -110,6 +110,44 @@ def test_blocks_keep_every_row_and_its_line(tmp_path):
     np.testing.assert_array_equal(np.concatenate([block.lines for block in blocks]), 2 + 2 * np.arange(100))
 
 
+def numbers_in_blocks(path, block_size):
+    return np.concatenate([block.numbers([1])[:, 0] for block in read_blocks(path, block_size=block_size)]).tolist()
+
+
+def column_of(values, separator="\t"):
+    return f"id{separator}a\n" + "".join(f"g{row}{separator}{value}\n" for row, value in enumerate(values))
+
+
+@pytest.mark.parametrize("block_size", [1, 50, 10**6])
+@pytest.mark.parametrize(("total", "kept"), [("4950", []), ("100", []), ("7", [7])])
+def test_a_last_row_is_skipped_only_if_it_sums_or_counts_the_others(tmp_path, caplog, block_size, total, kept):
+    path = saved(tmp_path, column_of(range(100)) + f"Total\t{total}\n")
+    assert numbers_in_blocks(path, block_size) == [*range(100), *kept]
+    assert all(map(len, read_blocks(path, block_size=block_size)))
+    assert ("line 102: the last row is labelled as totals" in caplog.text) == bool(kept)
+
+
+@pytest.mark.parametrize("block_size", [1, 50, 10**6])
+@pytest.mark.parametrize(("separator", "mark", "other_mark"), [("\t", ",", "."), (";", ".", ",")])
+def test_decimal_marks_are_judged_over_the_whole_file(tmp_path, block_size, separator, mark, other_mark):
+    def read(values):
+        return numbers_in_blocks(saved(tmp_path, column_of(values, separator)), block_size)
+
+    doubtful, whole = [f"1{mark}200"] * 40, ["3"] * 40
+    assert read([*doubtful, f"0{mark}5"]) == [1.2] * 40 + [0.5]
+    assert read([f"0{mark}5", *doubtful]) == [0.5] + [1.2] * 40
+    with pytest.raises(InputError, match=r"line 2, .* may be a decimal or thousands"):
+        read([*doubtful, *whole])
+    with pytest.raises(InputError, match="has another decimal mark"):
+        read([f"0{other_mark}5", *whole, f"0{mark}5"])
+
+
+def test_a_value_with_line_breaks_may_span_the_rows_that_settle_the_layout(tmp_path):
+    note = "\n".join(["a, b"] * 400)
+    table = read_table(saved(tmp_path, "id,note\n" + "g,x\n" * 28 + f'h,"{note}"\ni,y\n'))
+    assert (table.text(1)[-2:], table.lines[-2:].tolist()) == ([note, "y"], [30, 430])
+
+
 def test_written_text(tmp_path):
     frame = pd.DataFrame(
         {

@@ -10,12 +10,12 @@ import pandas as pd
 
 from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.io.chromosomes import chromosome_keys
-from cellqtl.io.tables import Table, read_table
+from cellqtl.io.tables import Table, is_count, read_table
 from cellqtl.io.text import is_workbook, open_text
 
 logger = logging.getLogger(__name__)
 
-_NAMES = {
+_COLUMN_NAMES = {
     "chrom": ("contig", "chrom", "chr", "chromosome"),
     "pos": ("position", "pos", "snp_position"),
     "ref": ("refAllele", "ref"),
@@ -24,7 +24,7 @@ _NAMES = {
     "alt_reads": ("altCount", "alt_allele_count"),
 }
 _DONOR = ("donor", "donor_id", "individual", "sample", "sample_id")
-_BAM2H5_COLUMNS = dict(zip(_NAMES, (0, 1, 2, 3, 5, 6), strict=True))
+_BAM2H5_COLUMNS = dict(zip(_COLUMN_NAMES, (0, 1, 2, 3, 5, 6), strict=True))
 _BAM2H5_GENOTYPE = re.compile(r"\d\|\d|NA")
 _CHT_SITES = ("REGION.SNP.POS", "REGION.SNP.REF.HAP.COUNT", "REGION.SNP.ALT.HAP.COUNT", "REGION.SNP.HET.PROB")
 _CHT_VARIANT = ("CHROM", "TEST.SNP.POS", "TEST.SNP.REF.ALLELE", "TEST.SNP.ALT.ALLELE")
@@ -39,13 +39,16 @@ def read_allele_counts(paths: Sequence[Path], genotyped: Collection[str], *, pli
     site is heterozygous, given that the genotypes say so.
     """
     parts = [_read_file(path, genotyped, plink_codes) for path in paths]
-    untyped = [path for path, part in zip(paths, parts, strict=True) if (part["cell_type"] == "").any()]
-    if untyped and any((part["cell_type"] != "").any() for part in parts):
-        raise InputError(f"{untyped[0]} has no cell_type column, but other counts do. Give it in all files or in none.")
+    without_cell_types = [path for path, part in zip(paths, parts, strict=True) if (part["cell_type"] == "").any()]
+    if without_cell_types and any((part["cell_type"] != "").any() for part in parts):
+        raise InputError(
+            f"{without_cell_types[0]} has no cell_type column, but other counts do. Give it in all files or in none."
+        )
     counts = pd.concat(parts, ignore_index=True).drop_duplicates([*_KEY, "ref_reads", "alt_reads"])
     if counts.empty:
         raise InputError(f"There are no reads in {examples(paths)}. Check the step that counted them.")
-    for row in counts[counts.duplicated(_KEY)].head(1).itertuples():
+    if (is_repeated := counts.duplicated(_KEY)).any():
+        row = counts[is_repeated].iloc[0]
         raise InputError(
             f"The donor {row.donor!r} has different counts for the same site, {row.chrom}:{row.pos}. Add up a donor's "
             "runs or, if these are cell types, tell them apart in a cell_type column."
@@ -68,6 +71,7 @@ def _read_file(path: Path, genotyped: Collection[str], plink_codes: bool) -> pd.
 
 
 def _donor_in_name(path: Path, genotyped: Collection[str]) -> str:
+    """The genotyped donor with whose name the file's name starts, up to a dot."""
     pieces = path.name.split(".")
     names = [name for n in range(1, len(pieces) + 1) if (name := ".".join(pieces[:n])) in genotyped]
     if len(names) != 1:
@@ -79,12 +83,13 @@ def _donor_in_name(path: Path, genotyped: Collection[str]) -> str:
 
 
 def _read_sites(path: Path) -> pd.DataFrame:
-    table = read_table(path, known_columns=[name for names in _NAMES.values() for name in names])
+    """A table with a row per site: ASEReadCounter's, or that of WASP's bam2h5.py, which has no header."""
+    table = read_table(path, known_columns=[name for names in _COLUMN_NAMES.values() for name in names])
     if table.width == 8 and table.header[1].isdecimal() and _BAM2H5_GENOTYPE.fullmatch(table.header[4]):
         table, at, labels = table.without_header(), _BAM2H5_COLUMNS, {}
     else:
-        at = {role: column for role, names in _NAMES.items() if (column := table.find(names)) is not None}
-        if missing := [names[0] for role, names in _NAMES.items() if role not in at]:
+        at = {role: column for role, names in _COLUMN_NAMES.items() if (column := table.find(names)) is not None}
+        if missing := [names[0] for role, names in _COLUMN_NAMES.items() if role not in at]:
             raise InputError(
                 f"{path} has no column for {examples(missing, 6)}; its header is {examples(table.header, 14)}. Give "
                 "ASEReadCounter's table, the --txt_counts of WASP's bam2h5.py, or an input file of WASP's CHT."
@@ -101,8 +106,7 @@ def _read_sites(path: Path) -> pd.DataFrame:
 
 def _whole_numbers(table: Table, column: int) -> np.ndarray:
     values = table.numbers([column])[:, 0]
-    for row in np.flatnonzero(~((values >= 0) & (values < 2**53) & (values == np.floor(values))))[:1]:
-        raise table.error(row, column, f"{table.text(column)[row]!r} is not a whole number from 0 up. Correct it.")
+    table.require(column, is_count(values), "is not a whole number from 0 up. Correct it.")
     return values.astype(np.int64)
 
 
@@ -114,7 +118,7 @@ def _is_cht(path: Path) -> bool:
 
 
 def _read_cht(path: Path) -> pd.DataFrame:
-    """Not through `read_table`: WASP writes short rows for variants that it did not find."""
+    """An input file of WASP's combined haplotype test. Its rows for absent variants are too short for `read_table`."""
     rows = []
     with open_text(path) as lines:
         header = lines.readline().split()
@@ -126,8 +130,9 @@ def _read_cht(path: Path) -> pd.DataFrame:
                 if row[_CHT_SITES[0]] == "NA":
                     continue
                 chrom, anchor, ref, alt = (row[name] for name in _CHT_VARIANT)
-                for pos, first, second, prior in zip(*(row[name].split(";") for name in _CHT_SITES), strict=True):
-                    reads = int(first), int(second)
+                sites = zip(*(row[name].split(";") for name in _CHT_SITES), strict=True)
+                for pos, ref_reads, alt_reads, prior in sites:
+                    reads = int(ref_reads), int(alt_reads)
                     if min(reads) < 0 or not 0 <= float(prior) <= 1:
                         raise ValueError
                     if sum(reads):
@@ -137,5 +142,5 @@ def _read_cht(path: Path) -> pd.DataFrame:
                     f"{path}, line {number}: this is not a whole row of a CHT input file, with {len(header)} columns "
                     "and a position, a probability and counts for each site. Write the file again."
                 ) from error
-    numbers = dict.fromkeys(["pos", "ref_reads", "alt_reads", "anchor"], "int64") | {"prior": "float64"}
-    return pd.DataFrame(rows, columns=[*_NAMES, "anchor", "prior"]).astype(numbers)
+    types = dict.fromkeys(["pos", "ref_reads", "alt_reads", "anchor"], "int64") | {"prior": "float64"}
+    return pd.DataFrame(rows, columns=[*_COLUMN_NAMES, "anchor", "prior"]).astype(types)

@@ -4,4 +4,5 @@ _COMPLEMENT = str.maketrans("ACGT", "TGCA")
 
 
 def other_strand(allele: str) -> str:
+    """The reverse complement of an allele."""
     return allele.translate(_COMPLEMENT)[::-1]

@@ -23,7 +23,7 @@ def as_lines(rows: pa.Array) -> bytes:
     return b"".join([joined_in_groups(rows, len(rows), "\n")[0].as_buffer(), b"\n"])
 
 
-def where(condition: pa.BooleanArray, if_true: pa.Array | str, if_false: pa.Array | str) -> pa.Array:
+def where(condition: pa.Array, if_true: pa.Array | str, if_false: pa.Array | str) -> pa.Array:
     """NumPy's `where` for Arrow's text."""
     return cast(pa.Array, pc.if_else(condition, if_true, if_false))
 

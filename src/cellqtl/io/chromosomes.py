@@ -1,7 +1,6 @@
 """One spelling for chromosome names, so that files from different sources can be joined."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import pandas as pd
 
@@ -9,7 +8,7 @@ import pandas as pd
 _NAMES_OF_PAR = ("25", "XY", "PAR1", "PAR2")
 _SYNONYMS = {"M": "MT"} | dict.fromkeys(_NAMES_OF_PAR, "X")
 PLINK_CODES = {"23": "X", "24": "Y", "25": "X", "26": "MT"}
-"""In a human study. Cattle, sheep, dogs, chickens and zebrafish have autosomes with these numbers."""
+"""What PLINK's numbers mean in a human study. In cattle, sheep, dogs, chickens and zebrafish they are autosomes."""
 _MITOCHONDRIAL_LENGTH = 20_000
 _NEVER_PSEUDOAUTOSOMAL = range(3_000_000, 88_000_000)  # arrays list the region transposed to Y, at 88 Mb, as 25 too
 _ENSEMBL_ANIMAL_GENE = r"ENS[A-Z]{3}G\d"
@@ -17,7 +16,7 @@ _ENSEMBL_ANIMAL_GENE = r"ENS[A-Z]{3}G\d"
 
 def chromosome_key(name: str, *, plink_codes: bool = True) -> str:
     """The name by which chromosomes are matched: `chr1` and `1` give `1`; `chrX` and PLINK's `23` give `X`."""
-    key = _bare(name)
+    key = _bare(name).removesuffix(".0")  # pandas writes 1 as 1.0 in a column with gaps
     key = str(int(key)) if key.isdecimal() else _SYNONYMS.get(key, key)
     return PLINK_CODES.get(key, key) if plink_codes else key
 
@@ -32,11 +31,12 @@ def _bare(name: str) -> str:
 
 
 def chromosome_keys(names: pd.Series, *, plink_codes: bool) -> pd.Series:
+    """The `chromosome_key` of each name."""
     return names.map({name: chromosome_key(name, plink_codes=plink_codes) for name in names.unique()})
 
 
 def chromosome_order(key: str) -> tuple[int, int, str]:
-    """Sorts numbered chromosomes by number, and the others after them by name."""
+    """A sort key: numbered chromosomes by number, and the others after them by name."""
     return (0, int(key), "") if key.isdecimal() else (1, 0, key)
 
 
@@ -54,15 +54,16 @@ def has_plink_codes(variant_ends: Mapping[str, int], annotation: pd.DataFrame | 
     genes = {str(key): end for key, end in annotation["end"].groupby(keys, observed=True).max().items()}
     if _goes_past_human(genes) or genes.get("25", 0) > _MITOCHONDRIAL_LENGTH:
         return False
-    numbered = annotation["gene_id"][keys.isin(["23", "24"])]
+    genes_on_23_or_24 = annotation["gene_id"][keys.isin(["23", "24"])]
     has_x_too = "X" in genes or {"23", "X"} <= set(variants)
-    return numbered.empty or not (has_x_too or numbered.str.match(_ENSEMBL_ANIMAL_GENE).any())
+    return genes_on_23_or_24.empty or not (has_x_too or genes_on_23_or_24.str.match(_ENSEMBL_ANIMAL_GENE).any())
 
 
-def had_plink_codes(record: Mapping[str, Any]) -> bool:
-    """The same of a finished run, from its `run.json`."""
-    return record.get("genotypes", {}).get("plink_chromosome_codes", True)
+def had_plink_codes(record: Mapping[str, Mapping[str, object]]) -> bool:
+    """Whether 23 to 26 stood for X, Y and MT in a finished run, by its `run.json`."""
+    return bool(record.get("genotypes", {}).get("plink_chromosome_codes", True))
 
 
 def _goes_past_human(ends: Mapping[str, int]) -> bool:
+    """Whether there is a chromosome above 26, or one numbered 26 that is too long for the mitochondrion."""
     return ends.get("26", 0) > _MITOCHONDRIAL_LENGTH or any(key.isdecimal() and int(key) > 26 for key in ends)

@@ -19,10 +19,11 @@ from cellqtl.io.tables import MISSING_NUMBER, Table, read_table, require_unique,
 logger = logging.getLogger(__name__)
 
 _ID_KEYS = {
-    column_key(name): kind
-    for kind, names in [("sample", SAMPLE), ("donor", DONOR), (None, ["id", "iid"])]
+    column_key(name): level
+    for level, names in [("sample", SAMPLE), ("donor", DONOR), (None, ["id", "iid"])]
     for name in names
 }
+_ROW_NAME_KEYS = {*_ID_KEYS, "fid"}
 # 1,234.5 and 12%; (1.5) and 1.5- for negatives
 _FORMATTED_NUMBER = re.compile(r"[(+\N{MINUS SIGN}-]?(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)? ?[%)-]?")
 _NUMBER_WITH_UNIT = re.compile(r"\W{0,2}\d[\d.,]*\s?[A-Za-z]*\W?")  # 45 years, 24h, <5
@@ -33,8 +34,8 @@ def read_covariates(path: Path, *, names: Collection[str], as_given: bool = Fals
     """A row per sample or donor and a column per covariate: float64 if numeric, else text with None for missing.
 
     `names` are the study's sample and donor names. The side of the table that holds them has the IDs. The index is
-    named `sample` or `donor` if the header says which they are. Unless `as_given`, the codes that only PLINK's files
-    have are missing.
+    named `sample` or `donor` if the header says which they are. Unless `as_given`, PLINK's own codes for a
+    missing value are read as missing in a file with an `IID` column.
     """
     table = read_table(path, known_columns=_ID_KEYS)
     table.require_rows()
@@ -48,11 +49,11 @@ def read_covariates(path: Path, *, names: Collection[str], as_given: bool = Fals
     header = table.header
     is_plink = "iid" in map(column_key, header)
     # Row numbers, PLINK's family and parents, and a second ID column name the rows; they do not describe them.
-    naming = {*_ID_KEYS, "fid", *(("sid", "pat", "mat") if is_plink else ())}
+    skipped_keys = _ROW_NAME_KEYS | {"sid", "pat", "mat"} if is_plink else _ROW_NAME_KEYS
     kept = [
         column
         for column, name in enumerate(header)
-        if column != id_column and (name or column) and column_key(name) not in naming
+        if column != id_column and (column > 0 or name) and column_key(name) not in skipped_keys
     ]
     if not kept:
         raise InputError(f"{path} has IDs but no covariates: its header is {examples(header)}. Add some, or omit it.")
@@ -67,27 +68,24 @@ def read_covariates(path: Path, *, names: Collection[str], as_given: bool = Fals
 
 
 def write_covariates(covariates: pd.DataFrame, path: Path) -> None:
-    """Writes covariates indexed by sample, renaming what `read_covariates` would take for an ID, a number or a gap."""
+    """Write covariates indexed by sample, renaming what `read_covariates` would take for an ID, a number or NA."""
     columns = {"sample": covariates.index.to_series()}
     for name, values in covariates.items():
         is_text = not pd.api.types.is_numeric_dtype(values)
-        if is_text and not all(level[0].isalpha() and not _is_number_or_gap(level) for level in set(values)):
+        if is_text and not all(level[0].isalpha() and not _is_number_or_missing(level) for level in set(values)):
             values = "level_" + values
-        columns[f"covariate_{name}" if column_key(str(name)) in {*_ID_KEYS, "fid"} else str(name)] = values
+        columns[f"covariate_{name}" if column_key(str(name)) in _ROW_NAME_KEYS else str(name)] = values
     write_table(pd.DataFrame(columns), path)
 
 
-def _is_number_or_gap(text: str) -> bool:
+def _is_number_or_missing(text: str) -> bool:
     return is_value(text) or text.lower() in MISSING_NUMBER
 
 
 def _starts_with_plink_row(table: Table, names: Collection[str]) -> bool:
-    """PLINK 1.9 writes its PCs, and takes covariates, as FID, IID and numbers without a header."""
-    if (
-        table.width < 3
-        or not all(map(is_value, table.header[2:]))
-        or column_key(table.header[0]) in ("", *_ID_KEYS, "fid")
-    ):
+    """Whether the header is really a row of FID, IID and numbers, as PLINK 1.9 writes its PCs and takes covariates."""
+    has_numbers = table.width >= 3 and all(map(is_value, table.header[2:]))
+    if not has_numbers or column_key(table.header[0]) in ("", *_ROW_NAME_KEYS):
         return False
     # A header of numbered samples also looks like a row, but holds more of their names than the second column.
     in_column, in_header = (len(set(names).intersection(cells)) for cells in (table.text(1), table.header[2:]))
@@ -95,17 +93,22 @@ def _starts_with_plink_row(table: Table, names: Collection[str]) -> bool:
 
 
 def _with_ids_in_rows(table: Table, names: set[str]) -> tuple[Table, int]:
+    """The table with a row per sample or donor, transposed if need be, and its column of IDs."""
     header = table.header
     labelled = [column for column, name in enumerate(header) if column_key(name) in _ID_KEYS]
-    matches = {column: len(names.intersection(table.text(column))) for column in [*labelled, 0]}
-    if not any(matches.values()) and len(names.intersection(header)) == 0:
-        matches = {column: len(names.intersection(table.text(column))) for column in range(table.width)}
-    # A column that is named as the ID goes before row numbers, which may equal numeric sample names.
-    numbered = not header[0] and all(map(str.isdecimal, table.text(0)))
-    # Of two that match equally, that of the samples says more.
-    by_sample = {at: _ID_KEYS.get(column_key(header[at])) == "sample" for at in matches}
-    column = max(matches, key=lambda at: (matches[at] > 0 and not (numbered and at == 0), matches[at], by_sample[at]))
-    in_rows, in_header = matches[column], len(names.intersection(header[1:]))
+    n_matches = {column: len(names.intersection(table.text(column))) for column in [*labelled, 0]}
+    if not any(n_matches.values()) and names.isdisjoint(header):
+        n_matches = {column: len(names.intersection(table.text(column))) for column in range(table.width)}
+    has_row_numbers = not header[0] and all(map(str.isdecimal, table.text(0)))
+
+    def preference(column: int) -> tuple[bool, int, bool]:
+        """Row numbers go last, as they may equal numeric sample names by chance. In a tie, samples beat donors."""
+        is_row_numbers = has_row_numbers and column == 0
+        is_of_samples = _ID_KEYS.get(column_key(header[column])) == "sample"
+        return n_matches[column] > 0 and not is_row_numbers, n_matches[column], is_of_samples
+
+    column = max(n_matches, key=preference)
+    in_rows, in_header = n_matches[column], len(names.intersection(header[1:]))
     if in_rows == in_header:
         raise InputError(
             f"{'Both sides' if in_rows else 'Neither side'} of {table.path} can be matched to the study's samples or "
@@ -120,23 +123,23 @@ def _with_ids_in_rows(table: Table, names: set[str]) -> tuple[Table, int]:
 
 
 def _values(table: Table, column: int) -> np.ndarray:
+    """One covariate, as numbers or else as levels."""
     try:
         values = table.numbers([column])[:, 0]
     except InputError as error:
         if _is_meant_as_numbers(table.text(column)):
             raise InputError(f"{error} If the covariate is categorical, start all its levels with a letter.") from None
         return _levels(table, column)
-    for row in np.flatnonzero(np.isinf(values))[:1]:
-        raise table.error(row, column, "the value is infinite. Correct it, or write NA if it is missing.")
+    table.require(column, ~np.isinf(values), "is infinite. Correct it, or write NA if it is missing.")
     return values
 
 
 def _is_meant_as_numbers(cells: list[str]) -> bool:
-    """One stray word must not turn ages into a factor with a level for every age."""
+    """Whether a column is mostly numbers. One stray word must not turn ages into a factor with a level per age."""
     present = [cell for cell in cells if cell.lower() not in (*MISSING_NUMBER, "-9")]
-    numeric = sum(is_value(cell) or bool(_FORMATTED_NUMBER.fullmatch(cell)) for cell in present)
-    numeric_levels = {cell for cell in present if is_value(cell) or _NUMBER_WITH_UNIT.fullmatch(cell)}
-    return 2 * numeric >= len(present) or len(numeric_levels) > _MOST_NUMERIC_LEVELS
+    n_numbers = sum(is_value(cell) or bool(_FORMATTED_NUMBER.fullmatch(cell)) for cell in present)
+    number_like_levels = {cell for cell in present if is_value(cell) or _NUMBER_WITH_UNIT.fullmatch(cell)}
+    return 2 * n_numbers >= len(present) or len(number_like_levels) > _MOST_NUMERIC_LEVELS
 
 
 def _levels(table: Table, column: int) -> np.ndarray:

@@ -16,22 +16,28 @@ _ASYMMETRY = 1e-5  # of the largest entry: room for single precision and six pri
 
 def read_kinship(path: Path) -> pd.DataFrame:
     """A symmetric float64 matrix with the same donors, in the same order, on both sides."""
-    id_path = id_file_of(Path(path))
+    path = Path(path)
+    id_path = id_file_of(path)
     if id_path is None:
-        donors, matrix = _read(path)
+        donors, matrix = _read_labelled(path)
+    elif path.suffix == ".bin":
+        donors, matrix = _read_binary(path, id_path)
     else:
-        donors, matrix = (_read_binary if Path(path).suffix == ".bin" else _read_plink)(Path(path), id_path)
-    for row, column in np.argwhere(~np.isfinite(matrix))[:1]:
+        donors, matrix = _read_plink(path, id_path)
+    if not np.isfinite(matrix).all():
+        row, column = np.argwhere(~np.isfinite(matrix))[0]
         raise InputError(
             f"{path} has no finite value for donors {donors[row]!r} and {donors[column]!r}. "
             "Compute the kinship again, without donors that lack genotypes."
         )
-    for row, column in np.argwhere(np.abs(matrix - matrix.T) > _ASYMMETRY * np.abs(matrix).max())[:1]:
+    if (is_asymmetric := np.abs(matrix - matrix.T) > _ASYMMETRY * np.abs(matrix).max()).any():
+        row, column = np.argwhere(is_asymmetric)[0]
         raise InputError(
             f"{path} is not symmetric: donors {donors[row]!r} and {donors[column]!r} have {matrix[row, column]:g} one "
             f"way and {matrix[column, row]:g} the other. Give the whole matrix, with the right label on each row."
         )
-    for row in np.flatnonzero(matrix.diagonal() <= 0)[:1]:
+    if matrix.diagonal().min() <= 0:
+        row = matrix.diagonal().argmin()
         raise InputError(
             f"{path} gives donor {donors[row]!r} a kinship of {matrix[row, row]:g} with itself. "
             "Give a relationship matrix with its diagonal, such as PLINK's --make-rel writes, and not distances."
@@ -41,11 +47,12 @@ def read_kinship(path: Path) -> pd.DataFrame:
 
 def id_file_of(path: Path) -> Path | None:
     """The file that names the donors, for the formats that have one."""
-    found = re.fullmatch(r"(.*\.rel)(?:\.gz|\.zst|\.bin)?|(.*\.grm)\.bin", path.name)
-    return path.with_name(f"{found[1] or found[2]}.id") if found else None
+    match = re.fullmatch(r"(.*\.rel)(?:\.gz|\.zst|\.bin)?|(.*\.grm)\.bin", path.name)
+    return path.with_name(f"{match[1] or match[2]}.id") if match else None
 
 
-def _read(path: Path) -> tuple[list[str], np.ndarray]:
+def _read_labelled(path: Path) -> tuple[list[str], np.ndarray]:
+    """A square table with the donors in its header and, usually, in its first column."""
     rows, parts = [], []
     for block in read_blocks(path):
         block.require_rows()
@@ -70,7 +77,7 @@ def _read(path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def _as_r_column_name(name: str) -> str:
-    """R's data frames spell the columns `001` and `a-b` as `X001` and `a.b`, and leave the rows alone."""
+    """A name as R's data frames spell a column: `001` and `a-b` become `X001` and `a.b`. Row names stay as given."""
     return re.sub(r"[^\w.]", ".", name if name[0].isalpha() else f"X{name}")
 
 
@@ -90,11 +97,12 @@ def _read_binary(path: Path, id_path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def _mirrored(matrix: np.ndarray) -> np.ndarray:
+    """The whole matrix, if only its lower triangle is filled."""
     return matrix if np.triu(matrix, 1).any() else matrix + np.tril(matrix, -1).T
 
 
 def _read_plink(path: Path, id_path: Path) -> tuple[list[str], np.ndarray]:
-    """The shapes of `--make-rel`: triangle (the lower one), square, and square0, whose upper triangle is zeros."""
+    """The output of PLINK's `--make-rel`: `triangle` (the lower one), `square`, or `square0` (zeros above)."""
     with open_text(path) as lines:
         rows = [_plink_row(line, number, path) for number, line in enumerate(lines, start=1) if not line.isspace()]
     donors = _plink_donors(id_path)
@@ -104,8 +112,9 @@ def _read_plink(path: Path, id_path: Path) -> tuple[list[str], np.ndarray]:
             "Check that both are whole and come from the same PLINK run."
         )
     matrix = np.zeros((len(rows), len(rows)))
+    is_triangle = len(rows[0]) == 1
     for at, row in enumerate(rows):
-        expected = at + 1 if len(rows[0]) == 1 else len(rows)
+        expected = at + 1 if is_triangle else len(rows)
         if len(row) != expected:
             raise InputError(f"{path}, line {at + 1}: there are {len(row)} values, not {expected}. Is it cut short?")
         matrix[at, :expected] = row
@@ -120,15 +129,16 @@ def _plink_row(line: str, number: int, path: Path) -> np.ndarray:
 
 
 def _plink_donors(path: Path) -> list[str]:
-    """PLINK 1.9 writes FID and IID without a header; PLINK 2 writes a header, and may leave FID out."""
+    """The IIDs of an .id file. PLINK 1.9 writes FID and IID without a header; PLINK 2 may leave FID out."""
     if not path.exists():
         raise InputError(f"{path} is missing. PLINK writes it beside the .rel file, to name the donors.")
     with open_text(path) as lines:
         rows = [(number, line.split()) for number, line in enumerate(lines, start=1) if not line.isspace()]
     first = rows[0][1] if rows else [""]
     column = 0 if first[0] == "#IID" or len(first) == 1 else 1
+    has_header = first[0] in ("#FID", "#IID")
     donors = []
-    for number, fields in rows[first[0] in ("#FID", "#IID") :]:
+    for number, fields in rows[1:] if has_header else rows:
         if len(fields) != len(first):
             raise InputError(f"{path}, line {number}: there are {len(fields)} fields, not {len(first)}. Is it whole?")
         donors.append(fields[column])

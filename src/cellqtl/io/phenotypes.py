@@ -5,16 +5,15 @@ import re
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from cellqtl.errors import InputError, examples
-from cellqtl.io.genes import positions as columns
+from cellqtl.io.genes import positions
 from cellqtl.io.samples import DONOR
-from cellqtl.io.table_layout import Layout, column_key
+from cellqtl.io.table_layout import column_key
 from cellqtl.io.tables import Table, read_blocks, require_unique
 
 logger = logging.getLogger(__name__)
@@ -22,7 +21,7 @@ logger = logging.getLogger(__name__)
 COUNTS, COVARIATES = "counts", "covariates"
 """An AnnData's layer of summed counts, and its table of covariates in `obsm`."""
 _MOST_LABEL_COLUMNS = 7  # R's row numbers, then QTLtools' six
-_DESCRIPTION = (*columns.GENE_NAME, "description")  # a second label column, as in a GCT file
+_DESCRIPTION = (*positions.GENE_NAME, "description")  # a second label column, as in a GCT file
 _BED_ROW = re.compile(r"(chr)?([1-9]\d?|[XY]) \d+ \d+")
 
 
@@ -35,13 +34,14 @@ class Phenotypes:
     values: np.ndarray
     annotation: pd.DataFrame | None
     first_cell: str = ""
-    """Of a text file's header."""
+    """The first name in a text file's header."""
     obs: pd.DataFrame | None = None
-    """Of an AnnData: a row per sample with its `donor` and any `n_cells` and `n_reads`."""
+    """A row per sample, with `donor` and any `n_cells` and `n_reads`. Only an AnnData has this and the next two."""
     covariates: pd.DataFrame | None = None
     var: pd.DataFrame | None = None
 
     def of_samples(self, kept: np.ndarray) -> "Phenotypes":
+        """The same phenotypes in the samples where the boolean `kept` is true."""
         obs, covariates = (
             None if table is None else table[kept].reset_index(drop=True) for table in (self.obs, self.covariates)
         )
@@ -59,17 +59,22 @@ class _Labels:
     strand: int | None = None
 
 
-def name_of(source: Any) -> str:
-    """For messages."""
+def name_of(source: object) -> str:
+    """How messages refer to a file of phenotypes, or to an AnnData in memory."""
     return str(source) if isinstance(source, str | Path) else "the AnnData"
 
 
-def read_phenotypes(source: Any, *, counts: bool = False) -> Phenotypes:
-    """Reads an AnnData, text, a workbook, or by the name's ending Parquet or h5ad. `counts` prefers that layer to X."""
+def read_phenotypes(source: object, *, counts: bool = False) -> Phenotypes:
+    """Read an AnnData, or the path of a text file, a workbook, a .parquet or an .h5ad file.
+
+    With `counts`, an AnnData's layer `counts` is read instead of X, if it has one. Infinite values become NaN.
+    """
     if not isinstance(source, str | Path) or Path(source).suffix == ".h5ad":
         phenotypes = _read_anndata(source, counts)
+    elif Path(source).suffix == ".parquet":
+        phenotypes = _read_parquet(Path(source))
     else:
-        phenotypes = (_read_parquet if Path(source).suffix == ".parquet" else _read_text)(Path(source))
+        phenotypes = _read_text(Path(source))
     path = Path(name_of(source))
     require_unique(phenotypes.gene_ids, "gene", path)
     infinite = np.isinf(phenotypes.values)
@@ -80,7 +85,7 @@ def read_phenotypes(source: Any, *, counts: bool = False) -> Phenotypes:
     return phenotypes
 
 
-def _read_anndata(source: Any, counts: bool) -> Phenotypes:
+def _read_anndata(source: object, counts: bool) -> Phenotypes:
     import anndata
     import hdf5plugin  # noqa: F401 (gives h5py the zstd, blosc and lz4 filters)
 
@@ -107,6 +112,7 @@ def _read_anndata(source: Any, counts: bool) -> Phenotypes:
 
 
 def _obs(given: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Each sample's donor, which is the sample itself if no column names one, and any counts of cells and reads."""
     donors = next((given[column] for column in DONOR if column in given), given.index.to_series())
     if donors.isna().any():
         raise InputError(f"The samples {examples(given.index[donors.isna()])} of {name} have no donor. Remove them.")
@@ -114,27 +120,28 @@ def _obs(given: pd.DataFrame, name: str) -> pd.DataFrame:
     for column in given.columns.intersection(["n_cells", "n_reads"]):
         obs[column] = sizes = pd.to_numeric(given[column].astype(object), errors="coerce").to_numpy(np.float64)
         if (wrong := ~(np.isfinite(sizes) & (sizes > 0))).any():
-            raise InputError(f"{column} of {name} is no positive number for {examples(given.index[wrong])}. Mend it.")
+            raise InputError(f"{column} of {name} is not a positive number for {examples(given.index[wrong])}.")
     return obs
 
 
-def _covariates(given: Any) -> pd.DataFrame | None:
+def _covariates(given: pd.DataFrame | np.ndarray | None) -> pd.DataFrame | None:
+    """An AnnData's covariates as floats and text, with NaN for missing and infinite values."""
     if given is None:
         return None
     table = pd.DataFrame(given).rename(columns=str).reset_index(drop=True)
-    typed = table.astype({key: float if kind.kind in "biuf" else str for key, kind in table.dtypes.items()})
+    typed = table.astype({name: float if dtype.kind in "biuf" else str for name, dtype in table.dtypes.items()})
     return typed.mask(table.isna() | typed.isin([np.inf, -np.inf]))
 
 
 def _read_text(path: Path) -> Phenotypes:
-    blocks = read_blocks(path, known_columns=(*columns.KNOWN_COLUMNS, *_DESCRIPTION))
+    blocks = read_blocks(path, known_columns=(*positions.KNOWN_COLUMNS, *_DESCRIPTION))
     first = next(blocks)
     labels = _find_labels(first)
     samples = _samples(first.header, labels, path)
     gene_ids, annotations = [], []
     values = bytearray()  # grows in place, where joining the blocks would need the matrix twice
     for block in chain([first], blocks):
-        gene_ids += columns.gene_ids_in(block, labels.gene_id)
+        gene_ids += positions.gene_ids_in(block, labels.gene_id)
         annotations.append(_annotation(block, labels))
         values += block.numbers(range(labels.first_sample, block.width)).data
     annotation = pd.concat(annotations, ignore_index=True) if labels.is_bed else None
@@ -146,16 +153,15 @@ def _read_parquet(path: Path) -> Phenotypes:
         frame = pd.read_parquet(path)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}. Check the path, and that it is whole.") from error
-    if frame.index.name is not None or frame.index.dtype.kind != "i":
-        is_bed = frame.shape[1] > 3 and _is_named(str(frame.columns[0]), columns.CHROM)
+    if frame.index.name is not None or frame.index.dtype.kind != "i":  # the index holds the gene IDs
+        is_bed = frame.shape[1] > 3 and _is_named(str(frame.columns[0]), positions.CHROM)
         if not is_bed:
             frame = frame.reset_index(names=[name or "" for name in frame.index.names])
         elif frame.dtypes.iloc[3].kind in "iuf":
             frame.insert(3, "gene_id", frame.index)
     header = [str(name) for name in frame.columns]
     leading = frame.iloc[:, :_MOST_LABEL_COLUMNS].astype("string").fillna("")
-    cells = pa.array(leading.to_numpy(dtype=object).ravel(), pa.large_string())
-    table = Table(path, Layout("\t", header[:_MOST_LABEL_COLUMNS], 0), np.arange(1, len(frame) + 1), cells)
+    table = Table.from_text_frame(path, header[:_MOST_LABEL_COLUMNS], leading)
     labels = _find_labels(table)
     samples = _samples(header, labels, path)
     measured = frame.iloc[:, labels.first_sample :]
@@ -167,19 +173,21 @@ def _read_parquet(path: Path) -> Phenotypes:
 
 
 def _find_labels(table: Table) -> _Labels:
+    """The layout that the header and the first row show."""
     table.require_rows()
     header = table.header + [""] * _MOST_LABEL_COLUMNS
     if _BED_ROW.fullmatch(" ".join(header[:3])):
         raise InputError(f"{table.path} has no header: it starts with {examples(header)}. Add one with sample names.")
-    at = int(not header[0] and _is_named(header[1], (*columns.CHROM, *columns.GENE_ID)))  # past row numbers
-    spans = _is_named(header[at + 1], ("start",)) and _is_named(header[at + 2], ("end",))
-    if not (spans or _is_named(header[at], columns.CHROM)):
-        described = _is_named(header[at + 1], _DESCRIPTION)
-        return _Labels(gene_id=at, first_sample=at + 1 + described)
-    strand = at + 5
-    if _is_named(header[strand], columns.STRAND) or (strand < table.width and {"+", "-"} & set(table.text(strand))):
-        return _Labels(gene_id=at + 3, first_sample=strand + 1, is_bed=True, strand=strand)
-    return _Labels(gene_id=at + 3, first_sample=at + 4, is_bed=True)
+    has_row_numbers = not header[0] and _is_named(header[1], (*positions.CHROM, *positions.GENE_ID))
+    first = 1 if has_row_numbers else 0
+    has_start_and_end = _is_named(header[first + 1], ("start",)) and _is_named(header[first + 2], ("end",))
+    if not (has_start_and_end or _is_named(header[first], positions.CHROM)):
+        has_description = _is_named(header[first + 1], _DESCRIPTION)
+        return _Labels(gene_id=first, first_sample=first + 2 if has_description else first + 1)
+    strand = first + 5  # where QTLtools has it
+    if strand < table.width and (_is_named(header[strand], positions.STRAND) or table.text(strand)[0] in ("+", "-")):
+        return _Labels(gene_id=first + 3, first_sample=strand + 1, is_bed=True, strand=strand)
+    return _Labels(gene_id=first + 3, first_sample=first + 4, is_bed=True)
 
 
 def _is_named(name: str, names: tuple[str, ...]) -> bool:
@@ -201,6 +209,6 @@ def _annotation(table: Table, labels: _Labels) -> pd.DataFrame | None:
     if not labels.is_bed:
         return None
     at = labels.gene_id
-    return columns.genes_from_columns(
+    return positions.genes_from_columns(
         table, chrom=at - 3, start=at - 2, end=at - 1, gene_id=at, strand=labels.strand, zero_based=True
     )

@@ -34,7 +34,8 @@ def read_samples(path: Path, *, names: Collection[str]) -> pd.DataFrame:
         if column is not None:
             frame[name] = _sizes(table, column)
     frame = frame.drop_duplicates()
-    for row in frame.index[frame["sample"].duplicated()][:1]:
+    if (is_repeated := frame["sample"].duplicated()).any():
+        row = frame.index[is_repeated][0]
         rows = frame[frame["sample"] == frame["sample"][row]]
         differing = next(name for name in rows.columns if rows[name].nunique() > 1)
         raise table.error(
@@ -47,7 +48,7 @@ def read_samples(path: Path, *, names: Collection[str]) -> pd.DataFrame:
 
 
 def sample_table_for(path: Path, names: Sequence[str]) -> pd.DataFrame:
-    """`read_samples`, indexed by sample. It must list some of the expression's `names`."""
+    """The table of `read_samples`, indexed by sample. It must list some of the expression's sample `names`."""
     table = read_samples(path, names=names).set_index("sample")
     fix = "Put the expression's names in that column."
     require_shared("names", "the expression", names, f"the column `sample` of {path}", table.index, fix)
@@ -55,7 +56,10 @@ def sample_table_for(path: Path, names: Sequence[str]) -> pd.DataFrame:
 
 
 def _two_columns(table: Table, names: set[str]) -> tuple[Table, int, int]:
-    """limix_qtl's file: donor, then sample. The other order is taken if it names more of the samples."""
+    """The table and its columns of samples and donors, for limix_qtl's file, which has the donor first.
+
+    The other order is taken if the first column holds more of the sample `names`.
+    """
     if table.width != 2:
         raise InputError(
             f"{table.path} needs columns named 'sample' and 'donor', but its header is {examples(table.header, 12)}. "
@@ -76,17 +80,12 @@ def _two_columns(table: Table, names: set[str]) -> tuple[Table, int, int]:
 
 
 def _sizes(table: Table, column: int) -> np.ndarray:
+    """A column of cell or read counts."""
     values = table.numbers([column])[:, 0]
-    for row in np.flatnonzero(~(np.isfinite(values) & (values > 0)))[:1]:
-        raise table.error(
-            row, column, f"{table.text(column)[row]!r} is not a positive number. Correct it or remove the sample."
-        )
-    fractions = {row: cell for row, cell in enumerate(table.text(column)) if values[row] % 1}
-    if (
-        fractions
-        and values.max() < 1000
-        and all(re.fullmatch(r"[1-9]\d*[.,]\d{3}", cell) for cell in fractions.values())
-    ):
-        row = min(fractions)
-        raise table.error(row, column, f"{fractions[row]!r} may be a decimal or thousands. Write whole numbers.")
+    is_positive = np.isfinite(values) & (values > 0)
+    table.require(column, is_positive, "is not a positive number. Correct it or remove the sample.")
+    is_whole = values % 1 == 0
+    fractions = np.array(table.text(column))[~is_whole]
+    if values.max() < 1000 and all(re.fullmatch(r"[1-9]\d*[.,]\d{3}", cell) for cell in fractions):
+        table.require(column, is_whole, "may be a decimal or thousands. Write whole numbers.")
     return values

@@ -9,9 +9,9 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import deflate
@@ -21,27 +21,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cellqtl.errors import InputError, examples
-from cellqtl.io.table_layout import (
-    FIELD_BREAK,
-    MISSING,
-    NUMBER,
-    Layout,
-    NumberedLines,
-    column_key,
-    find_layout,
-    is_totals_row,
-    records,
-)
-from cellqtl.io.text import is_workbook, open_text, open_workbook
+from cellqtl.io.arrow_text import all_characters, as_lines, joined, joined_in_groups, where
+from cellqtl.io.table_layout import FIELD_BREAK, MISSING, NUMBER, Layout, column_key, find_layout, is_value
+from cellqtl.io.text import open_text_or_workbook
 
 logger = logging.getLogger(__name__)
 
 MISSING_NUMBER = (*MISSING, ".", "none", "null")  # the last three can be real levels of a text column
-_GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # reads as a decimal and as thousands
 GUARDED = r"^'('*[=@+-])"  # text behind the apostrophe that keeps a spreadsheet from running it
+TOTALS_LABEL = re.compile(r"(?i)\s*(grand total|totals?|sum):?\s*")
+_DECIMAL_OR_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CHARACTERS_PER_BLOCK = 4_000_000
 _ROWS_PER_WRITE = 100_000
 _VALUES_PER_WRITE = 2**16
+
+
+@dataclass
+class _DecimalMarks:
+    """What a file has shown so far of the points and commas in some of its columns."""
+
+    seen: set[str] = field(default_factory=set)
+    is_surely_decimal: bool = False
+    first_doubt: InputError | None = None
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,22 @@ class Table:
     lines: np.ndarray  # each row's line number in the file; once transposed, each column's
     cells: pa.Array  # text, row after row
     is_transposed: bool = False
+    is_last_block: bool = True
+    decimal_marks: dict[tuple[int, ...], _DecimalMarks] = field(default_factory=dict)
+    """By the columns that were read together. A file's blocks share it, so that they are judged as one table."""
+
+    @classmethod
+    def from_text_frame(cls, path: Path, header: list[str], text: pd.DataFrame) -> "Table":
+        """A table that did not come from a text file. Its messages count rows from 1."""
+        cells = pa.array(text.to_numpy(dtype=object).ravel(), pa.large_string())
+        return cls(path, Layout("\t", header, 0), np.arange(1, len(text) + 1), cells)
 
     def __len__(self) -> int:
         return len(self.cells) // self.width
 
     @property
     def header(self) -> list[str]:
+        """The column names, without the apostrophes that `write_table` adds for spreadsheets."""
         return [name[1:] if re.match(GUARDED, name) else name for name in self.layout.header]
 
     @property
@@ -80,25 +91,36 @@ class Table:
         cells = pc.utf8_trim_whitespace(self._take([column]))
         return pc.replace_substring_regex(cells, GUARDED, r"\1").to_pylist()
 
-    def labels(self, column: int, kind: str) -> list[str]:
-        """A column of names, none of which may be empty."""
+    def labels(self, column: int, content: str) -> list[str]:
+        """A column of names, none of which may be empty. `content` says what they name, such as "donor"."""
         names = self.text(column)
         if "" in names:
-            raise self.error(names.index(""), column, f"the {kind} is empty. Fill it in or remove the row.")
+            raise self.error(names.index(""), column, f"the {content} is empty. Fill it in or remove the row.")
         return names
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
-        """Rows by columns, as float64, with NaN for missing values."""
+        """Rows by columns, as float64, with NaN for missing values. Decimal commas are read unless in doubt."""
         cells = self._take(columns)
         values = _as_floats(cells)
-        if values is None or self.layout.separator == ";":
+        if values is None:
             cells = pc.utf8_trim_whitespace(cells)
-            missing = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER))
-            cells = pc.if_else(missing, "nan", cells)
+            cells = where(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_NUMBER)), "nan", cells)
             values = _as_floats(cells)
-            if values is None or self.layout.separator == ";":
-                values = self._local_numbers(cells, columns)
+        if values is None:
+            cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+            values = _as_floats(pc.replace_substring(cells, ",", "."))
+        if values is None:
+            is_word = pc.invert(pc.match_substring_regex(cells, f"{NUMBER}|^nan$"))
+            problem = "is not a number. Write it without units or thousands separators, or as NA if missing."
+            raise self._first_error(cells, is_word, columns, problem)
+        self._check_decimal_marks(cells, columns)
         return values.reshape(len(self), len(columns))
+
+    def require(self, column: int, is_valid: np.ndarray, problem: str) -> None:
+        """Refuse the first row that is not valid. In the message, `problem` follows the quoted cell."""
+        if not is_valid.all():
+            row = int(is_valid.argmin())
+            raise self.error(row, column, f"{self.text(column)[row]!r} {problem}")
 
     def error(self, row: int, column: int, problem: str) -> InputError:
         """An error that points at one cell."""
@@ -109,6 +131,7 @@ class Table:
         return InputError(f"{self.path}, line {line}, column {repr(name) if name else position}: {problem}")
 
     def require_rows(self) -> None:
+        """Refuse a table that has only a header."""
         if not len(self):
             raise InputError(f"{self.path} has no rows below its header ({examples(self.header)}). Check the file.")
 
@@ -132,26 +155,36 @@ class Table:
     def _take(self, columns: Sequence[int]) -> pa.Array:
         return self.cells.take((np.arange(len(self))[:, None] * self.width + np.asarray(columns, dtype=int)).ravel())
 
-    def _local_numbers(self, cells: pa.Array, columns: Sequence[int]) -> np.ndarray:
-        """Reads decimal commas where they cannot be thousands separators, and says which cell is not a number."""
+    def _check_decimal_marks(self, cells: pa.Array, columns: Sequence[int]) -> None:
+        """Refuse a mixture of points and commas, and a mark that could separate thousands wherever it stands."""
+        marks = self.decimal_marks.setdefault(tuple(columns), _DecimalMarks())
+        characters = all_characters(cells)
+        present = [mark for mark in ",." if mark.encode() in characters]
+        marks.seen.update(present)
+        if len(marks.seen) > 1:
+            rarer = min(present, key=lambda mark: characters.count(mark.encode()))
+            problem = "has another decimal mark than other values. Use one mark and no thousands separators."
+            raise self._first_error(cells, pc.match_substring(cells, rarer), columns, problem)
+        # Spreadsheets that separate fields by semicolons put points between thousands.
+        thousands_mark = "." if self.layout.separator == ";" else ","
+        if thousands_mark in present and not marks.is_surely_decimal:
+            has_mark = pc.match_substring(cells, thousands_mark)
+            n_doubtful = pc.match_substring_regex(cells, _DECIMAL_OR_THOUSANDS).true_count
+            marks.is_surely_decimal = n_doubtful < has_mark.true_count
+            problem = "may be a decimal or thousands. Save with tabs, decimal points and no grouping."
+            marks.first_doubt = marks.first_doubt or self._first_error(cells, has_mark, columns, problem)
+        if self.is_last_block and marks.first_doubt and not marks.is_surely_decimal:
+            raise marks.first_doubt
 
-        def refuse(faulty: pa.Array, problem: str) -> InputError:
-            at = pc.index(faulty, True).as_py()
-            return self.error(at // len(columns), columns[at % len(columns)], f"{cells[at].as_py()!r} {problem}")
+    def _first_error(self, cells: pa.Array, is_wrong: pa.Array, columns: Sequence[int], problem: str) -> InputError:
+        at = pc.index(is_wrong, True).as_py()
+        row, column = divmod(at, len(columns))
+        return self.error(row, columns[column], f"{cells[at].as_py()!r} {problem}")
 
-        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-        values = _as_floats(pc.replace_substring(cells, ",", "."))
-        if values is None:
-            words = pc.invert(pc.or_(pc.match_substring_regex(cells, NUMBER), pc.equal(cells, "nan")))
-            raise refuse(words, "is not a number. Write it without units or thousands separators, or as NA if missing.")
-        commas, points = (pc.match_substring(cells, mark) for mark in ",.")
-        if commas.true_count and points.true_count:
-            rarer = min(commas, points, key=lambda marked: marked.true_count)
-            raise refuse(rarer, "has another decimal mark than other values. Use one mark and no thousands separators.")
-        unusual = points if self.layout.separator == ";" else commas
-        if unusual.true_count and pc.all(pc.match_substring_regex(cells.filter(unusual), _GROUPED)).as_py():
-            raise refuse(unusual, "may be a decimal or thousands. Save with tabs, decimal points and no grouping.")
-        return values
+
+def is_count(values: np.ndarray) -> np.ndarray:
+    """Whether each value is a whole number from 0 up, and small enough for a float to hold it exactly."""
+    return (values >= 0) & (values < 2**53) & (values == np.floor(values))
 
 
 def _as_floats(cells: pa.Array) -> np.ndarray | None:
@@ -169,60 +202,91 @@ def read_table(path: Path, *, known_columns: Collection[str] = ()) -> Table:
 
 def read_blocks(
     path: Path, *, known_columns: Collection[str] = (), block_size: float = _CHARACTERS_PER_BLOCK
-) -> Iterator[Table]:
-    """A table in one or more blocks of rows, so that a large matrix is never in memory as text."""
-    with open_workbook(path) if is_workbook(path) else open_text(path) as file:
-        layout, lines = find_layout(enumerate(file, start=1), path, known_columns)
-        numbers: list[int] = []
+) -> Generator[Table]:
+    """A table in blocks of about `block_size` characters, so that a large matrix is never in memory as text.
+
+    The size of the blocks changes nothing in what is read or refused. A last row of totals is left out.
+    """
+    for block in _blocks(path, known_columns, block_size):
+        if block.is_last_block and _is_labelled_as_totals(block):
+            if _last_row_adds_up(block, _blocks(path, known_columns, _CHARACTERS_PER_BLOCK)):
+                logger.info("%s, line %d: skipped a row of totals.", path, block.lines[-1])
+                block = replace(block, lines=block.lines[:-1], cells=block.cells[: -block.width])
+            else:
+                logger.warning(
+                    "%s, line %d: the last row is labelled as totals, but it is not the sum of the rows above, so it "
+                    "is read as data. If it does hold totals, remove it.",
+                    *(path, block.lines[-1]),
+                )
+        yield block
+
+
+def _blocks(path: Path, known_columns: Collection[str], block_size: float) -> Iterator[Table]:
+    decimal_marks: dict[tuple[int, ...], _DecimalMarks] = {}
+
+    def block(line_numbers: list[int], rows: list[str], *, is_last: bool) -> Table:
+        cells = pc.split_pattern(pa.array(rows, pa.large_string()), FIELD_BREAK).flatten()
+        lines = np.array(line_numbers, dtype=np.int64)
+        return Table(path, layout, lines, cells, is_last_block=is_last, decimal_marks=decimal_marks)
+
+    with open_text_or_workbook(path) as file:
+        layout, numbered_rows = find_layout(enumerate(file, start=1), path, known_columns)
+        line_numbers: list[int] = []
         rows: list[str] = []
-        size, is_whole = 0, True
-        for number, row in _full_rows(lines, layout, path):
-            if size >= block_size:
-                yield _block(path, layout, numbers, rows)
-                numbers, rows, size, is_whole = [], [], 0, False
-            numbers.append(number)
+        size = 0
+        for number, row in numbered_rows:
+            if size >= block_size and len(rows) > 1:
+                # One row is held back, so that the last block still has a row if its totals are left out.
+                yield block(line_numbers[:-1], rows[:-1], is_last=False)
+                line_numbers, rows, size = line_numbers[-1:], rows[-1:], 0
+            line_numbers.append(number)
             rows.append(row)
             size += len(row)
-        if rows and is_totals_row(rows[-1], above=[FIELD_BREAK.join(layout.header), *rows[:-1]] if is_whole else None):
-            logger.info("%s, line %d: skipped a row of totals.", path, numbers.pop())
-            rows.pop()
-        yield _block(path, layout, numbers, rows)
+        yield block(line_numbers, rows, is_last=True)
 
 
-def _block(path: Path, layout: Layout, numbers: list[int], rows: list[str]) -> Table:
-    cells = pc.split_pattern(pa.array(rows, pa.large_string()), FIELD_BREAK).flatten()
-    return Table(path, layout, np.array(numbers, dtype=np.int64), cells)
+def _is_labelled_as_totals(block: Table) -> bool:
+    """Whether the last row has a label such as `Total`, and after it only numbers."""
+    filled = [cell.strip() for cell in block.cells[-block.width :].to_pylist() if cell and cell.strip()]
+    return bool(filled and TOTALS_LABEL.fullmatch(filled[0]) and all(map(is_value, filled[1:])))
 
 
-def _full_rows(lines: NumberedLines, layout: Layout, path: Path) -> NumberedLines:
-    """Rows with exactly the header's number of fields. Comments and empty fields past the last column are dropped."""
-    width = len(layout.header)
-    for number, row in records(lines, layout.separator, path):
-        extra = row.count(FIELD_BREAK) + 1 - width
-        if extra == 0 and not row.startswith("# "):
-            yield number, row
-        elif not row.startswith("#"):
-            kept, *surplus = row.rsplit(FIELD_BREAK, max(extra, 0))
-            if extra < 0 or "".join(surplus).strip():
-                cause = "The file may be cut short, or a value left out" if extra < 0 else "A value may need quotes"
-                raise InputError(
-                    f"{path}, line {number}: the row has {width + extra} fields, but the header on line "
-                    f"{layout.header_line} has {width}. {cause}. Give every row one value per column (NA if missing)."
-                )
-            yield number, kept
+def _last_row_adds_up(last_block: Table, all_blocks: Iterable[Table]) -> bool:
+    """Whether each number in the last row is the sum or the count of the rows above. `total` may also name a trait."""
+    width = last_block.width
+    totals = _finite_numbers(last_block.cells[-width:])
+    sums, magnitudes, n_rows = -totals, -np.abs(totals), -1  # the blocks include the last row
+    for block in all_blocks:
+        values = _finite_numbers(block.cells).reshape(-1, width)
+        sums += np.nansum(values, axis=0)
+        magnitudes += np.nansum(np.abs(values), axis=0)
+        n_rows += len(block)
+    # In a file without a header, the row that was taken for one is part of the sums.
+    header = _finite_numbers(pa.array(last_block.layout.header))
+    gap = np.fmin(np.abs(sums - totals), np.abs(sums + header - totals))
+    rounding = 0.005 + 1e-4 * (magnitudes + np.abs(np.nan_to_num(header)))
+    return bool((np.isnan(totals) | (gap <= rounding) | np.isin(totals, [n_rows, n_rows + 1])).all())
 
 
-def require_unique(names: Sequence[str], kind: str, path: Path) -> None:
-    """Refuses names that are empty or repeated."""
+def _finite_numbers(cells: pa.Array) -> np.ndarray:
+    """The cells as numbers, with NaN for every cell that is not a finite one."""
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), ",", ".")
+    values = where(pc.match_substring_regex(cells, NUMBER), cells, "nan").cast(pa.float64()).to_numpy()
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def require_unique(names: Sequence[str], content: str, path: Path) -> None:
+    """Refuse names that are empty or repeated. `content` says what they name, such as "donor"."""
     if "" in names:
-        raise InputError(f"{path} has no name for {kind} number {names.index('') + 1}. Name or remove it.")
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise InputError(f"{path} has the same {kind} more than once: {examples(repeated)}. Keep one, or rename them.")
+        raise InputError(f"{path} has no name for {content} number {names.index('') + 1}. Name or remove it.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"{path} has the same {content} more than once: {examples(repeated)}. Keep one, or rename them."
+        )
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """Writes tab-separated text, gzipped if the name ends in .gz. The same frame always gives the same bytes."""
+    """Write tab-separated text, gzipped if the name ends in .gz. The same frame always gives the same bytes."""
     with (
         path.open("wb") as raw,
         # One gzip member, since R's `gzcon` stops after the first without a word.
@@ -230,52 +294,48 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
     ):
         file.write(_header_line(frame.columns))
         for first in range(0, len(frame), _ROWS_PER_WRITE):
-            file.write(_lines(_format(column) for _, column in frame.iloc[first : first + _ROWS_PER_WRITE].items()))
+            columns = [_format(column) for _, column in frame.iloc[first : first + _ROWS_PER_WRITE].items()]
+            file.write(as_lines(joined(*columns, separator="\t")))
 
 
 def write_matrix(values: np.ndarray, names: np.ndarray, header: Sequence[str], path: Path, *, mapper: Callable) -> None:
-    """The text of `write_table`, gzipped, for a column of names and a wide matrix.
+    """Write a column of names and a wide matrix as `write_table` would, gzipped.
 
     Each block of rows is a gzip member, as in bgzip, so that `mapper` can be a thread pool's `map`.
     """
     n_rows, width = values.shape
-    labels, step = _format(pd.Series(names, dtype=object)), _VALUES_PER_WRITE // (width + 1) + 1
+    labels = _format(pd.Series(names, dtype=object))
+    rows_per_block = _VALUES_PER_WRITE // (width + 1) + 1
 
-    def block(first: int) -> bytearray:
-        rows = slice(first, first + step)
-        # Counts, and values made from them, repeat often, so each distinct one is spelled once.
-        coded = pa.array(values[rows].ravel(), from_pandas=True).dictionary_encode(null_encoding="encode")
-        text = _format_numbers(coded.dictionary).fill_null("NA").take(coded.indices)
-        return deflate.gzip_compress(_lines([labels[rows], _joined(text, width, "\t")] if width else [labels[rows]]), 1)
+    def compressed_block(first: int) -> bytearray:
+        rows = slice(first, first + rows_per_block)
+        columns = [labels[rows]]
+        if width:
+            # Counts, and values made from them, repeat often, so each distinct one is formatted once.
+            encoded = pa.array(values[rows].ravel(), from_pandas=True).dictionary_encode(null_encoding="encode")
+            text = _format_numbers(encoded.dictionary).fill_null("NA").take(encoded.indices)
+            columns.append(joined_in_groups(text, width, "\t"))
+        return deflate.gzip_compress(as_lines(joined(*columns, separator="\t")), 1)
 
     with path.open("wb") as file:
         file.write(deflate.gzip_compress(_header_line(header), 1))
-        file.writelines(mapper(block, range(0, n_rows, step)))
+        file.writelines(mapper(compressed_block, range(0, n_rows, rows_per_block)))
 
 
-def _header_line(header: Iterable) -> bytes:
+def _header_line(header: Iterable[object]) -> bytes:
     names = safe_text(pa.array([str(name) for name in header], pa.string()))
     return "\t".join(names.to_pylist()).encode() + b"\n"
-
-
-def _lines(columns: Iterable[pa.Array]) -> bytes:
-    rows = pc.binary_join_element_wise(*columns, "\t", null_handling="replace", null_replacement="NA")
-    return b"".join([_joined(rows, len(rows), "\n")[0].as_buffer(), b"\n"])
-
-
-def _joined(text: pa.Array, n_each: int, separator: str) -> pa.Array:
-    return pc.binary_join(pa.ListArray.from_arrays(np.arange(0, len(text) + 1, n_each, dtype="i4"), text), separator)
 
 
 def _format(column: pd.Series) -> pa.Array:
     if column.dtype.kind in "iuf":
         return _format_numbers(_to_arrow(column))
     if column.dtype.kind == "b":
-        return pc.if_else(_to_arrow(column), "True", "False")
+        return where(_to_arrow(column), "True", "False")
     # Text columns repeat a few values, so each distinct one is made safe once.
     codes, distinct = pd.factorize(column)
     safe = safe_text(pa.array([str(value) for value in distinct.tolist()], pa.string()))
-    return safe.take(pa.array(codes, mask=codes < 0))
+    return safe.take(pa.array(codes, pa.int64(), mask=codes < 0))
 
 
 def _format_numbers(values: pa.Array) -> pa.Array:
@@ -296,11 +356,9 @@ def _to_arrow(column: pd.Series) -> pa.Array:
 
 
 def safe_text(text: pa.Array) -> pa.Array:
-    """An apostrophe before what a spreadsheet would run as a formula, and quotes around what would break the row."""
-    formula = pc.and_not(
-        pc.match_substring_regex(text, rf"^[=@]|^[+-][\s\S]|{GUARDED}"),
-        pc.match_substring_regex(text, r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"),
-    )
-    text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(text, '[\t\n\r"]'), quoted, text)
+    """Put an apostrophe before what a spreadsheet would run as a formula, and quote what would break the row."""
+    starts_like_formula = pc.match_substring_regex(text, rf"^[=@]|^[+-][\s\S]|{GUARDED}")
+    is_number = pc.match_substring_regex(text, r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
+    text = where(pc.and_not(starts_like_formula, is_number), joined("'", text), text)
+    quoted = joined('"', pc.replace_substring(text, '"', '""'), '"')
+    return where(pc.match_substring_regex(text, '[\t\n\r"]'), quoted, text)

@@ -9,9 +9,9 @@ import os
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO, cast
 
 import pyarrow as pa
 
@@ -28,22 +28,26 @@ def open_text(path: Path) -> Iterator[TextIO]:
         with Path(path).open("rb") as raw:
             if lacks_bgzip_end(raw):
                 raise EOFError("bgzip's end-of-file block is missing")
-            with io.TextIOWrapper(_decompressed(raw), encoding="utf-8-sig") as lines:
+            with io.TextIOWrapper(cast(BinaryIO, _decompressed(raw)), encoding="utf-8-sig") as lines:
                 yield lines
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text. Save it as tab-separated text or CSV, with the encoding UTF-8."
         ) from error
-    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        # gzip, bzip2 and zstd report damage as an OSError too, but without the system's error number.
+        if isinstance(error, OSError) and error.errno is not None:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         raise InputError(f"{path} is truncated or damaged ({error}). Copy or compress it again.") from error
-    except OSError as error:
-        if error.errno is None:  # bzip2 and zstd have no error of their own
-            raise InputError(f"{path} is truncated or damaged ({error}). Copy or compress it again.") from error
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def _decompressed(raw: io.BufferedReader) -> Any:
-    """By the file's first bytes. PLINK 2 writes zstd, and R's connections gzip, bzip2 and xz."""
+def open_text_or_workbook(path: Path) -> AbstractContextManager[TextIO]:
+    """The lines of a text file, or the rows of a workbook as tab-separated lines."""
+    return _open_workbook(path) if is_workbook(path) else open_text(path)
+
+
+def _decompressed(raw: io.BufferedReader) -> object:
+    """The content, in the compression that the first bytes show. PLINK 2 writes zstd, and R gzip, bzip2 and xz."""
     start = raw.peek(10)
     if start.startswith(b"\x28\xb5\x2f\xfd"):
         return pa.CompressedInputStream(raw, "zstd")
@@ -55,7 +59,7 @@ def _decompressed(raw: io.BufferedReader) -> Any:
 
 
 def lacks_bgzip_end(raw: io.BufferedReader) -> bool:
-    """A bgzip file that was cut between two blocks is valid gzip, so only its last block shows the loss."""
+    """Whether a bgzip file lacks its last block. Cut between two blocks, it would still be valid gzip."""
     start = raw.peek(16)
     if not (start[:4] == _BGZIP_END[:4] and start[12:14] == b"BC" and raw.seekable()):
         return False
@@ -66,25 +70,26 @@ def lacks_bgzip_end(raw: io.BufferedReader) -> bool:
 
 
 def is_gzip(raw: io.BufferedReader) -> bool:
+    """Whether the file starts as gzip and bgzip files do."""
     return raw.peek(2)[:2] == _BGZIP_END[:2]
 
 
 def is_workbook(path: Path) -> bool:
+    """Whether the name is that of an Excel workbook."""
     return Path(path).suffix.lower() in (".xlsx", ".xlsm")
 
 
-def open_workbook(path: Path) -> TextIO:
+def _open_workbook(path: Path) -> TextIO:
     """The one visible sheet that holds anything, as tab-separated text."""
     sheets = _filled_sheets(path)
     if len(sheets) > 1:
         raise InputError(f"{path} has several sheets with data: {examples(sheets)}. Save the table's sheet on its own.")
     rows = next(iter(sheets.values()), [])
     width = max(map(len, rows), default=0)
-    margin = next((at for at in range(width) if any(any(row[at : at + 1]) for row in rows)), 0)
+    rows = [row + [""] * (width - len(row)) for row in rows]
+    first_column = next((at for at in range(width) if any(row[at] for row in rows)), 0)
     text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
-        (row + [""] * (width - len(row)))[margin:] for row in rows
-    )
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(row[first_column:] for row in rows)
     text.seek(0)
     return text
 
@@ -112,10 +117,11 @@ def _filled_sheets(path: Path) -> dict[str, list[list[str]]]:
 
 
 def _cell_text(cell: Any) -> str:
-    """Whole numbers may be IDs: they get no decimal point, and keep the leading zeros that a format like 000 shows."""
+    """An openpyxl cell as text. Whole numbers may be IDs, so they are written as the sheet shows them."""
     value = cell.value
     if value is None:
         return ""
     if cell.data_type == "n" and float(value).is_integer():
-        return str(int(value)).zfill(0 if cell.number_format.strip("0") else len(cell.number_format))
+        has_leading_zeros = set(cell.number_format) == {"0"}  # a format such as 000
+        return str(int(value)).zfill(len(cell.number_format) if has_leading_zeros else 0)
     return str(value).removesuffix(" 00:00:00") if cell.data_type == "d" else str(value)

@@ -12,7 +12,7 @@ _TEXT = (*_REQUIRED, "variant_id", "effect_allele")
 
 
 def read_truth(path: Path) -> pd.DataFrame:
-    """`cell_type` and `gene_id`; and `variant_id`, `effect_allele` and `effect` where the table has them."""
+    """Read `cell_type` and `gene_id`, and any of `variant_id`, `effect_allele` and `effect` that the table has."""
     table = read_table(path, known_columns=_TEXT)
     truth = pd.DataFrame(index=range(len(table)))
     for name in _TEXT:

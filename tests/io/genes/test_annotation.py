@@ -55,7 +55,7 @@ def test_single_bases(tmp_path, text):
     ("name", "text", "message"),
     [
         ("a.txt", "gene,start,end\na,1,2\n", "no column for 'chromosome'; its header is 'gene'"),
-        ("a.txt", "gene,chr,start,end\na,1,9,2\n", "line 2, column 'start': 9 is past the end"),
+        ("a.txt", "gene,chr,start,end\na,1,9,2\n", "line 2, column 'start': '9' is past the end"),
         ("a.txt", "gene,chr,start,end\na,1,1.5,2\n", "not a position"),
         ("a.txt", "gene,chr,start,end,strand\na,1,1,2,up\n", "'up' is not a strand"),
         ("a.gtf", GENE_ROWS + EXONS[:20], "line 3: the file stops"),

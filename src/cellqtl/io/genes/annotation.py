@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.chromosomes import chromosome_key, has_plink_codes
-from cellqtl.io.genes import positions as columns
+from cellqtl.io.genes import positions
 from cellqtl.io.genes.gtf import is_gtf, read_gtf
-from cellqtl.io.table_layout import NUMBER, Layout, column_key
+from cellqtl.io.table_layout import NUMBER, first_column
 from cellqtl.io.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
 
 # GENCODE's liftover to GRCh37 adds a second number: ENSG00000223972.5_2.
 _ENSEMBL_VERSION = re.compile(r"^(ENS[A-Z]*\d+)\.\d+(?:_\d+)?(?=(?:_PAR_Y)?$)")
+_STATUS_BY_MATCHES = {0: "not_in_annotation", 1: ""}
 _NOWHERE = {"gene_id": "", "gene_name": "", "chrom": "", "start": 0, "end": 0, "strand": ".", "tss": 0}
 
 
@@ -31,10 +31,12 @@ def read_annotation(path: Path) -> pd.DataFrame:
     """
     if is_gtf(path):
         return read_gtf(path)
-    table = read_table(path, known_columns=columns.KNOWN_COLUMNS)
-    if table.width >= 4 and all(re.match(NUMBER, cell) for cell in table.header[1:3]):  # R writes 100000 as 1e+05
-        strand = 5 if table.width > 5 else 4 if table.header[-1] in ("+", "-") else None
-        return columns.genes_from_columns(
+    table = read_table(path, known_columns=positions.KNOWN_COLUMNS)
+    is_bed_without_header = table.width >= 4 and all(re.match(NUMBER, cell) for cell in table.header[1:3])
+    if is_bed_without_header:
+        has_strand = table.width > 5 or (table.width == 5 and table.header[4] in ("+", "-"))
+        strand = min(5, table.width - 1) if has_strand else None  # BED's sixth column, or the fifth without a score
+        return positions.genes_from_columns(
             table.without_header(), chrom=0, start=1, end=2, gene_id=3, strand=strand, zero_based=True
         )
     table.require_rows()
@@ -42,35 +44,36 @@ def read_annotation(path: Path) -> pd.DataFrame:
 
 
 def _named_columns(table: Table) -> pd.DataFrame:
-    chrom, start, end, tss = map(table.find, (columns.CHROM, columns.START, columns.END, columns.TSS))
+    """The genes of a table with a header."""
+    chrom, start, end, tss = map(table.find, (positions.CHROM, positions.START, positions.END, positions.TSS))
     bed_order = (chrom, start, end) == (0, 1, 2) and table.width > 3
-    gene_id = table.find(columns.GENE_ID)
+    gene_id = table.find(positions.GENE_ID)
     if gene_id is None and not table.header[0] and not all(map(str.isdecimal, table.text(0))):
         gene_id = 0  # row names, as R and pandas write them
-    gene_name = table.find(columns.GENE_NAME)
+    gene_name = table.find(positions.GENE_NAME)
     if gene_id is None:
         gene_id = 3 if bed_order else gene_name
     if start is None and end is None:
         start = end = tss
     if gene_id is None or chrom is None or start is None or end is None:
-        found = {"gene_id": gene_id, "chromosome": chrom, "start": start, "end": end}
+        needed = {"gene_id": gene_id, "chromosome": chrom, "start": start, "end": end}
         raise InputError(
-            f"{table.path} has no column for {examples(name for name, at in found.items() if at is None)}; its header "
-            f"is {examples(table.header, 12)}. Give a GTF, GFF3, BED, or a table with {', '.join(found)} and strand."
+            f"{table.path} has no column for {examples(name for name, at in needed.items() if at is None)}; its header "
+            f"is {examples(table.header, 12)}. Give a GTF, GFF3, BED, or a table with {', '.join(needed)} and strand."
         )
     zero_based = bed_order and (
         ".bed" in Path(table.path).suffixes[-2:]
         or table.header[0].startswith("#")
         or bool((np.diff(table.numbers([start, end])) == 1).all())
     )
-    return columns.genes_from_columns(
+    return positions.genes_from_columns(
         table,
         gene_id=gene_id,
         gene_name=gene_name,
         chrom=chrom,
         start=start,
         end=end,
-        strand=table.find(columns.STRAND),
+        strand=table.find(positions.STRAND),
         tss=tss,
         zero_based=zero_based,
     )
@@ -78,10 +81,17 @@ def _named_columns(table: Table) -> pd.DataFrame:
 
 def annotation_from_var(var: pd.DataFrame, source: str) -> pd.DataFrame:
     """The columns of `read_annotation`, from an AnnData's `var` with a column `gene_id`. Positions count from 1."""
-    by_key = {column_key(str(name)): name for name in var.columns[::-1]}
+    var = var.rename(columns=str)
     chrom, start, end, tss, strand, gene_name = (
-        next((by_key[key] for key in map(column_key, names) if key in by_key), None)
-        for names in (columns.CHROM, columns.START, columns.END, columns.TSS, columns.STRAND, columns.GENE_NAME)
+        first_column(var.columns, *names)
+        for names in (
+            positions.CHROM,
+            positions.START,
+            positions.END,
+            positions.TSS,
+            positions.STRAND,
+            positions.GENE_NAME,
+        )
     )
     if start is None and end is None:
         start = end = tss
@@ -96,20 +106,15 @@ def annotation_from_var(var: pd.DataFrame, source: str) -> pd.DataFrame:
     cells = pd.DataFrame({role: list(map(_var_text, var[name].tolist())) for role, name in named.items()}, dtype=object)
     # A column of integers cannot hold NaN, so 0 or -1 stands for no position.
     cells.loc[cells["end"].isin(["0", "-1"]), cells.columns.intersection(["start", "end", "tss"])] = ""
-    table = Table(
-        Path(f"The var of {source}"),
-        Layout("\t", [str(name) for name in named.values()], 0),
-        np.arange(1, len(var) + 1),
-        pa.array(cells.to_numpy().ravel(), pa.large_string()),
-    )
-    genes = columns.genes_from_columns(table, zero_based=False, **{role: at for at, role in enumerate(named)})
+    table = Table.from_text_frame(Path(f"The var of {source}"), list(named.values()), cells)
+    genes = positions.genes_from_columns(table, zero_based=False, **{role: at for at, role in enumerate(named)})
     if genes.empty:
         raise no_positions
     return genes
 
 
 def _var_text(value: object) -> str:
-    """Gaps make pandas store whole numbers as floats: chromosome 1.0 is 1."""
+    """A value of `var` as text. pandas stores whole numbers as floats in a column with gaps, so 1.0 gives 1."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if str(value) in ("nan", "<NA>", "None") else str(value)
@@ -130,36 +135,35 @@ def locate_genes(
     places = list(zip(*(annotation[name].tolist() for name in ("chrom", "start", "end", "strand", "tss")), strict=True))
     plink_codes = has_plink_codes({}, annotation)
 
-    def find(name: str) -> list[int]:
-        found = by_id.get(name) or by_stable_id.get(without_version(name)) or by_symbol.get(name) or []
-        return _without_copies(found, places, plink_codes) if len(found) > 1 else found
+    def rows_of(name: str) -> list[int]:
+        rows = by_id.get(name) or by_stable_id.get(without_version(name)) or by_symbol.get(name) or []
+        return _without_copies(rows, places, plink_codes) if len(rows) > 1 else rows
 
     alternatives = [""] * len(gene_ids) if alternative_ids is None else map(_var_text, alternative_ids)
-    matches = [find(other) or find(gene) for gene, other in zip(gene_ids, alternatives, strict=True)]
-    _report_collisions(gene_ids, matches, known_ids)
-    rows = [found[0] if len(found) == 1 else len(annotation) for found in matches]
-    statuses = [
-        "" if len(found) == 1 else "ambiguous_annotation" if found else "not_in_annotation" for found in matches
-    ]
+    matches = [rows_of(other) or rows_of(gene) for gene, other in zip(gene_ids, alternatives, strict=True)]
+    _warn_of_collisions(gene_ids, matches, known_ids)
+    statuses = [_STATUS_BY_MATCHES.get(len(rows), "ambiguous_annotation") for rows in matches]
+    # A row of blanks after the annotation's last stands for every gene without a single match.
+    chosen = [rows[0] if len(rows) == 1 else len(annotation) for rows in matches]
     located = pd.DataFrame(
-        {name: np.append(annotation[name].to_numpy(), [blank])[rows] for name, blank in _NOWHERE.items()}
+        {name: np.append(annotation[name].to_numpy(), [blank])[chosen] for name, blank in _NOWHERE.items()}
     )
     return located.assign(gene_id=list(gene_ids), status=statuses)
 
 
-def _report_collisions(gene_ids: Sequence[str], matches: list[list[int]], known_ids: list[str]) -> None:
-    landed = defaultdict(list)
+def _warn_of_collisions(gene_ids: Sequence[str], matches: list[list[int]], known_ids: list[str]) -> None:
+    genes_by_row = defaultdict(list)
     ambiguous = {}
-    for gene, found in zip(gene_ids, matches, strict=True):
-        if len(found) == 1:
-            landed[found[0]].append(gene)
-        elif found:
-            ambiguous[gene] = f"{gene} ({', '.join(known_ids[row] for row in sorted(found)[:3])})"
-    if shared := [f"{known_ids[row]} ({', '.join(genes[:3])})" for row, genes in landed.items() if len(genes) > 1]:
+    for gene, rows in zip(gene_ids, matches, strict=True):
+        if len(rows) == 1:
+            genes_by_row[rows[0]].append(gene)
+        elif rows:
+            ambiguous[gene] = f"{gene} ({', '.join(known_ids[row] for row in sorted(rows)[:3])})"
+    shared = [f"{known_ids[row]} ({', '.join(genes[:3])})" for row, genes in genes_by_row.items() if len(genes) > 1]
+    if shared:
         logger.warning(
             "%d annotated genes have several rows of expression, which are kept apart: %s.",
-            len(shared),
-            examples(shared),
+            *(len(shared), examples(shared)),
         )
     if ambiguous:
         logger.warning(
@@ -169,9 +173,9 @@ def _report_collisions(gene_ids: Sequence[str], matches: list[list[int]], known_
 
 
 def without_version(gene_id: str) -> str:
-    """Only Ensembl IDs have versions: in the symbol AL627309.1 the number tells one gene from its neighbours."""
-    found = _ENSEMBL_VERSION.match(gene_id)
-    return found[1] + gene_id[found.end() :] if found else gene_id
+    """An Ensembl ID without its version. Other names stay: in the symbol AL627309.1, the number is part of the name."""
+    match = _ENSEMBL_VERSION.match(gene_id)
+    return match[1] + gene_id[match.end() :] if match else gene_id
 
 
 def _rows_by(names: Iterable[str]) -> dict[str, list[int]]:
@@ -183,7 +187,7 @@ def _rows_by(names: Iterable[str]) -> dict[str, list[int]]:
 
 
 def _without_copies(rows: list[int], places: list[tuple], plink_codes: bool) -> list[int]:
-    """Drops repeats of one place, copies on patches and alternative haplotypes, and Y's copy of a gene on X."""
+    """Drop repeats of one place, copies on patches and alternative haplotypes, and Y's copy of a gene on X."""
     distinct = {places[row]: row for row in rows[::-1]}.values()
     chromosomes = {row: chromosome_key(places[row][0], plink_codes=plink_codes) for row in distinct}
     primary = {row: key for row, key in chromosomes.items() if key.isdecimal() or key in ("X", "Y", "MT")}

@@ -97,6 +97,7 @@ _MARKERS = (
     ("X", "ENSG00000122824", "NUDT10", 51075, 51332),
 )
 _MARKER_SLACK = 30_000  # releases move a TSS, and a table without strands may give the gene's other end
+_ENSEMBL_ID_LENGTH = 15  # without a version
 _NEAR_END = 200_000
 _NAMES = {
     build: re.compile(rf"(?<![a-z0-9])(?:{spellings})(?![a-z0-9])")
@@ -109,6 +110,7 @@ _NAMES = {
 }
 _LIFTED_TO = re.compile(r"(?:mapped|lifted|lifted over) to |(?<=\d)_?to_?(?=hg|grch|b3)")
 _SEQUENCE_REGION = re.compile(r"##sequence-region\s+(\S+)\s+1\s+(\d+)")
+# The weights of evidence, lightest first.
 # Lifting a file over changes its positions, often its declared lengths, and seldom its remarks.
 _REMARK, _DECLARED, _POSITIONS = range(3)
 
@@ -127,31 +129,32 @@ def require_one_build(
     genotype_hints: Sequence[str],
     last_variant_positions: dict[str, int],
 ) -> dict[str, str | None]:
-    """The build of the `genes` and of the `genotypes`, or None where the files do not show it.
+    """The build of the `genes` and of the `genotypes`, or None where the files do not show it. They must agree.
 
     `annotation_path` is None if the positions came with the expression. `genotype_hints` are texts that may name a
     build: a VCF's `##reference`, a contig's `assembly=`, a few variant IDs.
     """
     header = read_header(annotation_path) if annotation_path is not None and is_gtf(annotation_path) else []
-    regions = {found[1]: int(found[2]) for found in map(_SEQUENCE_REGION.match, header) if found}
+    declared_lengths = {match[1]: int(match[2]) for match in map(_SEQUENCE_REGION.match, header) if match}
     evidence = {
-        "genes": _from_markers(annotation) + _from_lengths(regions) + _from_remarks(header),
+        "genes": _from_markers(annotation) + _from_lengths(declared_lengths) + _from_remarks(header),
         "genotypes": _from_lengths(contig_lengths) + _from_remarks(genotype_hints),
     }
     if any(evidence.values()):  # a last position alone does not show that a genome is human
         evidence["genes"] += _from_ends(dict(annotation.groupby("chrom", observed=True)["end"].max()))
         evidence["genotypes"] += _from_ends(last_variant_positions)
-    builds = {side: _verdict(found) for side, found in evidence.items()}
+    builds = {side: _verdict(items) for side, items in evidence.items()}
     if None not in builds.values() and builds["genes"] != builds["genotypes"]:
         genes, genotypes = (_facts(item for item in evidence[side] if item.build == builds[side]) for side in builds)
+        subject = f"The genes of {annotation_path}" if annotation_path else "The genes"
         raise InputError(
-            f"The genes{f' of {annotation_path}' if annotation_path else ''} are on {builds['genes']} ({genes}), but "
+            f"{subject} are on {builds['genes']} ({genes}), but "
             f"the genotypes are on {builds['genotypes']} ({genotypes}). Give --genes an annotation for "
             f"{builds['genotypes']}, or lift the genotypes over. If a header is out of date, correct it."
         )
-    for side, found in evidence.items():
-        if builds[side] is None and found:
-            logger.warning("The %s show more than one genome build (%s). Check which is right.", side, _facts(found))
+    for side, items in evidence.items():
+        if builds[side] is None and items:
+            logger.warning("The %s show more than one genome build (%s). Check which is right.", side, _facts(items))
     return builds
 
 
@@ -167,9 +170,9 @@ def _facts(evidence: Iterable[_Evidence]) -> str:
 
 
 def _from_markers(annotation: pd.DataFrame) -> list[_Evidence]:
-    """Most of the markers present must fit, so real names at made-up positions show nothing."""
+    """The build that over two thirds of the marker genes present fit. Real names at made-up positions show none."""
     by_name = {name: marker for marker in _MARKERS for name in marker[1:3]}
-    names = [gene[:15] if gene.startswith("ENSG0") else gene for gene in annotation["gene_id"].tolist()]
+    names = [gene[:_ENSEMBL_ID_LENGTH] if gene.startswith("ENSG0") else gene for gene in annotation["gene_id"].tolist()]
     rows = [row for row, name in enumerate(names) if name in by_name]
     present = annotation.iloc[rows][["chrom", "start", "end"]].itertuples(index=False)
     seen = set()
@@ -181,9 +184,9 @@ def _from_markers(annotation: pd.DataFrame) -> list[_Evidence]:
             if chromosome_key(chrom) == chromosome and start - _MARKER_SLACK <= 1000 * tss <= end + _MARKER_SLACK:
                 fits[build][symbol] = f"{symbol} is at {chrom}:{start:,}"
     return [
-        _Evidence(_POSITIONS, build, f"{next(iter(found.values()))}; {len(found)} of {len(seen)} marker genes fit")
-        for build, found in fits.items()
-        if 3 * len(found) > 2 * len(seen)
+        _Evidence(_POSITIONS, build, f"{next(iter(facts.values()))}; {len(facts)} of {len(seen)} marker genes fit")
+        for build, facts in fits.items()
+        if 3 * len(facts) > 2 * len(seen)
     ]
 
 
@@ -197,6 +200,7 @@ def _from_lengths(lengths: Mapping[str, int]) -> list[_Evidence]:
 
 
 def _from_remarks(remarks: Iterable[str]) -> list[_Evidence]:
+    """The builds that headers and IDs name. In "hg19 lifted to hg38", only the last one counts."""
     facts: dict[str, str] = {}
     for remark in remarks:
         current = _LIFTED_TO.split(remark.lower())[-1]
@@ -220,8 +224,9 @@ def _from_ends(last_positions: Mapping[str, int]) -> list[_Evidence]:
     if len(facts) > 1:
         return []
     # One chromosome may owe its end to a stray record.
-    return [_Evidence(_POSITIONS if len(found) > 1 else _DECLARED, build, found[0]) for build, found in facts.items()]
+    return [_Evidence(_POSITIONS if len(ends) > 1 else _DECLARED, build, ends[0]) for build, ends in facts.items()]
 
 
 def _known_lengths(name: str) -> tuple[int, ...]:
+    """A human chromosome's length in each of _BUILDS. Empty for any other sequence."""
     return _LENGTHS.get(chromosome_key(chromosome_name(name)), ())

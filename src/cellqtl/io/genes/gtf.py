@@ -44,13 +44,13 @@ def is_gtf(path: Path) -> bool:
     if {".gtf", ".gff", ".gff3"}.intersection(Path(path).suffixes[-2:]):
         return True
     with open_text(path) as lines:
-        return bool(_ROW.match(next((line for line in lines if not _is_remark(line)), "")))
+        return bool(_ROW.match(next((line for line in lines if not _is_comment(line)), "")))
 
 
 def read_header(path: Path) -> list[str]:
     """The lines above the first row."""
     with open_text(path) as lines:
-        return list(takewhile(_is_remark, lines))
+        return list(takewhile(_is_comment, lines))
 
 
 def chromosome_name(sequence: str) -> str:
@@ -59,7 +59,7 @@ def chromosome_name(sequence: str) -> str:
 
 
 def read_gtf(path: Path) -> pd.DataFrame:
-    """The gene rows or, in a file that has none, the stretch that each gene's transcripts and exons cover."""
+    """The gene rows or, in a file that has none, the span that each gene's transcripts and exons cover."""
     genes = [row for row in _rows(path, likely_genes=True) if row.is_gene]
     if not genes:
         spans: dict[tuple[str, str, str], _Row] = {}
@@ -74,25 +74,38 @@ def read_gtf(path: Path) -> pd.DataFrame:
     return gene_frame(pd.DataFrame([row[:-1] for row in genes], columns=_COLUMNS))
 
 
+def read_exons(path: Path) -> set[tuple[str, str, int, int]]:
+    """The gene ID, chromosome, start and end of each exon that names its gene."""
+    with open_text(path) as lines:
+        rows = (_parse_row(line, path, at) for at, line in enumerate(lines, 1) if "\texon\t" in line and line[0] != "#")
+        return {(row.gene_id, row.chrom, row.start, row.end) for row in rows if row.gene_id}
+
+
 def _rows(path: Path, *, likely_genes: bool) -> Iterator[_Row]:
-    """Can skip lines by their text, unparsed: one in fifty of a GENCODE file is a gene."""
+    """The parsed rows. `likely_genes` passes over lines that cannot be genes, which are 49 in 50 in GENCODE."""
     number, line = 0, "\n"
     with open_text(path) as lines:
         for number, line in enumerate(lines, start=1):
             if line[0] in "#>" and line.startswith(("##FASTA", ">")):
                 return
-            if (not likely_genes or "gene\t" in line or "\tID=gene:" in line) and not _is_remark(line):
-                yield parse_features(line, path, number)
-    last = _ROW.match(line)
-    if line.endswith("\n") or _is_remark(line) or (last and line.rstrip().endswith((";", '"'))):
+            if (not likely_genes or "gene\t" in line or "\tID=gene:" in line) and not _is_comment(line):
+                yield _parse_row(line, path, number)
+    if line.endswith("\n") or _is_comment(line):
         return
-    if not (last and last[6] and _GFF3_ATTRIBUTES.match(last[6]) and last[6].rpartition(";")[2].partition("=")[2]):
+    # Without a line break, only a GTF row shows that it is whole, by ending its last attribute.
+    last_row = _ROW.match(line)
+    attributes = last_row[6].rstrip() if last_row else ""
+    if attributes.endswith((";", '"')):
+        return
+    last_gff3_value = attributes.rpartition(";")[2].partition("=")[2]
+    if not (_GFF3_ATTRIBUTES.match(attributes) and last_gff3_value):
         raise InputError(f"{path}, line {number}: the file stops in the middle of a row. Copy or download it again.")
-    if likely_genes:  # nothing closes a GFF3 row
+    if likely_genes:  # the first of at most two passes
         logger.warning("%s does not end with a line break. Check that it is not cut short.", path)
 
 
-def parse_features(line: str, path: Path, number: int) -> _Row:
+def _parse_row(line: str, path: Path, number: int) -> _Row:
+    """One line of a GTF or GFF3 file. `path` and the line's `number` are for messages."""
     row = _ROW.match(line)
     if not row or int(row[3]) > int(row[4]):
         raise InputError(
@@ -118,9 +131,9 @@ def _gff3_gene(feature: str, attributes: str) -> tuple[str, str, bool]:
     """The ID and the symbol that the same release's GTF gives the row's gene, and whether the row is that gene."""
     pairs = (pair.partition("=") for pair in attributes.split(";"))
     tags = {tag.strip(): unquote(value.strip()) for tag, _, value in pairs}
-    own_id = tags.get("ID", "")
+    row_id = tags.get("ID", "")
     # Older Ensembl releases type some genes as `processed_transcript`, and some transcripts as `pseudogene`.
-    is_gene = feature == "gene" or own_id.startswith("gene:") or (feature.endswith("gene") and "Parent" not in tags)
+    is_gene = feature == "gene" or row_id.startswith("gene:") or (feature.endswith("gene") and "Parent" not in tags)
     gene_id = tags.get("gene_id") or tags.get("geneID", "")
     name = tags.get("gene_name") or tags.get("gene", "")
     if not is_gene:
@@ -128,13 +141,13 @@ def _gff3_gene(feature: str, attributes: str) -> tuple[str, str, bool]:
     name = name or tags.get("Name", "")
     if "gbkey" in tags:  # RefSeq's ID is only a key within the file
         gene_id = gene_id or name
-    return gene_id or re.sub("^gene[:-]", "", own_id) or name, name, True
+    return gene_id or re.sub("^gene[:-]", "", row_id) or name, name, True
 
 
 def _attribute(pattern: re.Pattern[str], attributes: str) -> str:
-    found = pattern.search(attributes)
-    return (found[1] or found[2] or "") if found else ""
+    match = pattern.search(attributes)
+    return (match[1] or match[2] or "") if match else ""
 
 
-def _is_remark(line: str) -> bool:
+def _is_comment(line: str) -> bool:
     return line.isspace() or line.startswith(("#", "track ", "browser "))

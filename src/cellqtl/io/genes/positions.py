@@ -8,7 +8,7 @@ import pandas as pd
 
 from cellqtl.errors import examples
 from cellqtl.io.table_layout import MISSING
-from cellqtl.io.tables import Table
+from cellqtl.io.tables import Table, is_count
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +45,10 @@ def gene_ids_in(table: Table, column: int) -> list[str]:
 
 
 def gene_frame(genes: pd.DataFrame) -> pd.DataFrame:
-    """Puts the columns in their order and adds the TSS where it is not given."""
+    """The genes with the columns of `read_annotation`. Where no TSS is given, it is the gene's 5' end."""
     genes = genes.astype({"start": np.int64, "end": np.int64})
-    tss = np.where(genes["strand"] == "-", genes["end"], genes["start"])
-    genes["tss"] = (genes["tss"].where(genes["tss"].notna(), tss) if "tss" in genes else tss).astype(np.int64)
+    five_prime_end = genes["end"].where(genes["strand"] == "-", genes["start"])
+    genes["tss"] = genes.get("tss", five_prime_end).fillna(five_prime_end).astype(np.int64)
     return genes[["gene_id", "gene_name", "chrom", "start", "end", "strand", "tss"]].reset_index(drop=True)
 
 
@@ -66,10 +66,9 @@ def genes_from_columns(
 ) -> pd.DataFrame:
     """The genes of a table, given where its columns are. Rows without a position are left out."""
     starts, ends = _positions(table, start), _positions(table, end)
-    for row in np.flatnonzero(starts > ends)[:1]:
-        raise table.error(
-            row, start, f"{starts[row]:.0f} is past the end, {ends[row]:.0f}. Give the lower one first on both strands."
-        )
+    table.require(
+        start, ~(starts > ends), "is past the end of the gene. Give the lower position first on both strands."
+    )
     names = [""] * len(table) if gene_name is None else table.text(gene_name)
     ids = gene_ids_in(table, gene_id)
     if dates := list(filter(_DATE.fullmatch, names)):
@@ -80,7 +79,7 @@ def genes_from_columns(
             "gene_name": ["" if name.lower() in MISSING or _DATE.fullmatch(name) else name for name in names],
             "chrom": table.text(chrom),
             # A BED row with start equal to end names that one base: it is how many people write a TSS.
-            "start": np.minimum(starts + zero_based, ends),
+            "start": np.minimum(starts + 1 if zero_based else starts, ends),
             "end": ends,
             "strand": "." if strand is None else _strands(table, strand),
         }
@@ -95,16 +94,11 @@ def genes_from_columns(
 
 def _positions(table: Table, column: int) -> np.ndarray:
     values = table.numbers([column])[:, 0]
-    usable = np.isnan(values) | ((values >= 0) & (values < 2**53) & (values == np.floor(values)))
-    for row in np.flatnonzero(~usable)[:1]:
-        raise table.error(row, column, f"{table.text(column)[row]!r} is not a position. Give a whole number of bases.")
+    table.require(column, np.isnan(values) | is_count(values), "is not a position. Give a whole number of bases.")
     return values
 
 
-def _strands(table: Table, column: int) -> list[str]:
-    spelled = table.text(column)
-    strands = [_STRANDS.get(strand.lower(), "") for strand in spelled]
-    if "" in strands:
-        row = strands.index("")
-        raise table.error(row, column, f"{spelled[row]!r} is not a strand. Write +, - or a dot if it is unknown.")
+def _strands(table: Table, column: int) -> np.ndarray:
+    strands = np.array([_STRANDS.get(strand.lower(), "") for strand in table.text(column)], dtype=object)
+    table.require(column, strands != "", "is not a strand. Write +, - or a dot if it is unknown.")
     return strands

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import ndtri_exp
 
@@ -13,29 +14,30 @@ from cellqtl.io.sumstats.stream import UNDERFLOWING_P, SummaryTable
 
 _TEXT = ["variant_id", "rsid", "chrom", "effect_allele", "other_allele", "ref", "alt"]
 _NUMBERS = ["pos", "beta", "odds_ratio", "se", "z", "p", "neg_log10_p", "frequency", "n"]
-_ENOUGH = 20
-_FLOATING_POINT_Z = (-ndtri_exp(np.log(UNDERFLOWING_P)), 38.6)  # the latter is past the smallest number there is
+_ENOUGH_ROWS = 20
+_Z_AT_UNDERFLOW = (-ndtri_exp(np.log(UNDERFLOWING_P)), 38.6)  # from that p-value to the smallest positive float
 
 
 def effect_batches(table: SummaryTable) -> Iterator[pd.DataFrame]:
-    """The additive tests that have a result. `se` is NaN where rounding hides it, as at an odds ratio of 1.
+    """The additive tests that have a result, with `beta`, `se`, `z` and `statistic` filled in.
 
-    `z` is infinite where p is 0 and nothing else gives it. `statistic` is its size by the other columns than p. A table
-    without effects has the z-score's sign for `beta`, unless it has standard errors.
+    `se` is NaN where rounding hides it, as at an odds ratio of 1. `z` is infinite where p is 0 and nothing else gives
+    it. `statistic` is |z| by the columns other than p. A table without effects or standard errors has the sign of its
+    z-score for `beta`. The checks of the whole table come after its last batch.
     """
     tests: set[str] = set()
     n_rows = n_weak = n_compared = n_discordant = 0
-    for read in table.batches():
-        batch = read
+    for batch in table.batches():
         if "test" in batch.column_names:
-            tests.update(pc.unique(pc.ascii_upper(batch["test"])).to_pylist())
-            batch = batch.filter(pc.equal(pc.ascii_upper(batch["test"]), "ADD"))
+            test = pc.ascii_upper(batch["test"])
+            tests.update(pc.unique(test).to_pylist())
+            batch = batch.filter(pc.equal(test, pa.scalar("ADD")))
         given = batch.to_pandas()
         rows = given.reindex(columns=_TEXT).astype(object).fillna("").join(given.reindex(columns=_NUMBERS))
         with np.errstate(divide="ignore", invalid="ignore"):
-            errors = _add_effects(rows, table)
-        n_compared += len(errors)
-        n_discordant += (errors > 0.3).sum()
+            discordance = _add_effects(rows, table)
+        n_compared += len(discordance)
+        n_discordant += (discordance > 0.3).sum()
         rows = rows[np.isfinite(rows["beta"]) & rows["z"].notna()]
         n_rows += len(rows)
         n_weak += (rows["z"].abs() < 1.5).sum()
@@ -46,42 +48,47 @@ def effect_batches(table: SummaryTable) -> Iterator[pd.DataFrame]:
         raise InputError(f"{table.path} has the tests {examples(sorted(tests))} but not ADD. Give an additive test.")
     if not n_rows:
         raise InputError(f"{table.path} has no row with both an effect and its test. Check the step that wrote it.")
-    if n_compared >= _ENOUGH and n_discordant > n_compared / 2:
+    if n_compared >= _ENOUGH_ROWS and n_discordant > n_compared / 2:
         raise InputError(
             f"In {table.path}, effect / se or the statistic does not give the p-value in {n_discordant:,} of "
             f"{n_compared:,} rows. Name the right columns with {FLAG}, such as odds_ratio=COLUMN or se=COLUMN."
         )
-    if n_rows >= _ENOUGH and n_weak < 0.02 * n_rows:
+    if n_rows >= _ENOUGH_ROWS and n_weak < 0.02 * n_rows:
         raise InputError(
             f"Only {n_weak:,} of the {n_rows:,} variants of {table.path} have a p-value above 0.13, so it looks like "
-            "a list of hits, which would feign colocalisation. Give the full summary statistics."
+            "a list of hits, which would give false colocalisations. Give the full summary statistics."
         )
 
 
 def lift_floor(rows: pd.DataFrame, strongest: pd.DataFrame) -> pd.DataFrame:
-    """Mends the rows whose p-value is 0 or at the file's floor. `strongest` are its rows with the largest finite `z`.
+    """Replace the `z` of rows whose p-value is 0, or is the least that the file's program writes (its floor).
 
-    Other columns give their `z` if they can. If not, it is the floor's, and they are `floored` and have no `se`.
+    `strongest` are the `strongest_rows` of the whole file. The other columns give the new `z` if they can. If not, it
+    is that of the floor, `floored` is true and `se` is NaN.
     """
     largest = strongest["z"].abs().max()
-    sizes = strongest["beta"].abs()
-    # Variants in perfect LD tie too, but with one effect.
-    is_floor = sizes.max() > 1.01 * sizes.min() or _FLOATING_POINT_Z[0] <= largest <= _FLOATING_POINT_Z[1]
-    size = rows["z"].abs()
-    at_floor = np.isinf(size) | (is_floor & (size == largest))
+    effect_sizes = strongest["beta"].abs()
+    # A tie for the largest z shows a floor, unless the effects tie too, as they do for variants in perfect LD.
+    is_floor = effect_sizes.max() > 1.01 * effect_sizes.min() or _Z_AT_UNDERFLOW[0] <= largest <= _Z_AT_UNDERFLOW[1]
+    abs_z = rows["z"].abs()
+    at_floor = np.isinf(abs_z) | (is_floor & (abs_z == largest))
     floored = at_floor & ~(rows["has_se"] | (rows["statistic"] > 1.001 * largest))
-    size = size.mask(at_floor, np.fmax(rows["statistic"], largest))
+    abs_z = abs_z.mask(at_floor, np.fmax(rows["statistic"], largest))
     se = rows["se"].mask(at_floor & ~rows["has_se"])
-    return rows.assign(z=np.copysign(size, rows["beta"]), se=se, floored=floored)
+    return rows.assign(z=np.copysign(abs_z, rows["beta"]), se=se, floored=floored)
 
 
 def strongest_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    size = rows["z"].abs().where(np.isfinite(rows["z"]))
-    return rows.loc[size == size.max(), ["z", "beta"]]
+    """`z` and `beta` of the rows with the largest finite |z|."""
+    abs_z = rows["z"].abs().where(np.isfinite(rows["z"]))
+    return rows.loc[abs_z == abs_z.max(), ["z", "beta"]]
 
 
 def _add_effects(rows: pd.DataFrame, table: SummaryTable) -> np.ndarray:
-    """Fills `beta`, `se` and `z`. Returns how far effect / se or the statistic is from the p-value's z, as a share."""
+    """Fill in the columns of `effect_batches`, and return how far the rows' z-scores are from those of their p-values.
+
+    The gaps are relative, and cover the rows whose p-value is moderate enough for the comparison.
+    """
     for role in ("odds_ratio", "neg_log10_p", "se"):
         if (rows[role] < 0).any():
             raise InputError(
@@ -93,16 +100,16 @@ def _add_effects(rows: pd.DataFrame, table: SummaryTable) -> np.ndarray:
     has_effects = table.columns.has_effects
     if not has_effects:
         beta = (rows["z"] * se).fillna(np.sign(rows["z"]))
-    of_log_p = -ndtri_exp(-np.log(10) * rows["neg_log10_p"] - np.log(2))
-    of_p = of_log_p.fillna(-ndtri_exp(np.log(rows["p"]) - np.log(2)))
+    z_of_log_p = -ndtri_exp(-np.log(10) * rows["neg_log10_p"] - np.log(2))
+    z_of_p = z_of_log_p.fillna(-ndtri_exp(np.log(rows["p"]) - np.log(2)))
     wald = beta.abs() / se
     statistic = rows["z"].abs().where(np.isfinite(rows["z"])).fillna(wald)
     # A logarithm keeps corrections such as Firth's, and is less often floored than a plain p-value.
-    size = of_log_p.where(np.isfinite(of_log_p)).fillna(statistic).fillna(of_p).fillna(rows["z"].abs())
+    abs_z = z_of_log_p.where(np.isfinite(z_of_log_p)).fillna(statistic).fillna(z_of_p).fillna(rows["z"].abs())
     rows["statistic"] = np.fmax(statistic, wald)
     rows["has_se"] = se.notna()
-    implied = beta.abs() / size
-    rows["beta"], rows["z"] = beta, np.copysign(size, beta)
-    rows["se"] = se.fillna(implied.where(np.isfinite(implied) & (implied > 0) & has_effects))
-    errors = np.fmax(abs(wald / of_p - 1), abs(rows["z"].abs() / of_p - 1))
-    return errors[of_p.between(0.1, 8)].dropna().to_numpy()
+    implied_se = beta.abs() / abs_z
+    rows["beta"], rows["z"] = beta, np.copysign(abs_z, beta)
+    rows["se"] = se.fillna(implied_se.where(np.isfinite(implied_se) & (implied_se > 0) & has_effects))
+    discordance = np.fmax(abs(wald / z_of_p - 1), abs(rows["z"].abs() / z_of_p - 1))
+    return discordance[z_of_p.between(0.1, 8)].dropna().to_numpy()

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from cellqtl.io.sumstats import layouts
-from cellqtl.io.sumstats.layouts import Columns, first_column, named_columns, no_column, parse_roles, require_distinct
+from cellqtl.io.sumstats.layouts import Columns, layout_of, named_columns, no_column, parse_roles, require_distinct
 from cellqtl.io.sumstats.stream import SummaryTable, numbers, read_header
+from cellqtl.io.table_layout import first_column
 from cellqtl.io.text import open_text
 
 FLAG = "--gwas-columns"
@@ -33,17 +34,8 @@ _NUMBERS = {
     "p": (*layouts.NUMBER_ROLES["p"], "p_wald"),
     "neg_log10_p": layouts.NUMBER_ROLES["neg_log10_p"],
     "frequency": (
-        "effect_allele_frequency",
-        "a1_freq",
-        "af_allele2",
-        "af1",
-        "freq1",
-        "eaf",
-        "af",
-        "af_alt",
-        "freq",
-        "frq",
-        "maf",
+        *("effect_allele_frequency", "a1_freq", "af_allele2", "af1", "freq1"),
+        *("eaf", "af", "af_alt", "freq", "frq", "maf"),
     ),
     "n": ("n", "obs_ct", "n_eff", "weight", "n_total", "total_sample_size", "n_complete_samples"),
 }
@@ -65,8 +57,11 @@ _ASSEMBLIES = {"hg18": "NCBI36", "hg19": "GRCh37", "hg38": "GRCh38"}
 
 @dataclass(frozen=True)
 class Gwas:
+    """A GWAS table, with what its header and its metadata say about the study."""
+
     table: SummaryTable
     metadata: Path | None
+    """The GWAS-SSF file `NAME-meta.yaml` beside the table."""
     build: str | None
     trait: str | None
     """`binary` or `quantitative`, where the files leave no doubt."""
@@ -75,16 +70,15 @@ class Gwas:
 
     @property
     def has_effects(self) -> bool:
+        """Whether there are effect sizes, and not only z-scores."""
         return self.table.columns.has_effects
 
 
 def open_gwas(path: Path, assignments: Sequence[str] = ()) -> Gwas:
-    """Reads only the first lines. `assignments` are words such as `p=PVAL`."""
+    """Read the header and the metadata. `assignments` are the words of --gwas-columns, such as `p=PVAL`."""
     files, header, layout = read_header(path)
-    beside = [
-        path.with_name(f"{name}-meta.yaml") for name in (path.name, path.name.removesuffix(".gz"), f"{path.name}.gz")
-    ]
-    metadata = next(filter(Path.is_file, beside), None)
+    table_names = (path.name, path.name.removesuffix(".gz"), f"{path.name}.gz")
+    metadata = next(filter(Path.is_file, (path.with_name(f"{name}-meta.yaml") for name in table_names)), None)
     text = ""
     if metadata:
         with open_text(metadata) as file:
@@ -102,19 +96,19 @@ def open_gwas(path: Path, assignments: Sequence[str] = ()) -> Gwas:
         trait = "quantitative"  # other tables with BETA may hold log odds, even PLINK 1's after `--logistic beta`
     elif not table.columns.has_effects and _stated(text, "case_control_study", "[Tt]rue"):
         trait = "binary"  # with effects it would be in doubt, as they may be from linear regression
-    return Gwas(table, metadata, build, trait, sum(map(int, _stated(text, "sample_size", r"\d+"))) or None)
+    n_samples = sum(map(int, _stated(text, "sample_size", r"\d+")))  # of all cohorts
+    return Gwas(table, metadata, build, trait, n_samples or None)
 
 
 def _without_empty_effects(table: SummaryTable) -> SummaryTable:
-    """A format that requires a column of effects has it filled with NA by studies that give only z-scores."""
-    if "z" not in table.columns.by_role or not table.columns.has_effects or (first := table.first_rows()) is None:
-        return table
+    """The table without its columns of effects if they are NA throughout, as in GWAS-SSF files of z-scores alone."""
     roles = table.columns.by_role
-    given = roles.keys() & {*layouts.EFFECT_ROLES, "z"}
-    filled = {role for role in given if not np.isnan(numbers(first[role])).all()}
-    if filled != {"z"}:
+    effect_roles = roles.keys() & set(layouts.EFFECT_ROLES)
+    if "z" not in roles or not effect_roles:
         return table
-    kept = {role: name for role, name in roles.items() if role not in layouts.EFFECT_ROLES}
+    if any(not np.isnan(numbers(batch[role])).all() for batch in table.batches() for role in effect_roles):
+        return table
+    kept = {role: name for role, name in roles.items() if role not in effect_roles}
     return replace(table, columns=replace(table.columns, by_role=kept))
 
 
@@ -124,27 +118,28 @@ def _stated(metadata: str, field: str, value: str) -> list[str]:
 
 
 def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str]) -> Columns:
-    first = partial(first_column, header)
-    usual = _TEXT | _NUMBERS
-    chosen = named_columns(header, path, parse_roles(assignments, FLAG, usual))
-    layout = next((name for name, signature in _SIGNATURES.items() if all(map(first, signature))), "table")
-    found = {role: first(*names) for role, names in usual.items()}
-    if not (found["beta"] or found["odds_ratio"] or first("a")):
-        found["beta"] = first("b")  # GCTA's effect; elsewhere B is the second allele
+    """The roles of a GWAS table's columns. The user's `assignments` override the usual names."""
+    column = partial(first_column, header)
+    usual_names = _TEXT | _NUMBERS
+    chosen = named_columns(header, path, parse_roles(assignments, FLAG, usual_names))
+    layout = layout_of(header, _SIGNATURES)
+    usual = {role: column(*names) for role, names in usual_names.items()}
+    if not (usual["beta"] or usual["odds_ratio"] or column("a")):
+        usual["beta"] = column("b")  # GCTA's effect; elsewhere B is the second allele
     if layout == "SAIGE":
-        found |= {"effect_allele": first("allele2"), "other_allele": first("allele1")}
+        usual |= {"effect_allele": column("allele2"), "other_allele": column("allele1")}
     if layout.startswith("PLINK"):
-        found["n"] = found["n"] or first("nmiss")  # GEMMA's n_miss is the opposite
-    if layout.startswith("PLINK") or not (found["se"] or "se" in chosen):
+        usual["n"] = usual["n"] or column("nmiss")  # GEMMA's n_miss is the opposite
+    if layout.startswith("PLINK") or not (usual["se"] or "se" in chosen):
         # Beside a standard error these are not needed, and in SAIGE and fastGWA-GLMM they are scores, not z-scores.
-        found["z"] = found["z"] or first("t_stat", "stat", "t")
-    if "effect_allele" in chosen and chosen["effect_allele"] == found["other_allele"]:
-        found["other_allele"] = found["effect_allele"]
+        usual["z"] = usual["z"] or column("t_stat", "stat", "t")
+    if "effect_allele" in chosen and chosen["effect_allele"] == usual["other_allele"]:
+        usual["other_allele"] = usual["effect_allele"]
     for role, rival in (("odds_ratio", "beta"), ("beta", "odds_ratio"), ("p", "neg_log10_p"), ("neg_log10_p", "p")):
         if role in chosen:
-            found[rival] = None
+            usual[rival] = None
     by_role = {
-        role: name for role, name in found.items() if name and (role in ("ref", "alt") or name not in chosen.values())
+        role: name for role, name in usual.items() if name and (role in ("ref", "alt") or name not in chosen.values())
     } | chosen
     require_distinct(by_role, header, path)
     for content, roles in {
@@ -158,5 +153,5 @@ def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str])
         raise no_column("chrom", "chromosomes", path, header, FLAG)
     effect = by_role.get("effect_allele")
     # Programs disagree on which of two numbered alleles carries the effect.
-    is_plain = layout != "table" or "effect_allele" in chosen or effect not in (first("a1"), first("allele1"))
-    return Columns(layout, by_role, bool(effect) and is_plain, tuple(_NUMBERS), FLAG)
+    is_known = layout != "table" or "effect_allele" in chosen or effect not in (column("a1"), column("allele1"))
+    return Columns(layout, by_role, signed=bool(effect) and is_known, numeric=tuple(_NUMBERS), flag=FLAG)

@@ -1,4 +1,4 @@
-"""One pass over a table of eQTL results, which keeps a line per gene and the rows that may be our leads."""
+"""One pass over a table of eQTL results, which keeps a summary of each gene and the rows that may be our leads."""
 
 from dataclasses import dataclass
 
@@ -11,69 +11,80 @@ from cellqtl.io.genes.annotation import without_version
 from cellqtl.io.sumstats.stream import SummaryTable, numbers
 from cellqtl.io.sumstats.variants import positions_in
 
-_START = {"least_p": np.inf, "least_p_gene": np.inf, "largest_p": 0.0, "n_rows": 0.0, "n_above_half": 0.0}
+_EMPTY_SUMMARY = {"least_p": np.inf, "least_p_gene": np.inf, "largest_p": 0.0, "n_rows": 0.0, "n_above_half": 0.0}
 
 
 @dataclass(frozen=True)
 class Scan:
+    """What one pass kept of a table of eQTL results."""
+
     genes: pd.DataFrame
-    """Per cell type and gene: its first row, `least_p`, `least_p_gene`, `largest_p`, `n_rows` and `n_above_half`."""
+    """A row per cell type and gene, with the columns of its first row in the table.
+
+    `least_p`, `largest_p`, `n_rows` and `n_above_half` describe its nominal p-values, and `least_p_gene` its
+    gene-level ones.
+    """
     rows: pa.Table
     """Rows with the gene and the position or ID of a lead. `entry` is their row in `genes`."""
     n_rows: int
 
 
 def scan_table(table: SummaryTable, leads: pd.DataFrame) -> Scan:
-    """`leads` has `gene_id`, `gene_name` and the columns of `variants.describe`."""
-    wanted, genes = _Wanted(leads), _Genes()
+    """Read the table once. `leads` has `gene_id`, `gene_name` and the columns of `variants.describe`."""
+    lookup, genes = _LeadLookup(leads), _GeneSummaries()
     kept: list[pa.Table] = []
     n_rows = 0
     for batch in table.batches():
         n_rows += len(batch)
         if not len(batch):
             continue
-        entry = genes.add(batch, wanted)
-        rows = wanted.rows_in(batch, entry, genes.aliases)
+        entry = genes.add(batch, lookup)
+        rows = lookup.rows_in(batch, entry, genes.name_codes)
         if len(rows) or not kept:
             kept.append(batch.take(rows).append_column("entry", pa.array(entry[rows])))
     return Scan(genes.frame(), pa.concat_tables(kept) if kept else pa.table({}), n_rows)
 
 
-class _Wanted:
-    """Our leads as sorted integers, each of which joins a name of the gene to the variant's position or ID."""
+class _LeadLookup:
+    """Our leads as sorted integer keys: a code for the gene's ID or symbol, then the variant's position or ID code."""
 
     def __init__(self, leads: pd.DataFrame) -> None:
-        names = [leads["gene_id"].map(without_version), leads["gene_name"]]
-        self.aliases = {name: code for code, name in enumerate(set(names[0]).union(names[1]) - {""}, start=1)}
-        codes = np.array([[self.aliases.get(name, 0) for name in column] for column in names], np.int64)
+        stable_ids, symbols = leads["gene_id"].map(without_version), leads["gene_name"]
+        self.code_of_name = {name: code for code, name in enumerate({*stable_ids, *symbols} - {""}, start=1)}
+        name_codes = np.array(
+            [[self.code_of_name.get(name, 0) for name in names] for names in (stable_ids, symbols)], np.int64
+        )
         ids = pd.Index(sorted(set(leads["variant_id"]) - {""}))
         self.ids = pa.array(ids.tolist(), pa.string())
-        positions = leads["pos"].fillna(0).to_numpy(np.int64)
-        self.by_position, self.by_id = (
-            np.unique(((codes << 32) + site)[(codes > 0) & (site > 0)])
-            for site in (positions, ids.get_indexer(leads["variant_id"]) + 1)
-        )
 
-    def rows_in(self, batch: pa.Table, entry: np.ndarray, aliases: np.ndarray) -> np.ndarray:
+        def keys(variants: np.ndarray) -> np.ndarray:
+            return np.unique(((name_codes << 32) + variants)[(name_codes > 0) & (variants > 0)])
+
+        self.position_keys = keys(leads["pos"].fillna(0).to_numpy(np.int64))
+        self.id_keys = keys(ids.get_indexer(leads["variant_id"]) + 1)
+
+    def rows_in(self, batch: pa.Table, entry: np.ndarray, name_codes: np.ndarray) -> np.ndarray:
+        """The rows that may be our leads. `name_codes` has the codes of each entry's ID and symbol."""
         keep = np.zeros(len(batch), bool)
 
-        def mark(site: np.ndarray, keys: np.ndarray) -> None:
-            if len(keys):
-                for alias in aliases.T:
-                    key = (alias[entry] << 32) + site
-                    keep[keys[np.minimum(np.searchsorted(keys, key), len(keys) - 1)] == key] = True
+        def keep_matches(variants: np.ndarray, lead_keys: np.ndarray) -> None:
+            if len(lead_keys):
+                for codes in name_codes.T:
+                    keys = (codes[entry] << 32) + variants
+                    keep[lead_keys.take(np.searchsorted(lead_keys, keys), mode="clip") == keys] = True
 
         if "pos" in batch.column_names:
-            mark(np.nan_to_num(numbers(batch["pos"])).astype(np.int64), self.by_position)
+            keep_matches(np.nan_to_num(numbers(batch["pos"])).astype(np.int64), self.position_keys)
         elif "variant_id" in batch.column_names:
-            mark(positions_in(batch["variant_id"].combine_chunks()), self.by_position)
+            keep_matches(positions_in(batch["variant_id"].combine_chunks()), self.position_keys)
         for role in {"variant_id", "rsid"}.intersection(batch.column_names):
             if len(self.ids):
-                mark(self._id_codes(batch[role]), self.by_id)
+                keep_matches(self._id_codes(batch[role]), self.id_keys)
         return np.flatnonzero(keep)
 
     def _id_codes(self, ids: pa.ChunkedArray) -> np.ndarray:
-        """Arrow hashes the second list on every call, so that is the batch's when we have more leads than it rows."""
+        """Each ID's number among those of our leads, from 1, or 0 if it is not one of them."""
+        # Arrow builds a hash table of the second list on every call, so that should be the shorter one.
         if len(self.ids) <= len(ids):
             return numbers(pc.index_in(ids, self.ids).fill_null(-1)) + 1
         coded = ids.combine_chunks().fill_null("").dictionary_encode()
@@ -83,48 +94,49 @@ class _Wanted:
         return codes[numbers(coded.indices)]
 
 
-class _Genes:
-    """Running figures for each cell type and gene, in the order in which they appear."""
+class _GeneSummaries:
+    """A running summary of each cell type and gene, in the order in which they appear."""
 
     def __init__(self) -> None:
         self.entries: dict[tuple[str, str], int] = {}
         self.first_rows: list[pa.Table] = []
-        self.aliases = np.zeros((0, 2), np.int64)
-        self.figures = np.zeros((len(_START), 0))
+        self.name_codes = np.zeros((0, 2), np.int64)
+        self.summaries = np.zeros((len(_EMPTY_SUMMARY), 0))
 
-    def add(self, batch: pa.Table, wanted: _Wanted) -> np.ndarray:
-        """Takes a batch in, and returns each row's entry."""
+    def add(self, batch: pa.Table, lookup: _LeadLookup) -> np.ndarray:
+        """Add a batch to the summaries, and return each row's entry: the number of its cell type and gene."""
         codes = np.zeros(len(batch), np.int64)
         for role in {"gene", "cell_type"}.intersection(batch.column_names):
             coded = batch[role].combine_chunks().fill_null("").dictionary_encode()
             codes = codes * len(coded.dictionary) + numbers(coded.indices)
         codes, distinct = pd.factorize(codes)
         first = np.empty(len(distinct), np.int64)
-        first[codes[::-1]] = np.arange(len(batch))[::-1]
-        heads = batch.take(first)
+        first[codes[::-1]] = np.arange(len(batch))[::-1]  # written backwards, so the first row's number stays
+        first_rows = batch.take(first)
         cell_types, ids, names = (
-            heads[role].fill_null("").to_pylist() if role in heads.column_names else [""] * len(heads)
+            first_rows[role].fill_null("").to_pylist() if role in first_rows.column_names else [""] * len(first_rows)
             for role in ("cell_type", "gene", "gene_name")
         )
         n_known = len(self.entries)
         entry = np.array([self.entries.setdefault(key, len(self.entries)) for key in zip(cell_types, ids, strict=True)])
         if len(new := np.flatnonzero(entry >= n_known)):
-            self.first_rows.append(heads.take(new))
-            aliases = [[wanted.aliases.get(name, 0) for name in (without_version(ids[at]), names[at])] for at in new]
-            self.aliases = np.concatenate([self.aliases, aliases])
-            self.figures = np.hstack([self.figures, np.tile(list(_START.values()), (len(new), 1)).T])
+            self.first_rows.append(first_rows.take(new))
+            gene_names = [(without_version(ids[at]), names[at]) for at in new]
+            name_codes = [[lookup.code_of_name.get(name, 0) for name in pair] for pair in gene_names]
+            self.name_codes = np.concatenate([self.name_codes, name_codes])
+            self.summaries = np.hstack([self.summaries, np.tile(list(_EMPTY_SUMMARY.values()), (len(new), 1)).T])
         entry = entry[codes]
-        least_p, least_p_gene, largest_p, n_rows, n_above_half = self.figures
+        least_p, least_p_gene, largest_p, n_rows, n_above_half = self.summaries
         if "p" in batch.column_names:
             p = numbers(batch["p"])
             tested = ~np.isnan(p)
             if "se" in batch.column_names:  # FastQTL writes p = 1 for a variant that it could not test
                 tested &= (p < 1) | ~np.isnan(numbers(batch["se"]))
-            own, p = entry[tested], p[tested]
-            np.minimum.at(least_p, own, p)
-            np.maximum.at(largest_p, own, p)
-            np.add.at(n_rows, own, 1.0)
-            np.add.at(n_above_half, own[p > 0.5], 1.0)
+            tested_entry, p = entry[tested], p[tested]
+            np.minimum.at(least_p, tested_entry, p)
+            np.maximum.at(largest_p, tested_entry, p)
+            np.add.at(n_rows, tested_entry, 1.0)
+            np.add.at(n_above_half, tested_entry[p > 0.5], 1.0)
         if "p_gene" in batch.column_names:
             np.minimum.at(least_p_gene, entry, np.nan_to_num(numbers(batch["p_gene"]), nan=np.inf))
         return entry
@@ -133,5 +145,5 @@ class _Genes:
         genes = pa.concat_tables(self.first_rows).to_pandas() if self.first_rows else pd.DataFrame()
         for role in ("cell_type", "gene", "gene_name"):
             genes[role] = genes[role].fillna("").astype(object) if role in genes else ""
-        figures = np.where(np.isinf(self.figures), np.nan, self.figures)
-        return genes.assign(**dict(zip(_START, figures, strict=True)))
+        summaries = np.where(np.isinf(self.summaries), np.nan, self.summaries)
+        return genes.assign(**dict(zip(_EMPTY_SUMMARY, summaries, strict=True)))
