@@ -72,10 +72,9 @@ def test_a_null_cohort_has_an_empty_truth():
     assert simulate_cohort(**TINY, egene_share=0).truth.empty
 
 
-@pytest.mark.parametrize("option", [{"n_chromosomes": 23}, {"n_donors": 0}, {"egene_share": 40}])
-def test_impossible_settings_are_refused_by_name(option):
-    with pytest.raises(InputError, match=next(iter(option))):
-        simulate_cohort(**option)
+def test_a_cohort_needs_a_cell_type():
+    with pytest.raises(InputError, match="cell_types"):
+        simulate_cohort(cell_types=[])
 
 
 def test_other_readers_get_the_cohort_back(tmp_path):

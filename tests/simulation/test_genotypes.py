@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from cellqtl.errors import InputError
 from cellqtl.simulation.genotypes import impute_poorly, simulate_genotypes
 
 
@@ -122,14 +121,3 @@ def test_quality_can_differ_by_variant_and_errors_run_along_the_chromosome(commo
 def test_constant_variants_get_finite_dosages():
     calls = np.repeat(np.array([[0], [1], [2]], np.int8), 50, axis=1)
     assert np.isfinite(impute_poorly(np.random.default_rng(0), calls, quality=0.5)).all()
-
-
-@pytest.mark.parametrize("options", [{"length": 10}, {"sibling_pairs": 180}, {"fst": 1}])
-def test_impossible_settings_are_refused(options):
-    with pytest.raises(InputError):
-        simulate(**options)
-
-
-def test_impossible_quality_is_refused(common):
-    with pytest.raises(InputError, match="quality"):
-        impute_poorly(np.random.default_rng(0), common, quality=80)

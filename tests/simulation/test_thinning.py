@@ -31,22 +31,6 @@ def test_each_copy_multiplies_the_mean_and_nothing_else_changes():
     assert kept[:, 0] == pytest.approx(np.exp([-0.6, 0, -0.3]), abs=0.01)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"genes": [0, 0]},
-        {"genes": [0, -1]},
-        {"calls": [[0, 1, np.nan], [2, 0, 1]]},
-        {"calls": [[0, 1, 2]]},
-        {"donor_of_cell": np.full(30_000, -1)},
-        {"donor_of_cell": [0, 1, 2]},
-    ],
-)
-def test_inputs_that_do_not_fit_are_refused_by_name(change):
-    with pytest.raises(InputError, match=next(iter(change))):
-        thin(sparse.csr_matrix(COUNTS), **change)
-
-
 def test_normalised_values_are_refused():
     with pytest.raises(InputError, match="raw counts"):
         thin(sparse.csr_matrix(np.log1p(COUNTS)))

@@ -1,10 +1,10 @@
 """A plot as data, which `svg` draws for the report and `axes` draws with matplotlib."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 BLUE, ORANGE, GREY, INK = "#2f6fb0", "#d9731a", "#b4bcc6", "#26303b"
 _LONGEST_LABEL = 26
@@ -12,8 +12,10 @@ _LONGEST_LABEL = 26
 
 @dataclass(frozen=True)
 class Points:
-    x: Any
-    y: Any
+    """A scatter of dots. A mark with a `label` appears in the legend."""
+
+    x: ArrayLike
+    y: ArrayLike
     colour: str = BLUE
     label: str = ""
     size: float = 4
@@ -21,8 +23,10 @@ class Points:
 
 @dataclass(frozen=True)
 class Line:
-    x: Any
-    y: Any
+    """A line through these points."""
+
+    x: ArrayLike
+    y: ArrayLike
     colour: str = INK
     label: str = ""
 
@@ -31,24 +35,26 @@ class Line:
 class Rectangles:
     """Bars, boxes or the cells of a heat map. The edges are broadcast against each other."""
 
-    left: Any
-    right: Any
-    bottom: Any
-    top: Any
+    left: ArrayLike
+    right: ArrayLike
+    bottom: ArrayLike
+    top: ArrayLike
     colour: str | list[str] = BLUE
     label: str = ""
 
-    def each(self) -> list[tuple[Any, ...]]:
-        """The four edges and the colour."""
+    def edges_and_colours(self) -> list[tuple[list[float], str]]:
+        """Each rectangle's left, right, bottom and top edge, and its colour."""
         edges = np.column_stack(np.broadcast_arrays(self.left, self.right, self.bottom, self.top)).tolist()
         colours = [self.colour] * len(edges) if isinstance(self.colour, str) else self.colour
-        return [(*edge, colour) for edge, colour in zip(edges, colours, strict=True)]
+        return list(zip(edges, colours, strict=True))
 
 
 @dataclass(frozen=True)
 class Texts:
-    x: Any
-    y: Any
+    """Labels at these positions."""
+
+    x: np.ndarray
+    y: np.ndarray
     texts: Sequence[str]
     centred: bool = True
 
@@ -58,6 +64,8 @@ Mark = Points | Line | Rectangles | Texts
 
 @dataclass(frozen=True)
 class Chart:
+    """One panel. Its marks are drawn in order."""
+
     title: str
     x_label: str
     y_label: str
@@ -66,9 +74,9 @@ class Chart:
     y_limits: tuple[float, float]
     x_names: Sequence[str] | None = None
     y_names: Sequence[str] | None = None
-    """For an axis of categories, which stand at 0, 1, .."""
+    """`x_names` and `y_names` make an axis of categories, which stand at 0, 1, 2 and so on."""
     size: tuple[int, int] = (350, 250)
-    """In the page's pixels."""
+    """Width and height, in the page's pixels."""
 
     @property
     def slanted(self) -> bool:
@@ -77,30 +85,32 @@ class Chart:
 
 
 def up_to(largest: float) -> tuple[float, float]:
-    """Limits from 0, with room for a legend."""
+    """Axis limits from 0 to past `largest`, with room for a legend."""
     return 0, 1.18 * largest if largest > 0 else 1
 
 
-def span(values: Any, margin: float = 0.04) -> tuple[float, float]:
-    low, high = (float(np.min(values)), float(np.max(values))) if len(values) else (0, 1)
+def span(values: ArrayLike, margin: float = 0.04) -> tuple[float, float]:
+    """Axis limits around the values, with `margin` times their range to spare on each side."""
+    low, high = (float(np.min(values)), float(np.max(values))) if np.size(values) else (0, 1)
     room = margin * (high - low) or 0.5
     return low - room, high + room
 
 
 def shortened(names: Sequence[str]) -> list[str]:
-    """Both ends are kept, as long names often differ only in the last word."""
+    """Long names with their middle left out. The ends stay, as such names often differ only in the last word."""
     half = _LONGEST_LABEL // 2
     return [name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}" for name in names]
 
 
-def histogram(title: str, x_label: str, y_label: str, values: Any, edges: np.ndarray) -> Chart:
+def histogram(title: str, x_label: str, y_label: str, values: ArrayLike, edges: np.ndarray) -> Chart:
+    """A histogram of the values in the bins between `edges`."""
     counts = np.histogram(values, edges)[0]
     bars = Rectangles(edges[:-1], edges[1:] - 0.08 * np.diff(edges), 0, counts)
     return Chart(title, x_label, y_label, [bars], (edges[0], edges[-1]), up_to(counts.max()))
 
 
-def bars(title: str, x_label: str, names: Sequence[str], parts: dict[str, Any], notes: Sequence[str]) -> Chart:
-    """A row per name, with up to three stacked `parts` and a note at its end."""
+def bars(title: str, x_label: str, names: Sequence[str], parts: Mapping[str, ArrayLike], notes: Sequence[str]) -> Chart:
+    """A horizontal bar per name, with up to three stacked `parts` and a note at its end."""
     rows, start = np.arange(len(names)), np.zeros(len(names))
     marks: list[Mark] = []
     for (label, values), colour in zip(parts.items(), (BLUE, ORANGE, GREY), strict=False):
@@ -116,7 +126,7 @@ def bars(title: str, x_label: str, names: Sequence[str], parts: dict[str, Any], 
 def heat_map(
     title: str, shares: np.ndarray, rows: Sequence[str], columns: Sequence[str], size: tuple[int, int]
 ) -> Chart:
-    """`shares` run from 0 (pale) to 1, and are written as percentages where they fit. NaN is left blank."""
+    """A heat map of `shares`, from 0 (pale) to 1, written as percentages where they fit. NaN is left blank."""
     y, x = np.nonzero(~np.isnan(shares))
     values = shares[y, x].clip(0, 1)
     colours = [f"#{round(243 - 178 * v):02x}{round(247 - 107 * v):02x}{round(251 - 41 * v):02x}" for v in values]
@@ -128,10 +138,12 @@ def heat_map(
 
 
 def thinned(x: np.ndarray, y: np.ndarray, across: int, up: int) -> np.ndarray:
-    """The index of the highest point in each cell of a grid: the others would be hidden."""
+    """The indices of the points worth drawing: the highest in each cell of a grid of `across` x `up` cells."""
     finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    if not len(finite):
+        return finite
     x, y = x[finite], y[finite]
-    column, row = ((v - v.min()) / (np.ptp(v) or 1) if len(v) else v for v in (x, y))
+    column, row = ((values - values.min()) / (np.ptp(values) or 1) for values in (x, y))
     cell = (np.rint(column * across) * (up + 1) + np.rint(row * up)).astype(int)
     top = np.full((across + 1) * (up + 1), -np.inf)
     np.maximum.at(top, cell, y)

@@ -12,7 +12,7 @@ _TITLES = {"n_egenes": "eGenes", "power": "power", "false_share": "false share o
 
 
 def plot_workflows(summary: pd.DataFrame, measure: str, ax: Axes) -> None:
-    """One comparison's rows of `summary.tsv`: a line per workflow, with a mean and its standard error per series."""
+    """Plot one comparison's rows of `summary.tsv`: a row per workflow, with the means and their standard errors."""
     workflows = pd.Index(summary["workflow"].unique())
     series = _series(summary, ["design", "cell_type"])
     for number, (name, rows) in enumerate(series):
@@ -26,7 +26,21 @@ def plot_workflows(summary: pd.DataFrame, measure: str, ax: Axes) -> None:
 
 
 def plot_curves(summary: pd.DataFrame, measure: str, ax: Axes, *, along: str, by: Sequence[str] = ()) -> None:
-    """The measure against the numeric setting `along`: a curve per workflow, cell type and value of those in `by`."""
+    """Plot a measure of `compare` against a numeric setting, such as power against the number of donors.
+
+    Parameters
+    ----------
+    summary
+        Rows of `summary.tsv`.
+    measure
+        The column to plot, such as `power`. Its standard errors, in `MEASURE_se`, are the error bars.
+    ax
+        The matplotlib axes to draw on.
+    along
+        The column of the setting on the x axis.
+    by
+        Further settings. There is a curve for each workflow, cell type and combination of their values.
+    """
     for name, rows in _series(summary, ["workflow", "cell_type", *by]):
         rows = rows.astype({along: float}).sort_values(along)
         ax.errorbar(rows[along], rows[measure], rows[f"{measure}_se"], fmt="o-", markersize=4, label=name)
@@ -35,17 +49,17 @@ def plot_curves(summary: pd.DataFrame, measure: str, ax: Axes, *, along: str, by
 
 
 def save_comparison(summary: pd.DataFrame, path: Path, *, along: Sequence[str] = ()) -> None:
-    """A row of panels per comparison. If a setting in `along` is numeric, a single grid is drawn as curves."""
+    """Save `summary.tsv` as a row of panels per comparison, or a single grid as curves if `along` has numbers."""
     measures = [name for name in _TITLES if name in summary]
     numeric = [name for name in along if pd.to_numeric(summary[name], errors="coerce").notna().all()]
-    curves = bool(numeric) and (summary["comparison"] == "grid").all()
+    as_curves = bool(numeric) and (summary["comparison"] == "grid").all()
     comparisons = list(summary.groupby("comparison", sort=False))
-    heights = [3.5 if curves else 1.4 + 0.27 * rows["workflow"].nunique() for _, rows in comparisons]
+    heights = [3.5 if as_curves else 1.4 + 0.27 * rows["workflow"].nunique() for _, rows in comparisons]
     figure = Figure((3 + 3.5 * len(measures), min(sum(heights), 200)), layout="constrained")
     panels = figure.subplots(len(heights), len(measures), squeeze=False, height_ratios=heights)
     for (name, rows), axes in zip(comparisons, panels, strict=True):
         for measure, ax in zip(measures, axes, strict=True):
-            if curves:
+            if as_curves:
                 plot_curves(rows, measure, ax, along=numeric[0], by=[name for name in along if name != numeric[0]])
             else:
                 plot_workflows(rows, measure, ax)
@@ -57,7 +71,7 @@ def save_comparison(summary: pd.DataFrame, path: Path, *, along: Sequence[str] =
 
 
 def _series(summary: pd.DataFrame, columns: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:
-    """Named by those of the columns that tell them apart."""
+    """The rows grouped by these columns. Each group's name comes from the columns in which the groups differ."""
     names = np.full(len(summary), "", object)
     for column in columns:
         if summary[column].nunique() > 1:
@@ -67,6 +81,7 @@ def _series(summary: pd.DataFrame, columns: Sequence[str]) -> list[tuple[str, pd
 
 
 def _finish(ax: Axes) -> None:
+    """Trim the frame, and add a legend if any series has a name."""
     ax.spines[["top", "right"]].set_visible(False)
     if ax.get_legend_handles_labels()[1]:
         for text in ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1)).get_texts():

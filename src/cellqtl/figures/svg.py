@@ -3,24 +3,26 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
-from typing import Any
 
 import numpy as np
 
 from cellqtl.figures.chart import Chart, Line, Mark, Points, Rectangles, Texts
 
-_LETTER = 6.3
-_Scale = Callable[[Any], Any]
+_LETTER_WIDTH = 6.3  # in pixels, on average
+_MIDDLE = 'text-anchor="middle"'
+_Scale = Callable[[float], float]
 
 
 def to_svg(chart: Chart) -> str:
+    """The chart as an `<svg>` element. The report's style sheet supplies its classes."""
     width, height = chart.size
     x_ticks, y_ticks = _ticks(chart.x_limits, chart.x_names), _ticks(chart.y_limits, chart.y_names)
-    keyed = [mark for mark in chart.marks if not isinstance(mark, Texts) and mark.label]
-    left = 12 + 16 * bool(chart.y_label) + _LETTER * max((len(name) for _, name in y_ticks), default=0)
+    in_legend = [mark for mark in chart.marks if not isinstance(mark, Texts) and mark.label]
+    left = (28 if chart.y_label else 12) + _LETTER_WIDTH * max((len(name) for _, name in y_ticks), default=0)
     angle = 90 if len(x_ticks) > 15 else 55
-    extra = math.sin(math.radians(angle)) * _LETTER * max(len(name) for _, name in x_ticks) if chart.slanted else 0
-    top, right, bottom = 44 if keyed else 30, width - 16, height - 42
+    longest_slanted_name = max(len(name) for _, name in x_ticks) if chart.slanted else 0
+    overhang = math.sin(math.radians(angle)) * _LETTER_WIDTH * longest_slanted_name
+    top, right, bottom = 44 if in_legend else 30, width - 16, height - 42
     x, y = _scale(chart.x_limits, left, right), _scale(chart.y_limits, bottom, top)
 
     parts = [_text(4, 15, chart.title, 'class="title"')]
@@ -32,30 +34,28 @@ def to_svg(chart: Chart) -> str:
         slant = f'text-anchor="end" transform="rotate(-{angle} {x(value):.1f} {bottom + 8})"'
         parts.append(_text(x(value), bottom + (12 if chart.slanted else 15), name, slant if chart.slanted else _MIDDLE))
     parts.append(f'<path class="axis" d="M{left:.0f} {bottom}H{right}"/>')
-    parts.append(_text((left + right) / 2, height - 8 + extra, chart.x_label, _MIDDLE))
+    parts.append(_text((left + right) / 2, height - 8 + overhang, chart.x_label, _MIDDLE))
     parts.append(_text(-(top + bottom) / 2, 13, chart.y_label, f'{_MIDDLE} transform="rotate(-90)"'))
     for mark in chart.marks:
         parts += _draw(mark, x, y)
     start = 4.0
-    for mark in keyed:
+    for mark in in_legend:
         parts.append(f'<rect x="{start:.0f}" y="24" width="9" height="9" fill="{mark.colour}"/>')
         parts.append(_text(start + 13, 33, mark.label))
-        start += 24 + _LETTER * len(mark.label)
-    frame = f'viewBox="0 0 {width} {height + extra:.0f}" width="{width}" role="img" aria-label="{escape(chart.title)}"'
+        start += 24 + _LETTER_WIDTH * len(mark.label)
+    view_box = f"0 0 {width} {height + overhang:.0f}"
+    frame = f'viewBox="{view_box}" width="{width}" role="img" aria-label="{escape(chart.title)}"'
     return f"<svg {frame}>{''.join(parts)}</svg>"
-
-
-_MIDDLE = 'text-anchor="middle"'
 
 
 def _draw(mark: Mark, x: _Scale, y: _Scale) -> Iterator[str]:
     if isinstance(mark, Rectangles):
-        for left, right, bottom, top, colour in mark.each():
+        for (left, right, bottom, top), colour in mark.edges_and_colours():
             if left != right and bottom != top:
                 path = f"M{x(left):.1f} {y(bottom):.1f}H{x(right):.1f}V{y(top):.1f}H{x(left):.1f}z"
                 yield f'<path fill="{colour}" d="{path}"/>'
         return
-    places = zip(x(np.asarray(mark.x, float)).tolist(), y(np.asarray(mark.y, float)).tolist(), strict=True)
+    places = zip(map(x, np.asarray(mark.x, float).tolist()), map(y, np.asarray(mark.y, float).tolist()), strict=True)
     if isinstance(mark, Points):
         # A stroke of no length with round ends is a dot, in a fifth of a circle's bytes.
         path = "".join(f"M{across:.1f} {up:.1f}h0" for across, up in places)
@@ -65,7 +65,7 @@ def _draw(mark: Mark, x: _Scale, y: _Scale) -> Iterator[str]:
         yield f'<polyline stroke="{mark.colour}" points="{path}"/>'
     else:
         for (across, up), text in zip(places, mark.texts, strict=True):
-            yield _text(across, up + 4, text, f'class="value" {_MIDDLE * mark.centred}')
+            yield _text(across, up + 4, text, f'class="value" {_MIDDLE if mark.centred else ""}')
 
 
 def _text(x: float, y: float, text: str, attributes: str = "") -> str:
@@ -73,10 +73,12 @@ def _text(x: float, y: float, text: str, attributes: str = "") -> str:
 
 
 def _scale(limits: tuple[float, float], start: float, end: float) -> _Scale:
+    """The function that turns a value between `limits` into a pixel between `start` and `end`."""
     return lambda value: start + (value - limits[0]) * (end - start) / (limits[1] - limits[0])
 
 
 def _ticks(limits: tuple[float, float], names: Sequence[str] | None) -> list[tuple[float, str]]:
+    """Each tick's position and label: the categories, or round numbers in at most six steps."""
     if names is not None:
         return list(enumerate(names))
     low, high = limits

@@ -1,5 +1,6 @@
 """eGenes against the number of factors."""
 
+import math
 from pathlib import Path
 
 import pandas as pd
@@ -11,17 +12,12 @@ _PANELS_ACROSS = 4
 
 
 def plot_sweep(curve: pd.DataFrame, ax: Axes) -> None:
-    """One cell type's rows of `sweep.tsv`, with the numbers that `auto` and `greedy` choose."""
+    """Plot one cell type's rows of `sweep.tsv`, and mark the numbers of factors that `auto` and `greedy` choose."""
     ax.plot(curve["n_factors"], curve["n_egenes"], color="0.25")
     for rule, marker, colour in (("auto", "o", "tab:orange"), ("greedy", "x", "tab:blue")):
         chosen = curve[curve[f"is_{rule}"]]
-        ax.plot(
-            chosen["n_factors"],
-            chosen["n_egenes"],
-            marker,
-            color=colour,
-            label=f"{rule}: {chosen['n_factors'].iloc[0]}",
-        )
+        label = f"{rule}: {chosen['n_factors'].iloc[0]}"
+        ax.plot(chosen["n_factors"], chosen["n_egenes"], marker, color=colour, label=label)
     ax.set_title(curve["cell_type"].iloc[0], parse_math=False)
     ax.set(xlabel="factors", ylabel="eGenes", ylim=(0, 1.1 * max(curve["n_egenes"].max(), 1)))
     for axis in (ax.xaxis, ax.yaxis):
@@ -31,10 +27,10 @@ def plot_sweep(curve: pd.DataFrame, ax: Axes) -> None:
 
 
 def save_sweep(table: pd.DataFrame, path: Path) -> None:
-    """A panel per cell type."""
+    """Save `sweep.tsv` as a figure with a panel per cell type."""
     curves = [curve for _, curve in table.groupby("cell_type")]
     n_columns = min(len(curves), _PANELS_ACROSS)
-    n_rows = -(-len(curves) // n_columns)
+    n_rows = math.ceil(len(curves) / n_columns)
     figure = Figure((4 * n_columns, 3 * n_rows), layout="constrained")
     for number, curve in enumerate(curves, 1):
         plot_sweep(curve, figure.add_subplot(n_rows, n_columns, number))

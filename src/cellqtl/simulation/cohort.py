@@ -1,7 +1,6 @@
 """A small simulated cohort, whole in memory. `cellqtl simulate` streams the same cohort to files."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,8 @@ from cellqtl.simulation.study import TECHNOLOGIES
 
 @dataclass(frozen=True)
 class Cohort:
+    """The counts, genotypes and annotation of a simulated study, and its planted eQTLs."""
+
     counts: sparse.csr_matrix  # cells x genes
     cells: pd.DataFrame  # by barcode: donor, run, cell_type, sex
     genes: pd.DataFrame  # gene_id, gene_name, chrom, start, end, strand, tss; 1-based
@@ -26,7 +27,7 @@ class Cohort:
     truth: pd.DataFrame  # cell_type, gene_id, variant_id, effect_allele, effect (natural-log fold change a copy)
 
 
-def simulate_cohort(*, technology: str = "demo", **changes: Any) -> Cohort:
+def simulate_cohort(*, technology: str = "demo", **changes: object) -> Cohort:
     """The cohort of a preset, with `changes` to any fields of its `Study`."""
     study = TECHNOLOGIES[technology].changed(**changes)
     genes, means, pools = place_genes(study), draw_gene_means(study), draw_pools(study)

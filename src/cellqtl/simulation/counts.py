@@ -1,4 +1,4 @@
-"""splatPop's cell level: gamma-Poisson counts, drawn in a time that follows the number of non-zero ones."""
+"""splatPop's cell level: gamma-Poisson counts, drawn in a time proportional to the number of non-zero ones."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -12,12 +12,13 @@ from cellqtl.simulation.population import Population
 from cellqtl.simulation.streams import stream
 
 ENTRIES_AT_A_TIME = 2**22
-LARGE_MEAN = 25.0  # a gene with such a mean is passed over with a chance of 1e-11
+LARGE_MEAN = 25.0  # a gene with such a mean is jumped over with a chance of 1e-11
 
 
 def draw_blocks(population: Population, *, threads: int = 1) -> Iterator[sparse.csr_matrix]:
-    """The counts of consecutive cells, in the order of the cell table."""
-    study, step = population.study, max(1, ENTRIES_AT_A_TIME // len(population.bcv_scale))
+    """The counts in blocks of cells x genes, in the order of the cell table. They do not depend on `threads`."""
+    study = population.study
+    block_cells = max(1, ENTRIES_AT_A_TIME // len(population.bcv_scale))
     common, trend = study.bcv_common * population.bcv_scale, study.bcv_trend * population.bcv_scale
 
     def draw(sample: int, cell_type: int, first: int, n_cells: int) -> sparse.csr_matrix:
@@ -26,27 +27,31 @@ def draw_blocks(population: Population, *, threads: int = 1) -> Iterator[sparse.
         return draw_counts(rng, population.sample_means(sample, cell_type), sizes, common, trend)
 
     with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[sparse.csr_matrix]] = deque()
+        pending: deque[Future[sparse.csr_matrix]] = deque()
         for (sample, cell_type), n_cells in np.ndenumerate(population.pools.n_cells):
-            for first in range(0, n_cells, step):
-                ahead.append(pool.submit(draw, sample, cell_type, first, min(step, n_cells - first)))
-                if len(ahead) > 2 * threads:
-                    yield ahead.popleft().result()
-        yield from (block.result() for block in ahead)
+            for first in range(0, n_cells, block_cells):
+                pending.append(pool.submit(draw, sample, cell_type, first, min(block_cells, n_cells - first)))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+        yield from (block.result() for block in pending)
 
 
 def draw_counts(
     rng: np.random.Generator, means: np.ndarray, sizes: np.ndarray, common: np.ndarray, trend: np.ndarray
 ) -> sparse.csr_matrix:
-    """Cells x genes, with means m = size x mean and a biological coefficient of variation of common + trend / √m."""
+    """Draw negative binomial counts, as a matrix of cells x genes.
+
+    A count has the mean m = the cell's size x the gene's mean, and the biological coefficient of variation
+    common + trend / √m. `sizes` has a value per cell, and `means`, `common` and `trend` a value per gene.
+    """
     shape = (len(sizes), len(means))
     counts, genes = np.empty(shape[0] * shape[1], np.float32), np.empty(shape[0] * shape[1], np.int32)
-    ends = _fill(rng, means, np.cumsum(means), sizes, common, trend, counts, genes)
+    ends = _draw_nonzero_counts(rng, means, np.cumsum(means), sizes, common, trend, counts, genes)
     return sparse.csr_matrix((counts[: ends[-1]].copy(), genes[: ends[-1]].copy(), ends), shape=shape)
 
 
 @kernel
-def _fill(
+def _draw_nonzero_counts(
     rng: np.random.Generator,
     means: np.ndarray,
     cumulative: np.ndarray,
@@ -56,10 +61,25 @@ def _fill(
     counts: np.ndarray,
     genes: np.ndarray,
 ) -> np.ndarray:
-    """Lay the genes' means end to end, and jump along them by exponential steps.
+    """Draw the counts of `draw_counts` without visiting most of the zeros.
 
-    A gene is jumped over with the Poisson chance of a zero, which is below the negative binomial one. Where a jump
-    ends t into a gene, exp(-t) is the uniform number that the gene's count would have been drawn from.
+    The genes' means are laid end to end, and each cell jumps along them by exponential steps. A gene is jumped over
+    with the Poisson chance of a zero, which is below the negative binomial one. Where a jump ends t into a gene,
+    exp(-t) is the uniform number from which the gene's count is drawn by inversion.
+
+    Parameters
+    ----------
+    means, cumulative, common, trend : (genes,)
+        As in `draw_counts`. `cumulative` is the running sum of `means`.
+    sizes : (cells,)
+        Each cell's size factor.
+    counts, genes : (cells * genes,)
+        Output: the non-zero counts and their genes, as the `data` and `indices` of a CSR matrix.
+
+    Returns
+    -------
+    (cells + 1,)
+        Where each cell's counts start and end, as the matrix's `indptr`.
     """
     ends = np.zeros(len(sizes) + 1, np.int32)
     stored, n_genes = 0, len(means)
@@ -72,17 +92,17 @@ def _fill(
             while cumulative[gene] <= place:
                 gene += 1
             mean = size * means[gene]
-            scale = max((common[gene] * np.sqrt(mean) + trend[gene]) ** 2, 1e-9)  # of the gamma law: mean x bcv²
+            scale = max((common[gene] * np.sqrt(mean) + trend[gene]) ** 2, 1e-9)  # the gamma's: mean x bcv²
             shape = mean / scale
             if mean > LARGE_MEAN:
                 count = rng.poisson(scale * rng.standard_gamma(shape))
             else:
                 chance = np.exp(-shape * np.log1p(scale))
-                left = np.exp(size * (cumulative[gene] - place) - mean) - chance
+                remainder = np.exp(size * (cumulative[gene] - place) - mean) - chance
                 count, ratio = 0, scale / (1 + scale)
-                while left > 0 and chance > 1e-18:
+                while remainder > 0 and chance > 1e-18:
                     chance *= ratio * (shape + count) / (count + 1)
-                    left -= chance
+                    remainder -= chance
                     count += 1
             if count:
                 counts[stored], genes[stored] = count, gene

@@ -8,18 +8,21 @@ import pandas as pd
 from cellqtl.simulation.streams import stream
 from cellqtl.simulation.study import Study
 
-MIX_CONCENTRATION = 30  # of the Dirichlet law of a sample's shares of cell types
+MIX_CONCENTRATION = 30  # of the Dirichlet distribution of a sample's shares of cell types
 
 
 @dataclass(frozen=True)
 class Pools:
+    """The samples of a study. A sample is one donor in one sequencing run."""
+
     donor: np.ndarray  # of each sample
-    run: np.ndarray
+    run: np.ndarray  # of each sample
     n_cells: np.ndarray  # samples x cell types
     is_male: np.ndarray  # of each genotyped donor
 
 
 def draw_pools(study: Study) -> Pools:
+    """Deal the donors into runs, and draw each sample's number of cells of each type."""
     rng = stream(study.seed, "pools")
     donor, run = _pool_donors(rng, study.n_donors, study.donors_per_run, study.repeated_share)
     size = np.ceil(rng.gamma(study.cells_shape, study.cells_per_sample / study.cells_shape, len(donor))).astype(int)
@@ -28,10 +31,12 @@ def draw_pools(study: Study) -> Pools:
 
 
 def type_shares(study: Study) -> np.ndarray:
+    """Each cell type's share of the cells. The shares sum to 1."""
     return np.array(study.cell_types) / sum(study.cell_types)
 
 
 def type_names(study: Study) -> list[str]:
+    """The names of the cell types, which are numbered unless the study gives names."""
     return list(study.type_names) or numbered("type", len(study.cell_types))
 
 
@@ -53,6 +58,7 @@ def cell_table(study: Study, pools: Pools, donors: list[str]) -> pd.DataFrame:
 
 
 def numbered(prefix: str, n: int) -> list[str]:
+    """The names `prefix1` to `prefixN`, padded with zeros so that they sort in order."""
     width = len(str(n))
     return [f"{prefix}{number:0{width}}" for number in range(1, n + 1)]
 

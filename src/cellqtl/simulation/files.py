@@ -23,6 +23,8 @@ LARGEST_INT32 = 2**31 - 1
 
 @dataclass(frozen=True)
 class CohortFiles:
+    """The paths of a simulated cohort's files."""
+
     cells: Path  # h5ad
     genotypes: Path  # PLINK 1 .bed, beside its .bim and .fam
     genes: Path  # GTF
@@ -30,10 +32,12 @@ class CohortFiles:
 
 
 def files_in(folder: Path) -> CohortFiles:
+    """Where a simulated cohort's files are in this folder."""
     return CohortFiles(folder / "cells.h5ad", folder / "genotypes.bed", folder / "genes.gtf", folder / "truth.tsv")
 
 
 def write_cohort(cohort: Cohort, folder: str | Path) -> CohortFiles:
+    """Write the cohort's cells, genotypes, annotation and truth into a folder."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     files = files_in(Path(folder))
     with writing_counts(files.cells, cohort.genes) as append:
@@ -80,6 +84,7 @@ def _growing(matrix: h5py.Group, name: str, dtype: type) -> h5py.Dataset:
 
 
 def _widen_indices(matrix: h5py.Group) -> h5py.Dataset:
+    """Store the column indices as int64, as SciPy needs once the matrix has more values than an int32 can count."""
     narrow = matrix.pop("indices")
     wide = _growing(matrix, "indices", np.int64)
     wide.resize(narrow.shape)
@@ -89,6 +94,7 @@ def _widen_indices(matrix: h5py.Group) -> h5py.Dataset:
 
 
 def write_cell_table(path: Path, cells: pd.DataFrame) -> None:
+    """Add `obs` to the h5ad file that `writing_counts` made."""
     from anndata.io import write_elem
 
     with h5py.File(path, "r+") as file:
@@ -107,7 +113,7 @@ def write_plink(bed: Path, calls: np.ndarray, *, variants: pd.DataFrame, donors:
 
 
 def written_to_plink(bed: Path, chromosomes: Iterable[Chromosome], donors: Sequence[str]) -> Iterator[Chromosome]:
-    """Pass each chromosome on, once it has been added to the files."""
+    """Yield each chromosome once it has been added to the PLINK files."""
     _begin_plink(bed, donors)
     for chromosome in chromosomes:
         for start in range(0, len(chromosome.variants), VARIANTS_AT_A_TIME):
@@ -123,6 +129,7 @@ def _begin_plink(bed: Path, donors: Sequence[str]) -> None:
 
 
 def _append_plink(bed: Path, calls: np.ndarray, variants: pd.DataFrame) -> None:
+    # Four donors share a byte, the first in its lowest bits.
     codes = np.pad(BED_CODES[calls], ((0, 0), (0, -calls.shape[1] % 4)))
     packed = codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
     with bed.open("ab") as file:
@@ -132,6 +139,7 @@ def _append_plink(bed: Path, calls: np.ndarray, variants: pd.DataFrame) -> None:
 
 
 def write_phenotype_bed(path: Path, expression: np.ndarray, genes: pd.DataFrame, samples: Sequence[str]) -> None:
+    """Write `expression` (genes x samples) as tensorQTL's phenotype BED file, with each gene at its TSS."""
     places = {"#chr": genes["chrom"], "start": genes["tss"] - 1, "end": genes["tss"], "gene_id": genes["gene_id"]}
     table = pd.DataFrame(places).join(pd.DataFrame(expression, index=genes.index, columns=list(samples)))
     table.to_csv(path, sep="\t", index=False, float_format="%.4f")

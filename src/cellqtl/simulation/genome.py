@@ -18,6 +18,8 @@ CALLS_AT_A_TIME = 2 * 10**7  # LD is cut between such pieces of a chromosome
 
 @dataclass(frozen=True)
 class Chromosome:
+    """One chromosome's variants, simulated or real."""
+
     name: str
     variants: pd.DataFrame  # variant_id, chrom, pos (ascending), ref, alt
     read: Callable[[np.ndarray], np.ndarray]
@@ -25,7 +27,7 @@ class Chromosome:
 
 
 def place_genes(study: Study) -> pd.DataFrame:
-    """Genes at random places on chromosomes that are as long as their number asks for."""
+    """An annotation of genes at random places, on chromosomes just long enough for GENES_PER_MB."""
     rng = stream(study.seed, "genes")
     length = max(1, round(study.n_genes / study.n_chromosomes / GENES_PER_MB)) * 10**6
     chrom = 1 + np.sort(np.arange(study.n_genes) % study.n_chromosomes)
@@ -34,7 +36,7 @@ def place_genes(study: Study) -> pd.DataFrame:
 
 
 def genes_at(rng: np.random.Generator, chrom: np.ndarray, tss: np.ndarray) -> pd.DataFrame:
-    """An annotation of genes that begin at these places."""
+    """An annotation of genes with these TSSs, and with random sizes and strands."""
     size = np.minimum(rng.lognormal(np.log(MEDIAN_GENE_SIZE), 1, len(tss)), 500_000).astype(int)
     forward = rng.random(len(tss)) < 0.5
     return pd.DataFrame(
@@ -72,7 +74,7 @@ def name_variants(
     rng: np.random.Generator, positions: list[np.ndarray], names: list[str] | None = None
 ) -> pd.DataFrame:
     """A variant table with random alleles, from the positions on the chromosomes `names`, or else 1, 2, ..."""
-    chrom = np.repeat(names or 1 + np.arange(len(positions)), [len(on_one) for on_one in positions])
+    chrom = np.repeat(names or 1 + np.arange(len(positions)), list(map(len, positions)))
     ref = rng.integers(4, size=len(chrom))
     alt = (ref + rng.integers(1, 4, len(chrom))) % 4
     bases = np.array(list("ACGT"))

@@ -1,4 +1,4 @@
-"""Genotypes of one chromosome with linkage disequilibrium (LD), relatives and ancestry, and poorly imputed dosages.
+"""Genotypes of one chromosome with linkage disequilibrium (LD), relatives and ancestry.
 
 The chromosome is cut into blocks, each with a coalescent genealogy of founders. The founders lie side by side on [0,
 1), each as wide as it is frequent, so that a branch of the genealogy is an interval. A haplotype is a place on that
@@ -18,9 +18,9 @@ from cellqtl.errors import InputError
 
 FOUNDERS = 40
 RAREST_FREQUENCY = 0.02
-VARIANTS_PER_STRETCH = 12  # on average; no haplotype recombines inside a stretch
-STRETCHES_PER_BLOCK = 4
-RECOMBINING_WITHIN_BLOCK = 0.02  # share of haplotypes, from one stretch to the next
+VARIANTS_PER_SEGMENT = 12  # on average; no haplotype recombines inside a segment
+SEGMENTS_PER_BLOCK = 4
+RECOMBINING_WITHIN_BLOCK = 0.02  # share of haplotypes, from one segment to the next
 RECOMBINING_BETWEEN_BLOCKS = 0.2
 MORGANS = 1.5  # of an average human chromosome
 VARIANTS_PER_IMPUTATION_ERROR = 40
@@ -28,6 +28,8 @@ VARIANTS_PER_IMPUTATION_ERROR = 40
 
 @dataclass(frozen=True)
 class SimulatedGenotypes:
+    """The variants of one chromosome."""
+
     positions: np.ndarray  # 1-based, ascending, distinct
     calls: np.ndarray  # int8, variants x donors: copies of the derived allele
 
@@ -44,20 +46,13 @@ def simulate_genotypes(
     """Simulate a chromosome of `length` bases. Variants are at 2% or more in the population, not in every sample.
 
     Donors 2i and 2i + 1 are full siblings for i < `sibling_pairs`. With `fst` above 0, the first and the second half of
-    the donors are two ancestries; a pair of siblings that the middle would part belongs to the second.
+    the donors are two ancestries. A pair of siblings that straddles the middle belongs to the second.
     """
-    if not 1 <= n_variants <= length:
-        raise InputError(f"n_variants must be between 1 and the chromosome's length, {length}, but is {n_variants}.")
-    if not 0 <= 2 * sibling_pairs <= n_donors:
-        raise InputError(f"{n_donors} donors cannot make {sibling_pairs} pairs of siblings.")
-    if not 0 <= fst < 1:
-        raise InputError(f"fst must be at least 0 and below 1, but is {fst}.")
-
     positions = 1 + np.sort(rng.choice(length, n_variants, replace=False))
-    stretch = _number_runs(rng, n_variants, VARIANTS_PER_STRETCH)
-    block_of_stretch = _number_runs(rng, stretch[-1] + 1, STRETCHES_PER_BLOCK)
-    block = block_of_stretch[stretch]
-    places = _places(rng, block_of_stretch, n_donors, sibling_pairs)
+    segment = _number_runs(rng, n_variants, VARIANTS_PER_SEGMENT)
+    block_of_segment = _number_runs(rng, segment[-1] + 1, SEGMENTS_PER_BLOCK)
+    block = block_of_segment[segment]
+    places = _places(rng, block_of_segment, n_donors, sibling_pairs)
     founder_shares = rng.dirichlet(np.ones(FOUNDERS), block[-1] + 1)
     first_founder, end_founder = _mutate_branches(rng, founder_shares, block)
 
@@ -65,11 +60,12 @@ def simulate_genotypes(
     middle = n_donors // 2
     if middle < 2 * sibling_pairs:
         middle -= middle % 2
-    for donors in [slice(middle), slice(middle, None)] if fst else [slice(None)]:
+    ancestries = [slice(middle), slice(middle, None)] if fst else [slice(None)]
+    for donors in ancestries:
         edges = _edges(_drift(rng, founder_shares, fst) if fst else founder_shares).astype(np.float32)
         low, high = edges[block, first_founder, None], edges[block, end_founder, None]
         for haplotype in places:
-            place = haplotype[stretch, donors]
+            place = haplotype[segment, donors]
             calls[:, donors] += (low <= place) & (place < high)
     return SimulatedGenotypes(positions, calls)
 
@@ -109,14 +105,14 @@ def _run_lengths(rng: np.random.Generator, restart: np.ndarray, n_rows: int) -> 
 
 
 def _uniform_runs(rng: np.random.Generator, restart: np.ndarray, n_donors: int) -> np.ndarray:
-    """A uniform number per haplotype, stretch and donor, drawn afresh at stretch j with chance `restart[j]`."""
+    """A uniform number per haplotype, segment and donor, drawn afresh at segment j with chance `restart[j]`."""
     run = _run_lengths(rng, restart, 2 * n_donors)
     values = np.repeat(rng.random(len(run), np.float32), run).reshape(2, n_donors, len(restart))
     return values.transpose(0, 2, 1).copy()
 
 
 def _places(rng: np.random.Generator, block: np.ndarray, n_donors: int, sibling_pairs: int) -> np.ndarray:
-    """Where on [0, 1) the haplotypes lie: 2 x stretches x donors."""
+    """Where on [0, 1) the haplotypes lie: 2 x segments x donors."""
     starts_block = np.diff(block, prepend=-1) > 0
     places = _uniform_runs(rng, np.where(starts_block, RECOMBINING_BETWEEN_BLOCKS, RECOMBINING_WITHIN_BLOCK), n_donors)
     # A crossover in either sibling's meiosis turns sharing on or off. Half of all redraws change nothing, hence 4.
@@ -126,6 +122,7 @@ def _places(rng: np.random.Generator, block: np.ndarray, n_donors: int, sibling_
 
 
 def _edges(shares: np.ndarray) -> np.ndarray:
+    """Where on [0, 1) each founder starts, and the last one ends: blocks x (founders + 1)."""
     return np.pad(np.cumsum(shares, axis=1), ((0, 0), (1, 0)))
 
 
@@ -150,7 +147,7 @@ def _mutate_branches(rng: np.random.Generator, shares: np.ndarray, block: np.nda
 
 
 def _drift(rng: np.random.Generator, shares: np.ndarray, fst: float) -> np.ndarray:
-    """Founders' shares in a daughter population. Any sum of them, so any variant, follows Balding and Nichols' law."""
+    """Founders' shares in a daughter population. Any variant's frequency then follows the Balding-Nichols model."""
     drifted = rng.gamma(shares * (1 - fst) / fst) + np.finfo(float).tiny
     return drifted / drifted.sum(axis=1, keepdims=True)
 

@@ -16,7 +16,7 @@ BULK_NOISE_SD = 0.05
 
 
 def draw_gene_means(study: Study) -> np.ndarray:
-    """Each gene's mean count in a cell."""
+    """Each gene's mean count in a cell: from real genes' quantiles, or else from a gamma with outliers."""
     rng, n = stream(study.seed, "gene means"), study.n_genes
     if study.mean_quantiles:
         grid = np.linspace(0, 1, len(study.mean_quantiles))
@@ -25,19 +25,22 @@ def draw_gene_means(study: Study) -> np.ndarray:
         means = rng.gamma(study.mean_shape, study.mean_count / study.mean_shape, n) + 1e-12
         outliers = np.median(means) * np.exp(np.abs(rng.normal(*study.outlier_log_factor, n)))
         means = np.where(rng.random(n) < study.outlier_share, outliers, means)
-    # Among few genes, one outlier would otherwise be most of the cell.
+    # Among few genes, one outlier would otherwise be most of the cell. Each cut lowers the sum, hence the rounds.
     for _ in range(10):
         means = np.minimum(means, max(LARGEST_GENE_SHARE, 10 / n) * means.sum())
     return means
 
 
 class Population:
-    """Makes any sample's means on demand, so that samples x genes x cell types are never held."""
+    """The genes' effects of donor, run, sex, cell type and hidden factors.
+
+    A sample's means are computed on demand, so that samples x genes x cell types are never in memory.
+    """
 
     def __init__(self, study: Study, pools: Pools, means: np.ndarray, eqtls: Eqtls) -> None:
         self.study, self.pools, self.eqtls = study, pools, eqtls
         rng, n_genes, n_types = stream(study.seed, "population"), len(means), len(study.cell_types)
-        ends, shapes, cv_means = np.array([(part.end, part.shape, part.mean) for part in study.donor_cv]).T
+        ends, shapes, cv_means = np.array([(cv.end, cv.shape, cv.mean) for cv in study.donor_cv]).T
         bins = np.searchsorted(ends, means)
         self.donor_sd = np.sqrt(np.log1p(rng.gamma(shapes[bins], cv_means[bins] / shapes[bins]) ** 2))
         self.bcv_scale = np.sqrt(study.bcv_df / rng.chisquare(study.bcv_df, n_genes))
@@ -70,6 +73,7 @@ class Population:
         return expression
 
     def _donor_means(self, donor: int, cell_type: int) -> np.ndarray:
+        """Each gene's mean count in a donor's cells of one type, before the effects of run and hidden factors."""
         seed, n_genes = self.study.seed, len(self.donor_sd)
         deviation = self._correlated(
             stream(seed, "donor", donor).standard_normal(n_genes),
@@ -82,5 +86,6 @@ class Population:
         means[self.eqtls.genes] *= (1 + w * self.eqtls.calls[:, donor]) / (1 + w * self.mean_calls)
         return means
 
-    def _correlated(self, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return np.sqrt(self.study.type_correlation) * shared + np.sqrt(1 - self.study.type_correlation) * own
+    def _correlated(self, shared: np.ndarray, specific: np.ndarray) -> np.ndarray:
+        """Mix standard normal values that all cell types share with specific ones, to the study's correlation."""
+        return np.sqrt(self.study.type_correlation) * shared + np.sqrt(1 - self.study.type_correlation) * specific

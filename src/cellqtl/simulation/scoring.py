@@ -15,15 +15,29 @@ def score(
     significant_pairs: pd.DataFrame | None = None,
     pairs: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """A row per cell type: `cell_type`, `planted`, `found`, `false_discoveries`, `power` and `false_share`.
+    """Compare a run's eGenes with the planted eQTLs.
 
-    `genes` is a run's gene table, and `truth` has a row for each planted eQTL. A planted gene that went untested counts
-    as missed, and an eGene in a cell type where its eQTL does not act counts as false. Without planted genes the power
-    is NaN; without discoveries the false share is 0.
+    A planted gene that went untested counts as missed. An eGene in a cell type where its eQTL does not act counts as
+    false.
 
-    `significant_pairs` adds the measures of Cuomo et al. (2021), for which a gene is found only if its causal variant
-    is significant: `causal_found`, `causal_power` and `empirical_fdr`. `pairs`, which needs no rows but the causal
-    ones, adds `effect_correlation`, between planted effects and their estimates.
+    Parameters
+    ----------
+    genes
+        A run's gene table, with `cell_type`, `gene_id` and `is_egene`.
+    truth
+        A row for each planted eQTL and cell type in which it acts, as in `truth.tsv`.
+    significant_pairs
+        The run's significant pairs. They add the measures of Cuomo et al. (2021), for which a gene is found only if
+        its causal variant is significant: `causal_found`, `causal_power` and `empirical_fdr`.
+    pairs
+        The run's pairs, of which only the causal ones are needed. They add `effect_correlation`, between the planted
+        effects and their estimates.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per cell type: `cell_type`, `planted`, `found`, `false_discoveries`, `power` and `false_share`. Without
+        planted genes the power is NaN, and without discoveries the false share is 0.
     """
     listed, planted = genes[KEY].astype(str), truth[KEY].astype(str).drop_duplicates()
     for column in KEY:

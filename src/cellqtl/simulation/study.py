@@ -1,4 +1,7 @@
-"""What is simulated: a study's design, its eQTLs and the laws of its counts. docs/simulation.md gives the sources."""
+"""What is simulated: a study's design, its eQTLs and the distributions of its counts.
+
+The model is splatPop's (Azodi et al. 2021), and the presets follow Cuomo et al. (2021).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +10,10 @@ from typing import Any, Literal
 
 from cellqtl.errors import InputError
 
-_POSITIVE = ("n_donors", "n_genes", "variants_per_mb", "cells_per_sample", "donors_per_run", "mean_effect", "depth")
-_SHARES = ("repeated_share", "egene_share", "specific_share", "type_correlation")
-
 
 @dataclass(frozen=True)
 class CvBin:
-    """The gamma law of the coefficient of variation between donors, for genes with a mean count up to `end`."""
+    """The gamma distribution of the coefficient of variation between donors, for mean counts up to `end`."""
 
     end: float
     shape: float
@@ -21,26 +21,29 @@ class CvBin:
 
 
 def _splatpop_bins(similarity: float) -> tuple[CvBin, ...]:
+    """splatPop's default bins, with the variation between donors divided by `similarity`."""
     ends = (0.5, 1, 2, 3.5, 6, 10, 16, 25, 50, inf)
     shapes, rates = (11, 5, 3, 2, 2, 2, 2, 3, 3, 2), (9, 4, 2, 2, 2, 2, 3, 5, 5, 3)
-    return tuple(CvBin(end, a, a / (b * similarity)) for end, a, b in zip(ends, shapes, rates, strict=True))
+    bins = zip(ends, shapes, rates, strict=True)
+    return tuple(CvBin(end, shape, shape / (rate * similarity)) for end, shape, rate in bins)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """The defaults are the 10x preset. Every `_sd` is that of a natural logarithm."""
+    """The parameters of a simulation. The defaults are the 10x preset. Every `_sd` is on the natural-log scale."""
 
     seed: int = 0
 
     n_donors: int = 173
     donors_per_run: int = 24
     repeated_share: float = 0.14
-    """Of donors, who are in two runs."""
+    """The share of donors who are in two runs."""
     cells_per_sample: float = 526
-    """The mean for one donor in one run, all cell types together."""
+    """The mean number of cells of one donor in one run, all cell types together."""
     cells_shape: float = 1.23
+    """The shape of the gamma distribution of that number."""
     cell_types: Sequence[float] = (1.0,)
-    """Their shares, in any unit."""
+    """Each cell type's share of the cells, in any unit."""
     type_names: Sequence[str] = ()
     bulk: Literal["none", "matched", "independent"] = "none"
     bulk_donors: int | None = None
@@ -50,20 +53,20 @@ class Study:
     variants_per_mb: int = 400
     egene_share: float = 0.35
     specific_share: float = 0.2
-    """Of eQTLs, which act in one cell type only."""
+    """The share of eQTLs that act in one cell type only."""
     mean_effect: float = 0.219
     effect_shape: float = 2.05
     eqtl_distances: Literal["realistic", "uniform"] = "realistic"
     eqtl_window: int | None = None
 
     mean_count: float = 0.06
-    """Of a gene in a cell, outliers aside."""
+    """The mean count of a gene in a cell, outliers aside."""
     mean_shape: float = 0.34
     outlier_share: float = 0.015
     outlier_log_factor: tuple[float, float] = (5.5, 1.4)
     """The mean and SD of the logarithm of an outlier's mean over the median gene's."""
     mean_quantiles: Sequence[float] = ()
-    """Evenly spaced quantiles of real genes' means. They replace the gamma law and its outliers."""
+    """Evenly spaced quantiles of real genes' means. They replace the gamma distribution and its outliers."""
     depth: float = 1.0
     """Multiplies every gene's mean count."""
 
@@ -73,43 +76,37 @@ class Study:
     cell_type_sd: float = 0.5
     hidden_factors: int = 4
     hidden_sd: float = 0.08
-    """Of all factors together."""
+    """The SD of the effect of all hidden factors together."""
     type_correlation: float = 0.5
-    """Of a donor's deviations, and of the factors' loadings, between two cell types."""
+    """The correlation between two cell types of a donor's deviations, and of the factors' loadings."""
 
     library_sd: float = 0.35
     bcv_common: float = 0.35
     bcv_trend: float = 0.18
     """Between cells, the coefficient of variation of a mean m is bcv_common + bcv_trend / sqrt(m)."""
     bcv_df: float = 60
+    """The degrees of freedom of the chi-square by which genes scatter around that trend."""
 
     def __post_init__(self) -> None:
-        for name in _POSITIVE:
-            if not getattr(self, name) > 0:
-                raise InputError(f"{name} must be above 0, but is {getattr(self, name)}.")
-        for name in _SHARES:
-            if not 0 <= getattr(self, name) <= 1:
-                raise InputError(f"{name} must be between 0 and 1, but is {getattr(self, name)}.")
-        if not 1 <= self.n_chromosomes <= 22:
-            raise InputError(f"n_chromosomes must be from 1 to 22, but is {self.n_chromosomes}.")
         if not min(self.cell_types, default=0) > 0:
             raise InputError(f"cell_types needs shares above 0, but is {list(self.cell_types)}.")
 
     def changed(self, **changes: Any) -> "Study":
-        """`cell_types` may also be a number of equally common types."""
-        if (types := changes.get("cell_types")) is not None:
-            changes = {"type_names": ()} | changes
-            changes["cell_types"] = (1.0,) * types if isinstance(types, int) else tuple(types)
+        """A copy with these fields replaced. `cell_types` may also be a number of equally common types."""
+        if (cell_types := changes.get("cell_types")) is not None:
+            changes.setdefault("type_names", ())
+            changes["cell_types"] = (1.0,) * cell_types if isinstance(cell_types, int) else tuple(cell_types)
         return replace(self, **changes)
 
     @property
     def bulk_range(self) -> range:
-        """The bulk study's donors, as numbers. Those with cells come first."""
+        """The numbers of the bulk study's donors. The donors with cells are numbered first, from 0."""
         first = self.n_donors if self.bulk == "independent" else 0
         return range(first, first + (self.bulk_donors or self.n_donors)) if self.bulk != "none" else range(0)
 
     @property
     def n_genotyped(self) -> int:
+        """The number of donors with cells, bulk expression or both."""
         return max(self.n_donors, self.bulk_range.stop)
 
     @property

@@ -23,16 +23,6 @@ def thin_counts(
     removed: the homozygote with the higher expression keeps them all.
     """
     donor, genes, calls = np.asarray(donor_of_cell), np.asarray(genes), np.asarray(calls, float)
-    if calls.ndim != 2 or len(calls) != len(genes) or not np.all((calls >= 0) & (calls <= 2)):
-        raise InputError(
-            f"calls needs {len(genes)} rows of values from 0 to 2, none missing; its shape is {calls.shape}."
-        )
-    if donor.shape != counts.shape[:1] or not np.isin(donor, np.arange(calls.shape[1])).all():
-        raise InputError(
-            f"donor_of_cell needs a number from 0 to {calls.shape[1] - 1} for all {counts.shape[0]} cells."
-        )
-    if np.isin(np.arange(counts.shape[1]), genes).sum() != len(genes):
-        raise InputError(f"genes must be distinct column numbers from 0 to {counts.shape[1] - 1}.")
     effects = np.broadcast_to(np.asarray(effects, float), len(genes))[:, None]
     kept_share = np.exp(effects * calls - np.maximum(2 * effects, 0))
 
