@@ -38,7 +38,7 @@ class Column:
     optional: bool = False
     """Whether only some settings or inputs give the table this column."""
     can_be_missing: bool = False
-    """For text: whether `NA` means that there is no value. Otherwise it is a name like any other."""
+    """For text and booleans: whether `NA` means no value. Otherwise it is a name like any other, or false."""
 
     def meaning_here(self, meaning: str) -> "Column":
         """A shared column, with the meaning that it has in one table."""
@@ -131,7 +131,8 @@ def _converted(text: pa.ChunkedArray, column: Column) -> pd.Series:
     values = _with_nulls(text, ["NA", ""])
     if column.type == "boolean":
         # The cast takes TRUE, as R and spreadsheets save it, and refuses words that are neither true nor false.
-        return values.cast(pa.bool_()).fill_null(False).to_pandas()
+        flags = values.cast(pa.bool_())
+        return flags.to_pandas().astype("boolean") if column.can_be_missing else flags.fill_null(False).to_pandas()
     # By way of floats, since R saves the integer 100000 as 1e+05.
     numbers = values.cast(pa.float64()).to_pandas()
     return numbers.astype("Int64") if column.type == "integer" else numbers
