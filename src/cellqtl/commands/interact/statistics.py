@@ -116,7 +116,7 @@ class TraitModel:
         design = Design(self.clusters.donor_of_sample, np.linalg.qr(columns)[0], True, sampling_variance=noise)
         shares = [1.0] if self.multiplicative else sampling_shares(design.scaled_sampling)[::3]
         (model,) = fit_null_models([Basis(design, share) for share in shares], response[None], restricted=True)
-        variances, by_donor = 1 / model.basis.precision, self.clusters.by_donor
+        variances, by_donor = model.noise_variances, self.clusters.by_donor
         return by_donor.inverse_root(lambda rows: variances[rows, None] * np.eye(rows.shape[1]) + model.ratio)
 
 

@@ -12,8 +12,8 @@ _RANK_GROUPS, _GROUP_SIZE = 10, 20
 def replication_q(p: np.ndarray, *, selected: bool) -> np.ndarray:
     """Benjamini-Hochberg q-values of the reference's p-values (pairs,), which are NaN for a pair that it lacks.
 
-    A `selected` reference lists only its significant pairs. A pair that it lacks may have been tested and found null,
-    so it counts as a test with p = 1.
+    A `selected` reference lists only leads or significant pairs. A pair that it lacks may have been tested and found
+    null, so it counts as a test with p = 1.
     """
     return q_values(np.nan_to_num(p, nan=1.0) if selected else p, method="bh").q
 
