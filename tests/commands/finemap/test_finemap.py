@@ -5,7 +5,8 @@ from small_study import pairs_of
 
 import cellqtl
 from cellqtl.commands.finemap import command as finemap
-from cellqtl.commands.finemap.show import show
+from cellqtl.commands.finemap.show import summary
+from cellqtl.commands.finemap.tables import CREDIBLE_SETS
 from cellqtl.errors import InputError
 
 
@@ -51,13 +52,12 @@ def test_an_interrupted_analysis_resumes_to_the_same_bytes_on_other_threads(stud
         assert (whole / name).read_bytes() == (broken / name).read_bytes()
 
 
-def test_no_egenes_give_empty_tables_and_a_sentence(study, capsys):
+def test_no_egenes_give_empty_tables_and_a_sentence(study):
     result = cellqtl.finemap(study.map(threads=1, fdr=1e-200).folder, threads=1)
     assert result.credible_sets.empty
-    assert list(result.credible_sets) == list(finemap.SET_COLUMNS)
+    assert list(result.credible_sets) == CREDIBLE_SETS.names
     assert pd.read_parquet(result.folder / "finemap_variants.parquet").shape == (0, 12)
-    show(result)
-    assert "no eGenes" in capsys.readouterr().out
+    assert "no eGenes" in next(summary(result))
 
 
 @pytest.mark.parametrize(("model", "cause"), [("lm", "repeated donors"), ("spearman", "--model spearman")])

@@ -5,7 +5,7 @@ from small_study import pairs_of
 
 import cellqtl
 from cellqtl.commands.trans import scan as trans_scan
-from cellqtl.commands.trans.show import show
+from cellqtl.commands.trans.show import summary
 from cellqtl.errors import InputError
 
 
@@ -60,12 +60,11 @@ def test_a_resumed_scan_on_other_threads_gives_the_same_bytes(study, tmp_path, m
     assert (run.folder / "trans_pairs.tsv.gz").read_bytes() == (whole.folder / "trans_pairs.tsv.gz").read_bytes()
 
 
-def test_no_egenes_give_an_empty_table(study, capsys, caplog):
+def test_no_egenes_give_an_empty_table(study, caplog):
     found = cellqtl.trans(study.map(fdr=1e-200).folder, leads=True)
-    show(found)
     assert found.pairs.empty
     assert "p_robust" in found.pairs
-    assert "no eGene's lead variant" in capsys.readouterr().out
+    assert "no eGene's lead variant" in next(summary(found))
     assert "cannot be shown" not in caplog.text
 
 

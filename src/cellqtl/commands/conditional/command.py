@@ -107,8 +107,9 @@ def batch_signals(batch: FittedBatch, *, egenes: pd.DataFrame, thresholds: dict[
     return pd.DataFrame(rows)
 
 
-def fit_without(kind: GeneModels, bases: Sequence[Basis], row: int, by_donor: np.ndarray) -> NullModel:
-    """The null model of one gene less a value per donor."""
-    rest = kind.responses[[row]] - by_donor[bases[0].design.donor_of_sample]
-    scatter = None if kind.scatter is None else kind.scatter[[row]]
-    return replace(kind, responses=rest, scatter=scatter).fit(bases, np.arange(1))[0]
+def fit_without(gene_models: GeneModels, bases: Sequence[Basis], row: int, by_donor: np.ndarray) -> NullModel:
+    """Fit the null model of the gene in this row, after subtracting a value for each donor from its response."""
+    remainder = gene_models.responses[row] - by_donor[bases[0].design.donor_of_sample]
+    # The gene keeps its row, since a model may hold more by row than the responses. Broadcasting copies nothing.
+    responses = np.broadcast_to(remainder, gene_models.responses.shape)
+    return replace(gene_models, responses=responses).fit(bases, np.array([row]))[0]
