@@ -14,6 +14,7 @@ from benchmarks.shared.pages import Sections, table
 from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.samples.pseudobulk import Pseudobulk, build_pseudobulk
+from cellqtl.settings.samples import PseudobulkSettings
 
 PANEL_SIZES = (5, 10, 20, 30, 50, 100, 300, 1000)
 METHODS = {
@@ -28,7 +29,7 @@ N_DONORS = 1000
 def aggregate(counts: np.ndarray, obs: pd.DataFrame, method: dict) -> Pseudobulk:
     cells = open_cells(anndata.AnnData(counts, obs=obs))
     labels = label_cells(cells, donor="indiv", run=None, cell_type=None)
-    return build_pseudobulk(cells, labels, min_cells=1, **method)["all"]
+    return build_pseudobulk(cells, labels, PseudobulkSettings.model_construct(min_cells=1, **method))["all"]
 
 
 def measure_panel(rng: np.random.Generator, counts: np.ndarray, obs: pd.DataFrame) -> dict[str, float]:

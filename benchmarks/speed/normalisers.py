@@ -40,9 +40,11 @@ import sys
 from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.samples.pseudobulk import build_pseudobulk
+from cellqtl.settings.samples import PseudobulkSettings
 cells = open_cells(sys.argv[1])
 labels = label_cells(cells, donor="donor", run=None, cell_type=None)
-build_pseudobulk(cells, labels, aggregate="mean", normaliser=sys.argv[2])["all"].values_of()
+settings = PseudobulkSettings.model_construct(aggregate="mean", normaliser=sys.argv[2], threads=1)
+build_pseudobulk(cells, labels, settings)["all"].values_of(slice(None))
 """
 
 

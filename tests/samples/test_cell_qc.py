@@ -9,6 +9,9 @@ from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.samples.cell_qc import correlation_qc
 from cellqtl.samples.pseudobulk import build_pseudobulk
+from cellqtl.settings.samples import PseudobulkSettings
+
+settings = PseudobulkSettings.model_construct
 
 
 def study():
@@ -50,43 +53,45 @@ def test_a_reference_subset_gives_nearly_the_exact_scores(public_data):
 def test_failed_runs_and_cells_are_named_counted_and_take_no_part(by_run, caplog):
     adata = study()
     cells, labels = labelled(adata, by_run=by_run)
-    passed = correlation_qc(cells, labels)
+    passed = correlation_qc(cells, labels, settings())
     assert "T: left out 1 of 3 runs" in caplog.text and "'3'" in caplog.text and "B:" not in caplog.text
     assert np.flatnonzero(passed.sample_of_cell < 0).tolist() == [0, 1, *range(100, 120)]
     assert passed.n_unlabelled == 0
-    result = build_pseudobulk(cells, passed, aggregate="mean")["T"]
+    result = build_pseudobulk(cells, passed, settings(aggregate="mean"))["T"]
     assert [result.removed[key] for key in ("cells_failed_run", "cells_low_correlation", "samples_failed_qc")] == [
         20,
         2,
         1,
     ]
-    expected = build_pseudobulk(*labelled(adata[passed.sample_of_cell >= 0], by_run=by_run), aggregate="mean")["T"]
+    expected = build_pseudobulk(
+        *labelled(adata[passed.sample_of_cell >= 0], by_run=by_run), settings(aggregate="mean")
+    )["T"]
     assert result.samples.equals(expected.samples)
-    np.testing.assert_array_equal(result.values_of(), expected.values_of())
+    np.testing.assert_array_equal(result.values_of(slice(None)), expected.values_of(slice(None)))
 
 
 def test_without_runs_only_cells_are_judged():
-    passed = correlation_qc(*labelled(study(), run=None))
-    assert passed.failed_qc["T"] == {"cells_failed_run": 0, "cells_low_correlation": 22, "samples_failed_qc": 1}
+    passed = correlation_qc(*labelled(study(), run=None), settings())
+    assert passed.removed["T"] == {"cells_failed_run": 0, "cells_low_correlation": 22, "samples_failed_qc": 1}
 
 
 def test_the_reference_does_not_depend_on_order_or_threads(monkeypatch):
     monkeypatch.setattr(correlations, "MAX_EXACT_CELLS", 20)
     monkeypatch.setattr(correlations, "N_REFERENCE_CELLS", 5)
     adata, order = study(), np.random.default_rng(0).permutation(240)
-    expected = correlation_qc(*labelled(adata), min_cell=0.82).sample_of_cell
+    expected = correlation_qc(*labelled(adata), settings(qc_cell_correlation=0.82, threads=1)).sample_of_cell
     assert 30 < np.count_nonzero(expected < 0) < 210
-    shuffled = correlation_qc(*labelled(adata[order, ::-1].copy()), min_cell=0.82, threads=3)
+    shuffled = correlation_qc(*labelled(adata[order, ::-1].copy()), settings(qc_cell_correlation=0.82, threads=3))
     np.testing.assert_array_equal(shuffled.sample_of_cell, expected[order])
 
 
 def test_removing_everything_is_an_error_and_a_whole_cell_type_a_warning(caplog):
     adata = study()
     with pytest.raises(InputError, match=r"removes every cell.*best run 0\.\d\d.*Lower them"):
-        correlation_qc(*labelled(adata), min_run=0.999)
+        correlation_qc(*labelled(adata), settings(qc_run_correlation=0.999))
     adata.X[120:] = np.random.default_rng(0).poisson(1, (120, 300))
     cells, labels = labelled(adata)
-    assert build_pseudobulk(cells, correlation_qc(cells, labels))["B"].samples.empty
+    assert build_pseudobulk(cells, correlation_qc(cells, labels, settings()), settings())["B"].samples.empty
     assert "removes every cell of 'B'" in caplog.text
 
 

@@ -10,6 +10,7 @@ from cellqtl.errors import InputError
 from cellqtl.io.cells import open_cells
 from cellqtl.samples import ldvae
 from cellqtl.samples.cell_labels import label_cells
+from cellqtl.settings.mapping import RunSettings
 
 pytestmark = pytest.mark.skipif(find_spec("scvi") is None, reason="the ldvae extra is not installed")
 
@@ -22,11 +23,11 @@ COUNTS = rng.poisson(np.exp(1 + (PLANTED[DONORS] + rng.normal(0, 0.3, (900, 2)))
 COUNTS[0] = 0
 
 
-def factors(adata=None, **options):
+def factors(adata=None, *, samples=NAMES, n_factors=3, epochs=2, seed=0, threads=1):
     cells = open_cells(study() if adata is None else adata)
     labels = label_cells(cells, donor="donor", run=None, cell_type="kind")
-    defaults = {"cell_type": "T", "samples": NAMES, "n_factors": 3, "epochs": 2, "seed": 0, "threads": 1}
-    return ldvae.ldvae_factors(cells, labels, **defaults | options)
+    settings = RunSettings.model_construct(ldvae_epochs=epochs, seed=seed, threads=threads)
+    return ldvae.ldvae_factors(cells, labels, settings, "T", samples, n_factors)
 
 
 def study():
@@ -71,8 +72,10 @@ def test_an_interruption_stays_one(monkeypatch):
 
 
 def test_impossible_requests_are_explained():
-    with pytest.raises(InputError, match="no 'T' cell with reads for 'nobody'"):
-        factors(samples=["D1", "nobody"])
+    adata = study()
+    adata.X[(adata.obs["donor"] == "D1").to_numpy()] = 0
+    with pytest.raises(InputError, match="no 'T' cell with reads for 'D1'"):
+        factors(adata)
     with pytest.raises(InputError, match="cannot fit 60 factors"):
         factors(n_factors=60)
     with pytest.raises(InputError, match="at least 1 epoch"):

@@ -9,13 +9,15 @@ from cellqtl.expression.baynorm import fit_baynorm
 from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.samples.pseudobulk import build_pseudobulk
+from cellqtl.settings.samples import PseudobulkSettings
 
 NORMALISERS = ["scran", "library", "sctransform", "sct-counts", "baynorm"]
 
 
 def build(adata, **options):
     cells = open_cells(adata)
-    return build_pseudobulk(cells, label_cells(cells, donor="donor", run=None, cell_type=None), **options)["all"]
+    settings = PseudobulkSettings.resolve(cells=adata, donor="donor", out="unused", **{"threads": 1} | options)
+    return build_pseudobulk(cells, label_cells(cells, donor="donor", run=None, cell_type=None), settings)["all"]
 
 
 def study(n_cells=300, n_genes=80):
@@ -37,7 +39,7 @@ def test_no_bit_depends_on_order_or_threads(normaliser, aggregate, monkeypatch):
     shuffled = adata[rng.permutation(adata.n_obs), genes].copy()
     shuffled.X = sparse.csc_matrix(shuffled.X)
     expected, result = build(adata, **options), build(shuffled, threads=3, **options)
-    assert result.values_of().tobytes() == expected.values_of()[genes].tobytes()
+    assert result.values_of(slice(None)).tobytes() == expected.values_of(slice(None))[genes].tobytes()
     np.testing.assert_array_equal(result.gene_status, expected.gene_status[genes])
 
 
@@ -61,7 +63,7 @@ def test_averages_are_of_each_cells_values(normaliser, aggregate, log, monkeypat
         values = np.log2(values + 1)
     expected = np.transpose([getattr(np, aggregate)(values[donor == name], axis=0) for name in "abcdefg"])
     result = build(make_adata(counts, donor=donor), aggregate=aggregate, normaliser=normaliser, log=log)
-    np.testing.assert_allclose(result.values_of(), expected, rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(result.values_of(slice(None)), expected, rtol=1e-6, atol=1e-7)
     np.testing.assert_array_equal(result.gene_status == "", expected.any(axis=1))
 
 
@@ -83,7 +85,7 @@ def test_averages_are_of_each_cells_values(normaliser, aggregate, log, monkeypat
 def test_values_are_finite_for_awkward_cell_types(normaliser, counts):
     adata = make_adata(counts, donor=["a"] * len(counts))
     assert np.isfinite(
-        build(adata, aggregate="mean", normaliser=normaliser, min_cells=1, top_cv2=0.5).values_of()
+        build(adata, aggregate="mean", normaliser=normaliser, min_cells=1, top_cv2=0.5).values_of(slice(None))
     ).all()
 
 
@@ -96,11 +98,13 @@ def test_the_cv2_filter_keeps_the_most_variable_genes_and_changes_no_value(aggre
     top = np.argsort(shares.var(axis=0) / shares.mean(axis=0) ** 2)[-20:] + 1
     assert set(np.flatnonzero(result.gene_status == "")) == set(top)
     assert (result.removed["genes_low_cv2"], result.removed["genes_not_expressed"]) == (60, 1)
-    np.testing.assert_array_equal(result.values_of(), build(adata, aggregate=aggregate).values_of())
+    np.testing.assert_array_equal(
+        result.values_of(slice(None)), build(adata, aggregate=aggregate).values_of(slice(None))
+    )
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"normaliser": "tmm"}, "sct-counts"), ({"top_cv2": 50}, "at most 1")]
+    ("options", "message"), [({"normaliser": "tmm"}, "sct-counts"), ({"top_cv2": 50}, "less than or equal to 1")]
 )
 def test_bad_options_are_refused(options, message):
     counts, donor = study()

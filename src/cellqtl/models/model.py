@@ -86,8 +86,7 @@ def _design_without_kinship(cell_type: PreparedCellType, study: Study, covariate
 
 def _is_explained(phenotypes: np.ndarray, covariates: np.ndarray) -> np.ndarray:
     """For each gene, whether the covariates leave nothing of its variance."""
-    is_explained: np.ndarray = residuals(phenotypes, covariates).var(axis=1) < 1e-10 * phenotypes.var(axis=1)
-    return is_explained
+    return residuals(phenotypes, covariates).var(axis=1) < 1e-10 * phenotypes.var(axis=1)
 
 
 def _checksum(by_sample: np.ndarray) -> float:

@@ -104,7 +104,7 @@ def _transformed_phenotypes(cell_type: JoinedCellType, expression: Expression, m
     cell_type.mark(genes.index.isin(expressed[~is_usable]), "constant")
     usable, values = expressed[is_usable], values[is_usable]
     if method == "log1p-z" and (is_negative := (values < 0).any(axis=1)).any():
-        names = examples(genes["gene_id"][usable[is_negative]])
+        names = examples(genes["gene_id"][usable].to_numpy()[is_negative])
         raise InputError(
             f"--transform log1p-z needs values of 0 or more, but {names} have negative ones. Use rint or none."
         )
@@ -117,8 +117,7 @@ def _n_expressing_donors(phenotypes: np.ndarray, donor_of_sample: pd.Series) -> 
     """For each gene, the donors with a sample that differs from its median. In a sparse gene, that stands for zero."""
     first_samples = np.flatnonzero(~donor_of_sample.duplicated())
     differs = phenotypes != np.median(phenotypes, axis=1, keepdims=True)
-    n_donors: np.ndarray = np.logical_or.reduceat(differs, first_samples, axis=1).sum(axis=1)
-    return n_donors
+    return np.logical_or.reduceat(differs, first_samples, axis=1).sum(axis=1)
 
 
 def require_one_mapped(records: Mapping[str, CellTypeRecord]) -> None:

@@ -1,10 +1,9 @@
-"""`pseudobulk`, and its steps from cells to samples, which `run` takes too."""
+"""The steps from files of cells to samples, which `pseudobulk` and `run` share."""
 
 import logging
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +16,15 @@ from cellqtl.samples.cell_labels import CellLabels, label_cells
 from cellqtl.samples.cell_qc import correlation_qc
 from cellqtl.samples.covariates import log_covariates, refuse_numbers_as_text
 from cellqtl.samples.pseudobulk import Pseudobulk, build_pseudobulk
+from cellqtl.settings.models import Response
 from cellqtl.settings.samples import PseudobulkSettings
 
 logger = logging.getLogger(__name__)
 
 
 def open_labelled(settings: PseudobulkSettings) -> tuple[Cells, CellLabels]:
-    # A run in the first folder format is reopened with the places that its record lists.
+    """Open the cells and find each one's sample. No counts are read."""
+    # A run in the first folder format is reopened with the matrices that its record lists, one for each file.
     layer = tuple(settings.layer.split(", ")) if settings.first_format and settings.layer else settings.layer
     cells = open_cells(settings.cells, layer=layer, cell_table=settings.cell_table)
     labels = label_cells(
@@ -43,18 +44,12 @@ def open_labelled(settings: PseudobulkSettings) -> tuple[Cells, CellLabels]:
 
 
 def checked_cells(cells: Cells, labels: CellLabels, settings: PseudobulkSettings, session: Session) -> CellLabels:
+    """Refuse cells that are given twice, and return the labels of those that pass `--cell-qc`."""
     require_distinct_cells(cells, threads=settings.threads)
     if not settings.cell_qc:
         return labels
     with session.stage("cell_qc"):
-        return correlation_qc(
-            cells,
-            labels,
-            min_run=settings.qc_run_correlation,
-            min_cell=settings.qc_cell_correlation,
-            threads=settings.threads,
-            progress=partial(session.progress, "Correlating cells"),
-        )
+        return correlation_qc(cells, labels, settings, partial(session.progress, "Correlating cells"))
 
 
 def aggregate_cells(
@@ -63,8 +58,9 @@ def aggregate_cells(
     settings: PseudobulkSettings,
     session: Session,
     keep_donors: Collection[str] | None = None,
-    model: str | None = None,
+    response: Response = "phenotypes",
 ) -> dict[str, Pseudobulk]:
+    """`build_pseudobulk`, with the record of what was read, and the check that the counts can be normalised."""
     session.record["cells"] = {
         "counts": cells.matrix_name,
         "fractional": cells.fractional,
@@ -73,22 +69,10 @@ def aggregate_cells(
         "genes_not_in_every_file": cells.unshared_genes,
         "genome": cells.genome,
     }
+    progress = partial(session.progress, "Aggregating cells")
     with session.stage("pseudobulk"):
         by_type = build_pseudobulk(
-            cells,
-            labels,
-            aggregate=settings.aggregate,
-            normaliser=settings.normaliser,
-            log=settings.log,
-            top_cv2=settings.top_cv2,
-            min_cells=settings.min_cells,
-            min_detected=settings.min_detected,
-            min_mean_count=settings.min_mean_count,
-            keep_donors=keep_donors,
-            with_scatter=model == "cell-lmm",
-            with_cell_counts=model == "zinb",
-            threads=settings.threads,
-            progress=partial(session.progress, "Aggregating cells"),
+            cells, labels, settings, keep_donors=keep_donors, response=response, progress=progress
         )
     return by_type if settings.first_format else _without_narrow_counts(by_type, cells.name, settings)
 
@@ -96,37 +80,36 @@ def aggregate_cells(
 def _without_narrow_counts(
     by_type: dict[str, Pseudobulk], source: str, settings: PseudobulkSettings
 ) -> dict[str, Pseudobulk]:
-    """A cell type whose counts are too narrow to normalise loses its genes. It is an error if no other is left."""
-    with_samples = {name: own for name, own in by_type.items() if len(own.samples)}
-    narrow = {name: problem for name, own in with_samples.items() if (problem := _narrowness(own, settings))}
-    if narrow and len(narrow) == len(with_samples):
-        name = max(narrow, key=lambda name: len(by_type[name].samples))
-        raise InputError(f"The counts of {source} are too narrow to normalise: in {name!r}, {narrow[name]}")
-    for name, problem in narrow.items():
+    """A cell type whose reads fall in too few genes to normalise loses its genes. If all do, that is an error."""
+    with_samples = [name for name in by_type if len(by_type[name].samples)]
+    problems = {name: problem for name in with_samples if (problem := _why_too_narrow(by_type[name], settings))}
+    if problems and len(problems) == len(with_samples):
+        largest = max(problems, key=lambda name: len(by_type[name].samples))
+        raise InputError(f"The counts of {source} are too narrow to normalise: in {largest!r}, {problems[largest]}")
+    for name, problem in problems.items():
         logger.warning("%s has no phenotypes, as its counts are too narrow to normalise: %s", name, problem)
-        own = by_type[name]
-        passed = own.gene_status == ""
-        by_type[name] = replace(
-            own,
-            gene_status=np.where(passed, "narrow_counts", own.gene_status),
-            removed=own.removed | {"genes_narrow_counts": int(passed.sum())},
-        )
+        pseudobulk = by_type[name]
+        passed = pseudobulk.gene_status == ""
+        status = np.where(passed, "narrow_counts", pseudobulk.gene_status)
+        removed = pseudobulk.removed | {"genes_narrow_counts": int(passed.sum())}
+        by_type[name] = replace(pseudobulk, gene_status=status, removed=removed)
     return by_type
 
 
-def _narrowness(aggregated: Pseudobulk, settings: PseudobulkSettings) -> str | None:
-    """What is wrong, and the fix."""
-    if objection := too_few_genes(aggregated.counts):
+def _why_too_narrow(pseudobulk: Pseudobulk, settings: PseudobulkSettings) -> str | None:
+    """What is wrong with the counts and how to mend it, or None if they can be normalised."""
+    if objection := too_few_genes(pseudobulk.counts):
         return f"{objection}. {NARROW_FIX}"
     divides_by_all_reads = settings.aggregate != "sum" and settings.normaliser != "scran"
-    if divides_by_all_reads and (objection := dominant_genes(aggregated.counts, aggregated.gene_ids)):
+    if divides_by_all_reads and (objection := dominant_genes(pseudobulk.counts, pseudobulk.gene_ids)):
         return f"{objection}. {NARROW_FIX} If these are all genes, use --normaliser scran or --aggregate sum."
     return None
 
 
-def cell_inputs(cells: Cells, settings: PseudobulkSettings) -> dict[str, Any]:
-    """The files' list has the cell tables too, but their order pairs them with the counts."""
-    return {
-        "cells": cells.files if isinstance(settings.cells, list) else settings.cells,
-        "cell_table": settings.cell_table,
-    }
+def cell_inputs(cells: Cells, settings: PseudobulkSettings) -> dict[str, object]:
+    """The files that the cells come from, by setting.
+
+    The cell tables are among `cells.files`, but are listed again because their order pairs them with the counts.
+    """
+    files = cells.files if isinstance(settings.cells, list) else settings.cells
+    return {"cells": files, "cell_table": settings.cell_table}

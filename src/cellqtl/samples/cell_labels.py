@@ -27,21 +27,20 @@ class CellLabels:
     covariates: pd.DataFrame
     """A row for each row of `samples`."""
     sample_of_cell: np.ndarray
-    """Each cell's row in `samples`, or -1 if it lacks a label or has failed QC."""
-    donors: list[str]
+    """Each cell's row in `samples`, or -1 if it lacks a label or has been removed."""
     cell_types: list[str]
     unlabelled: dict[str, int]
     """For each cell type, its cells that lack a donor or a run, or that the cell table lacks."""
+    n_unlabelled: int
+    """The cells that lack any label, a cell type included."""
     run_of_cell: pd.Categorical
     """Each cell's run, whether or not samples are by run. All are missing if there is no such column."""
-    failed_qc: dict[str, dict[str, int]] = field(default_factory=dict)
-    """For each cell type, the cells and samples that QC took, keyed as in `Pseudobulk.removed`."""
+    removed: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each cell type, the cells and samples that QC and subsampling took, keyed as in `Pseudobulk.removed`."""
 
     @property
-    def n_unlabelled(self) -> int:
-        """The cells that lack any label, a cell type included."""
-        failed = sum(n for lost in self.failed_qc.values() for key, n in lost.items() if key.startswith("cells_"))
-        return int(np.count_nonzero(self.sample_of_cell < 0)) - failed
+    def donors(self) -> list[str]:
+        return sorted(set(self.samples["donor"]))
 
 
 def label_cells(
@@ -54,34 +53,26 @@ def label_cells(
     by_run: bool = True,
     as_given: bool = False,
 ) -> CellLabels:
-    """Group the cells by cell type, donor and, if `by_run`, run. Reads no counts.
+    """Group the cells into samples: by cell type, donor and, if `by_run`, run. No counts are read.
 
-    Unless `as_given`, other tools' codes for a missing value are missing, and numbered batches are categories.
+    `donor`, `run`, `cell_type` and `covariates` name columns of the cell table. Unless `as_given`, other tools' codes
+    for a missing value count as missing, and numbered batches as categories.
     """
     roles = {"cell_type": cell_type, "donor": donor, "run": run}
-    columns = {role: name and _column_name(cells, name) for role, name in roles.items()}
-    covariates = [_column_name(cells, name) for name in covariates]
-    for name in (*columns.values(), *covariates):
-        for source, present in cells.columns_of.items():
-            if name is not None and name not in present:
-                raise missing_name(name, "column", f"the cell table (obs) of {source}", present)
-        if name in cells.doubtful_columns and name not in cells.from_table:
-            raise InputError(
-                f"The column {name!r} may have lost its values: {cells.doubtful_columns[name]}. Copy it again or, if "
-                "it is whole, remove the unused categories and write it again."
-            )
+    columns = {role: _find_column(cells, name) for role, name in roles.items() if name is not None}
+    covariates = [_find_column(cells, name) for name in covariates]
     if columns["donor"] in covariates:
         raise InputError(f"The donor column {donor!r} cannot be a covariate: it would absorb every genetic effect.")
 
-    one_type = pd.Index([ONLY_CELL_TYPE], dtype=object)
-    labels = {"cell_type": pd.Categorical.from_codes(np.zeros(len(cells.obs), int), one_type)}
-    labels |= {role: _labels(cells, name, as_given=as_given) for role, name in columns.items() if name is not None}
-    runs = labels.get("run", pd.Categorical.from_codes(np.full(len(cells.obs), -1), pd.Index([], dtype=object)))
+    n_cells = len(cells.obs)
+    labels = {"cell_type": pd.Categorical.from_codes(np.zeros(n_cells, int), pd.Index([ONLY_CELL_TYPE], dtype=object))}
+    labels |= {role: _labels(cells, name, as_given=as_given) for role, name in columns.items()}
+    runs = labels.get("run", pd.Categorical.from_codes(np.full(n_cells, -1), pd.Index([], dtype=object)))
     if not by_run:
         labels.pop("run", None)
     labelled = np.logical_and.reduce([cells.listed, *(label.codes >= 0 for label in labels.values())])
     if not labelled.any():
-        named = examples(name for role, name in columns.items() if name is not None and role in labels)
+        named = examples(name for role, name in columns.items() if role in labels)
         raise InputError(f"No cell in {cells.name} has a value in each of the columns {named}. Choose other columns.")
 
     rows = np.zeros(np.count_nonzero(labelled), np.int64)
@@ -89,33 +80,46 @@ def label_cells(
         rows = pd.factorize(rows * len(label.categories) + label.codes[labelled], sort=True)[0]
     sample_of_cell = np.full(len(labelled), -1, np.int64)
     sample_of_cell[labelled] = rows
-    one_cell = np.empty(rows.max() + 1, np.int64)
-    one_cell[rows] = np.flatnonzero(labelled)
+    cell_of_sample = np.empty(rows.max() + 1, np.int64)  # any one of its cells
+    cell_of_sample[rows] = np.flatnonzero(labelled)
 
-    samples = pd.DataFrame({role: label[one_cell].tolist() for role, label in labels.items()})
-    samples.insert(1, "sample", _joined(samples["donor"], samples["run"]) if "run" in labels else samples["donor"])
+    samples = pd.DataFrame({role: label[cell_of_sample].tolist() for role, label in labels.items()})
+    samples.insert(
+        1, "sample", _sample_names(samples["donor"], samples["run"]) if "run" in labels else samples["donor"]
+    )
     samples["n_cells"] = np.bincount(rows)
     values = {}
     for name in covariates:
         # Runs are categories, even when numbered.
-        column = pd.Series(runs) if name == columns["run"] else _covariate_column(cells, name, as_given=as_given)
-        values[name] = _by_sample(column, f"{name!r} in {cells.name}", sample_of_cell, one_cell, samples["sample"])
+        column = pd.Series(runs) if name == columns.get("run") else _covariate_column(cells, name, as_given=as_given)
+        place = f"{name!r} in {cells.name}"
+        values[name] = _by_sample(column, place, sample_of_cell, cell_of_sample, samples["sample"])
     unlabelled = labels["cell_type"][~labelled].value_counts()
     return CellLabels(
         samples=samples,
         covariates=pd.DataFrame(values, index=samples.index),
         sample_of_cell=sample_of_cell,
-        donors=sorted(set(samples["donor"])),
         cell_types=labels["cell_type"].categories.tolist(),
         unlabelled={name: int(count) for name, count in unlabelled.items()},
+        n_unlabelled=int(np.count_nonzero(~labelled)),
         run_of_cell=runs,
     )
 
 
-def _column_name(cells: Cells, name: str) -> str:
-    """A cell table's columns, like any table's, are found whatever their case and punctuation."""
+def _find_column(cells: Cells, name: str) -> str:
+    """The column's name as the cells spell it. In a `--cell-table`, case and punctuation may differ."""
     alike = [column for column in cells.from_table if column_key(column) == column_key(name)]
-    return alike[0] if len(alike) == 1 and name not in cells.obs.columns else name
+    if len(alike) == 1 and name not in cells.obs.columns:
+        name = alike[0]
+    for source, present in cells.columns_of.items():
+        if name not in present:
+            raise missing_name(name, "column", f"the cell table (obs) of {source}", present)
+    if name in cells.doubtful_columns and name not in cells.from_table:
+        raise InputError(
+            f"The column {name!r} may have lost its values: {cells.doubtful_columns[name]}. Copy it again or, if "
+            "it is whole, remove the unused categories and write it again."
+        )
+    return name
 
 
 def _spelling(value: object) -> str:
@@ -136,6 +140,7 @@ def _as_text(column: pd.Series) -> pd.Categorical:
 
 
 def _labels(cells: Cells, name: str, *, as_given: bool) -> pd.Categorical:
+    """A column of donors, runs or cell types, as text."""
     labels = _as_text(cells.obs[name])
     if not as_given and (codes := [level for level in labels.categories if level.lower() in MISSING_LEVELS]):
         message = "In the column %r of %s, %s is read as missing. If it is a real name, add --as-given."
@@ -147,7 +152,7 @@ def _labels(cells: Cells, name: str, *, as_given: bool) -> pd.Categorical:
     return labels
 
 
-def _joined(donors: pd.Series, runs: pd.Series) -> list[str]:
+def _sample_names(donors: pd.Series, runs: pd.Series) -> list[str]:
     """`donor:run`. Colons in the run are escaped, so the last colon always divides the two and no names collide."""
     return [f"{donor}:{run.replace('%', '%25').replace(':', '%3A')}" for donor, run in zip(donors, runs, strict=True)]
 
@@ -158,10 +163,10 @@ def _table_column(cells: Cells, name: str) -> pd.Series:
         return pd.Series(numbers)
     text = _as_text(cells.obs[name])
     text = text.remove_categories([level for level in text.categories if level.lower() in MISSING])
-    others = [level for level in text.categories if not is_quantity(level)]
+    words = [level for level in text.categories if not is_quantity(level)]
     # One stray word must not turn ages into a factor with a level for every age.
-    if 2 * len(others) < len(text.categories) and not any(level.isdecimal() for level in others):
-        fault = examples(others) if others else "unclear decimal marks, or words in rows that match no cell"
+    if 2 * len(words) < len(text.categories) and not any(level.isdecimal() for level in words):
+        fault = examples(words) if words else "unclear decimal marks, or words in rows that match no cell"
         raise InputError(
             f"The covariate {name!r} of the cells is mostly numbers, but has {fault}. "
             "Write plain numbers with one decimal mark or, if it is categorical, start all its levels with a letter."
@@ -170,6 +175,7 @@ def _table_column(cells: Cells, name: str) -> pd.Series:
 
 
 def _covariate_column(cells: Cells, name: str, *, as_given: bool) -> pd.Series:
+    """A covariate's value in each cell, as numbers or as categories."""
     column = _table_column(cells, name) if name in cells.from_table else cells.obs[name].infer_objects()
     if not pd.api.types.is_numeric_dtype(column):
         column = pd.Series(_as_text(column))
@@ -177,7 +183,7 @@ def _covariate_column(cells: Cells, name: str, *, as_given: bool) -> pd.Series:
 
 
 def _by_sample(
-    column: pd.Series, name: str, sample_of_cell: np.ndarray, one_cell: np.ndarray, samples: pd.Series
+    column: pd.Series, name: str, sample_of_cell: np.ndarray, cell_of_sample: np.ndarray, samples: pd.Series
 ) -> np.ndarray:
     """The column's value in each sample: a float or, for text and categories (even numbered ones), a string."""
     if pd.api.types.is_numeric_dtype(column):
@@ -187,14 +193,14 @@ def _by_sample(
         text = _as_text(column)
         values, comparable, missing = np.asarray(text), text.codes, text.isna()
 
-    faults = {
-        "is missing or infinite for cells of": (missing, "Fill it in, remove those cells"),
-        "varies within": (comparable != comparable[one_cell][sample_of_cell], "Give one value per sample in a table"),
-    }
-    for fault, (affected, fix) in faults.items():
+    varies = comparable != comparable[cell_of_sample][sample_of_cell]
+    for affected, fault, fix in (
+        (missing, "is missing or infinite for cells of", "Fill it in, remove those cells"),
+        (varies, "varies within", "Give one value per sample in a table"),
+    ):
         names = sorted(set(samples.iloc[np.unique(sample_of_cell[affected & (sample_of_cell >= 0)])]))
         if names:
             raise InputError(
                 f"The covariate {name} {fault} {len(names):,} sample(s): {examples(names)}. {fix}, or leave it out."
             )
-    return values[one_cell]
+    return values[cell_of_sample]

@@ -19,7 +19,7 @@ COLLINEAR = 1e-6
 
 
 def log_covariates(covariates: pd.DataFrame, origin: str) -> None:
-    """Says which are slopes, since a numbered batch would be one if its name does not say batch."""
+    """Say which covariates are numeric, and warn of any that look like numbered groups but are fitted as slopes."""
     if len(covariates.columns):
         numeric = covariates.select_dtypes("number").columns
         text = covariates.columns.drop(numeric)
@@ -38,7 +38,10 @@ def _is_numbered(covariate: pd.Series) -> bool:
 
 
 def refuse_numbers_as_text(covariates: pd.DataFrame, source: str) -> None:
-    """An age stored as text would get an indicator per year. Batches numbered from 0 or 1 are taken as categories."""
+    """Refuse a quantity that is stored as text: an age would get an indicator for each year.
+
+    Batches that are numbered from 0 or 1, or whose name says that they are batches, may be text.
+    """
     for name, column in covariates.select_dtypes(exclude="number").items():
         levels = pd.to_numeric(pd.Series(column.unique()), errors="coerce")
         numbered = levels.min() in (0, 1) and (levels % 1 == 0).all() and levels.max() < 2 * len(levels)
@@ -50,11 +53,15 @@ def refuse_numbers_as_text(covariates: pd.DataFrame, source: str) -> None:
 
 
 def encoded_width(covariate: pd.Series) -> int:
+    """The number of columns that `encode` makes of a covariate."""
     return 1 if pd.api.types.is_numeric_dtype(covariate) else covariate.nunique() - 1
 
 
 def encode(covariates: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
-    """Numbers as they are, and an indicator for each level of a text column but its first; and the columns' names."""
+    """The covariates as a matrix, samples x columns, and the columns' names.
+
+    Numbers stay as they are. Text gets an indicator for each of its levels but the first.
+    """
     columns, names = [np.empty((len(covariates), 0))], []
     for name, values in covariates.items():
         if pd.api.types.is_numeric_dtype(values):
@@ -68,7 +75,10 @@ def encode(covariates: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
 
 
 def orthonormal_basis(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A basis for the intercept and these columns, and which of the columns added to it."""
+    """An orthonormal basis of the intercept and the columns (samples x columns), by Gram-Schmidt in their order.
+
+    Also returns a mask of the columns that are in the basis: those neither constant nor collinear with earlier ones.
+    """
     n_samples, n_columns = columns.shape
     basis = np.empty((n_columns + 1, n_samples))
     basis[0] = n_samples**-0.5
@@ -87,23 +97,26 @@ def orthonormal_basis(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def open_covariates(
     path: Path, samples: pd.DataFrame, *, as_given: bool = False
 ) -> Callable[[pd.DataFrame], pd.DataFrame]:
-    """Reads a table by sample or by donor. The result gives its row for each of any of these samples."""
-    table, key = _read_for(path, samples, as_given=as_given)
+    """Read a table of covariates that has a row per sample or per donor.
+
+    Returns a function that takes any rows of `samples`, and gives each one's covariates.
+    """
+    table, key = _read_rows_of_samples(path, samples, as_given=as_given)
     table = usable_covariates(table, path, as_given=as_given)
     log_covariates(table, f"by {key.replace('label', 'donor')}")
-    return lambda some: table.reindex(some[key]).set_axis(some.index)
+    return lambda wanted: table.reindex(wanted[key]).set_axis(wanted.index)
 
 
 def read_trait(path: Path, samples: pd.DataFrame, name: str, *, as_given: bool = False) -> pd.Series:
-    """One column of such a table, for each of the samples."""
-    table, key = _read_for(path, samples, as_given=as_given)
+    """Each sample's value in one column of a table that has a row per sample or per donor."""
+    table, key = _read_rows_of_samples(path, samples, as_given=as_given)
     if name not in table:
         raise missing_name(name, "column", str(path), table.columns)
     trait = table[name] if as_given else decoded(table[name], name, path)
     return trait.reindex(samples[key]).set_axis(samples.index)
 
 
-def _read_for(path: Path, samples: pd.DataFrame, *, as_given: bool) -> tuple[pd.DataFrame, str]:
+def _read_rows_of_samples(path: Path, samples: pd.DataFrame, *, as_given: bool) -> tuple[pd.DataFrame, str]:
     """The rows that the samples need, and the column of `samples` that names them."""
     names = {*samples["sample"], *samples["label"], *samples["donor"].dropna()}
     table = read_covariates(path, names=names, as_given=as_given)
@@ -112,7 +125,10 @@ def _read_for(path: Path, samples: pd.DataFrame, *, as_given: bool) -> tuple[pd.
 
 
 def usable_covariates(table: pd.DataFrame, source: object, *, as_given: bool) -> pd.DataFrame:
-    """With codes read for what they mean, and without empty columns, each of which would cost every sample."""
+    """The covariates with their codes for missing values and batches decoded, unless `as_given`.
+
+    A column without any value is dropped, since every sample would otherwise be left out for lacking it.
+    """
     if not as_given:
         table = pd.DataFrame({name: decoded(column, str(name), source) for name, column in table.items()}, table.index)
     n_missing = table.isna().sum().sort_values(ascending=False, kind="stable")
@@ -125,13 +141,14 @@ def usable_covariates(table: pd.DataFrame, source: object, *, as_given: bool) ->
 
 
 def _covariate_key(samples: pd.DataFrame, listed: pd.Index, path: Path) -> str:
-    """Which of the samples' names a table lists: those that its header says, or else that explain most of its rows."""
+    """The column of `samples` whose names a table lists: as its header says, or else that matching most rows."""
     keys = [key for key in ("sample", "label", "donor") if samples[key].isin(listed).any()]
     # A label stands in the `sample` column of --samples, and in the `donor` column of the cells: it may go by either.
     stated = [key for key in keys if key == listed.name] or [key for key in keys if key == "label" and listed.name]
     # Numbered samples and donors clash: sample 7 need not be donor 7's.
-    owners = pd.concat([samples.groupby(key)["donor"].first() for key in keys])
-    if not stated and owners[owners.index.isin(listed)].groupby(level=0).nunique().max() > 1:
+    donor_of_name = pd.concat([samples.groupby(key)["donor"].first() for key in keys])
+    n_donors_of_name = donor_of_name[donor_of_name.index.isin(listed)].groupby(level=0).nunique()
+    if not stated and n_donors_of_name.max() > 1:
         raise InputError(
             f"The IDs in {path} ({examples(listed)}) name both samples and other samples' donors. "
             "Write `sample` or `donor` in the table's first cell, to say which they are."

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells import Cells
 from cellqtl.io.counts.cell_store import BATCH, CellStore
-from cellqtl.latent.ldvae import by_variance_explained, require_ldvae, train_ldvae
+from cellqtl.latent.ldvae import by_variance_explained, train_ldvae
 from cellqtl.samples.cell_labels import CellLabels
+from cellqtl.samples.pseudobulk import read_cells
+from cellqtl.settings.mapping import RunSettings
 
 _MAX_CELLS = 10_000
 _MAX_GENES = 2_000
@@ -16,47 +19,36 @@ _MIN_DETECTED = 0.01
 
 
 def ldvae_factors(
-    cells: Cells,
-    labels: CellLabels,
-    *,
-    cell_type: str,
-    samples: Sequence[str],
-    n_factors: int,
-    epochs: int,
-    seed: int,
-    threads: int,
+    cells: Cells, labels: CellLabels, settings: RunSettings, cell_type: str, samples: Sequence[str], n_factors: int
 ) -> np.ndarray:
-    """A row for each of `samples`: the mean of its cells' factors, in falling order of variance explained.
+    """Each named sample's mean of its cells' factors: samples x factors, in falling order of variance explained.
 
-    The model is trained on a random subset of these samples' cells, and then encodes them all. `threads` read.
+    The model is trained on a random subset of these samples' cells, and then encodes them all.
     """
-    require_ldvae()
-    if n_factors == 0:
-        return np.empty((len(samples), 0))
     of_type = labels.samples[labels.samples["cell_type"] == cell_type]
-    row_of = dict(zip(of_type["sample"], of_type.index, strict=True))
-    rows = np.array([row_of.get(sample, len(labels.samples)) for sample in samples], np.int64)
+    rows = pd.Series(of_type.index, of_type["sample"]).loc[list(samples)].to_numpy()
     wanted = np.isin(labels.sample_of_cell, rows)
-    store = CellStore(cells.genes["gene_id"].to_numpy(object), wanted)
-    cells.for_each_block(store.add, whole_cells=True, threads=threads)
+    store = read_cells(cells, wanted, settings.threads)
 
     members = np.flatnonzero(wanted & (store.library_sizes > 0))
     members = store.in_content_order(members, labels.sample_of_cell[members])
-    n_cells = np.bincount(labels.sample_of_cell[members], minlength=len(labels.samples) + 1)[rows]
+    n_cells = np.bincount(labels.sample_of_cell[members], minlength=len(labels.samples))[rows]
     if empty := [sample for sample, n in zip(samples, n_cells, strict=True) if n == 0]:
         raise InputError(f"{cells.name} has no {cell_type!r} cell with reads for {examples(empty)}. Leave them out.")
 
-    training = np.random.default_rng(seed).permutation(members)[:_MAX_CELLS]
+    training = np.random.default_rng(settings.seed).permutation(members)[:_MAX_CELLS]
     genes = _variable_genes(store, training)
-    model = train_ldvae(store.dense(training, genes).astype(np.float32), n_factors, epochs=epochs, seed=seed)
+    counts = store.dense(training, genes).astype(np.float32)
+    model = train_ldvae(counts, n_factors, epochs=settings.ldvae_epochs, seed=settings.seed)
     sums = np.zeros((len(labels.samples), n_factors))
     for start in range(0, len(members), 4 * BATCH):
         batch = members[start : start + 4 * BATCH]
         np.add.at(sums, labels.sample_of_cell[batch], model.encode(store.dense(batch, genes)))
     if not np.isfinite(sums).all():
         raise InputError(f"LDVAE's training broke down for {cell_type!r}. Try another seed, or use PCA.")
-    order = np.argsort(rows)
-    return by_variance_explained((sums[rows] / n_cells[:, None])[order], model.loadings)[np.argsort(order)]
+    means = sums[rows] / n_cells[:, None]
+    order = np.argsort(rows)  # so that rounding does not depend on the order in which the samples are named
+    return by_variance_explained(means[order], model.loadings)[np.argsort(order)]
 
 
 def _variable_genes(store: CellStore, cells: np.ndarray) -> np.ndarray:

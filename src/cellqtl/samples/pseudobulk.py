@@ -1,20 +1,19 @@
 """From labelled cells to a genes x samples phenotype for each cell type."""
 
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cellqtl.errors import InputError
 from cellqtl.expression.gene_counts import GeneCounts
 from cellqtl.expression.gene_filters import gene_status, low_cv2
-from cellqtl.expression.normalisers import Normaliser, normalise_cells
+from cellqtl.expression.normalisers import normalise_cells
 from cellqtl.expression.sums import CountSums
+from cellqtl.expression.tmm import log_cpm, tmm_factors
 from cellqtl.io.cells import Cells
 from cellqtl.io.cells.streaming import ShareDone
 from cellqtl.io.counts.blocks import Block
@@ -22,16 +21,22 @@ from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.io.counts.spill import Spill
 from cellqtl.running.reuse import reused
 from cellqtl.samples.cell_labels import CellLabels
-from cellqtl.samples.phenotypes import Genes, Phenotype, averaged_phenotype, summed_phenotype
+from cellqtl.settings.models import Response
+from cellqtl.settings.samples import PseudobulkSettings
 
-Aggregate = Literal["sum", "mean", "median"]
+ValuesOfGenes = Callable[[np.ndarray], np.ndarray]
+"""Gives values, genes x samples, for the genes with these numbers or under this mask.
+
+They are made afresh each time, so that only the cell type in use takes memory.
+"""
 
 _PARTS_OF_A_COUNT = 2**20
+"""Fractional counts are summed as whole numbers of such parts, so that the order of the cells cannot matter."""
 
 
 @dataclass(frozen=True, eq=False)
 class Pseudobulk:
-    """One cell type's samples."""
+    """One cell type's samples, and their expression."""
 
     samples: pd.DataFrame
     """`sample`, `donor`, `run` (if there is one), `n_cells` and `n_reads`, sorted by donor and run."""
@@ -44,122 +49,173 @@ class Pseudobulk:
     """Empty for a gene that passes the filters, or else the reason why not."""
     removed: dict[str, int]
     """What each filter took. Keys start with `cells_`, `samples_` or `genes_`, and nothing is counted twice."""
-    _phenotype: Phenotype = field(repr=False)
-    scatter_of: Phenotype | None = field(default=None, repr=False)
-    """If asked for: the cells' sums of squares about their samples' means, genes x samples."""
-    cell_counts: GeneCounts | None = None
-    """If asked for."""
-
-    def values_of(self, genes: Genes = slice(None)) -> np.ndarray:
-        """The phenotype, genes x samples, which is finite for filtered genes too.
-
-        Made afresh each time, so that only the cell type in use takes memory.
-        """
-        return self._phenotype(genes)
+    values_of: ValuesOfGenes = field(repr=False)
+    """The normalised expression, which is finite for filtered genes too."""
+    scatter_of: ValuesOfGenes | None = field(repr=False)
+    """For a model of normalised cells: the cells' sums of squares about their samples' means."""
+    cell_counts: GeneCounts | None
+    """For a model of cells' counts: those counts."""
 
 
 def build_pseudobulk(
     cells: Cells,
     labels: CellLabels,
+    settings: PseudobulkSettings,
     *,
-    aggregate: Aggregate = "sum",
-    normaliser: Normaliser = "scran",
-    log: bool = True,
-    top_cv2: float = 1.0,
-    min_cells: int = 5,
-    min_detected: float = 0.1,
-    min_mean_count: float = 0.0,
     keep_donors: Collection[str] | None = None,
-    with_scatter: bool = False,
-    with_cell_counts: bool = False,
-    threads: int = 1,
-    progress: ShareDone | None = None,
+    response: Response = "phenotypes",
+    progress: ShareDone = lambda done: None,
 ) -> dict[str, Pseudobulk]:
-    """Aggregate every cell type in one pass over the counts. A type that is left with no samples comes back empty.
+    """Aggregate the cells of every cell type into samples, in one pass over the counts.
 
-    `sum` is the log-CPM of summed counts after TMM. `mean` and `median` are over the cells' values under `normaliser`,
-    as log2(value + 1) if `log`. Cells of other donors than `keep_donors`, or of samples under `min_cells`, take no part
-    in either. `top_cv2` is the share of the genes with reads that the CV^2 filter keeps.
+    `--aggregate sum` gives the log-CPM of summed counts after TMM. `mean` and `median` are over the cells' values
+    under `--normaliser`. Samples with fewer than `--min-cells` cells take no part in either.
+
+    Parameters
+    ----------
+    keep_donors
+        If given, other donors' cells take no part.
+    response
+        What the model will be fitted to. Models of cells need more than each sample's expression.
+
+    Returns
+    -------
+    Each cell type's samples, by its name. A cell type may be left with none.
     """
-    _check_options(aggregate, normaliser, top_cv2)
-    report = progress or (lambda done: None)
-    reading_share = 0.8 if aggregate == "sum" else 0.3
-
-    table = labels.samples.copy()
-    table["dropped"] = np.where(table["n_cells"] < min_cells, "too_few_cells", "").astype(object)
-    if keep_donors is not None:
-        table.loc[~table["donor"].isin(list(keep_donors)), "dropped"] = "other_donors"
-    summed = (table["dropped"] == "").to_numpy()
-    table["row"] = np.where(summed, np.cumsum(summed) - 1, -1)
-    row_of_cell = np.append(table["row"], -1)[labels.sample_of_cell]
-
-    gene_ids = cells.genes["gene_id"].to_numpy(object)
-    by_cell = aggregate != "sum" or with_cell_counts
-    store = None if not by_cell and top_cv2 == 1 else CellStore(gene_ids, row_of_cell >= 0)
-    totals = _sum_counts(cells, row_of_cell, store, threads, lambda done: report(reading_share * done))
-    table["n_reads"] = np.append(totals.sum(axis=1), 0)[table["row"]]
-    table.loc[summed & (table["n_reads"] == 0), "dropped"] = "no_reads"
-    table["n_empty"] = 0
-    if store is not None and by_cell:  # a cell without reads has no size factor, and so no value to average
-        empty = (row_of_cell >= 0) & (store.library_sizes == 0)
-        row_of_cell[empty] = -1
-        table["n_empty"] = np.bincount(labels.sample_of_cell[empty], minlength=len(table))
-        table["n_cells"] -= table["n_empty"]
-        table.loc[(table["dropped"] == "") & (table["n_cells"] < min_cells), "dropped"] = "too_few_cells"
-
-    results = {}
-    spill = None if aggregate == "sum" else Spill()
-    cells_done = 0
-    # One BLAS thread, so that the clusters cannot depend on how many there are.
-    with ThreadPoolExecutor(threads) as pool, threadpool_limits(1):
+    reading_share = 0.8 if settings.aggregate == "sum" else 0.3
+    summed = _SummedCells(cells, labels, settings, keep_donors, response, lambda done: progress(reading_share * done))
+    n_cells = summed.samples.groupby("cell_type")["n_cells"].sum()
+    by_type, n_cells_left = {}, n_cells.sum()
+    # One BLAS thread, so that scran's clusters cannot depend on how many there are.
+    with ThreadPoolExecutor(settings.threads) as pool, threadpool_limits(1):
         for cell_type in labels.cell_types:
-            of_type = table[table["cell_type"] == cell_type]
-            kept = of_type[of_type["dropped"] == ""]
-            rows = kept["row"].to_numpy()
-            counts = _take_rows(totals, rows).T
-            status = gene_status(counts, min_detected=min_detected, min_mean_count=min_mean_count)
-            status = np.where(cells.gene_status == "", status, cells.gene_status)
-            members = np.empty(0, int) if store is None else _cells_with_reads(store, row_of_cell, rows)
-            scatter_of = cell_counts = None
-            if store is not None and with_cell_counts and not kept.empty:
-                cell_counts = GeneCounts(store, members, row_of_cell[members])
-            if store is None or spill is None or kept.empty:
-                phenotype = summed_phenotype(counts, kept["n_reads"].to_numpy(), mapper=pool.map)
-            else:
-                how: dict[str, Any] = {"normaliser": normaliser, "log": log}
-                normalise = partial(normalise_cells, store, members, counts.sum(axis=1), mapper=pool.map, **how)
-                normalised = reused(normalise, (members, how), slot=f"normalised {cell_type}")
-                average = normalised.mean if aggregate == "mean" else normalised.median
-                phenotype, all_zero = averaged_phenotype(average, row_of_cell[members], spill, mapper=pool.map)
-                status[all_zero & (status == "")] = "low_expression" if aggregate == "mean" else "zero_median"
-                if with_scatter:
-                    scatter_of, _ = averaged_phenotype(normalised.scatter, row_of_cell[members], spill, mapper=pool.map)
-            if store is not None and top_cv2 < 1 and not kept.empty:
-                status[low_cv2(store, members, top=top_cv2) & (status == "")] = "low_cv2"
-            results[cell_type] = Pseudobulk(
-                samples=kept.filter(["sample", "donor", "run", "n_cells", "n_reads"]).reset_index(drop=True),
-                covariates=labels.covariates.loc[kept.index].set_axis(pd.Index(kept["sample"])),
-                gene_ids=gene_ids,
-                counts=counts,
-                gene_status=status,
-                removed=_removed(of_type, labels.unlabelled[cell_type], status, len(cells.unshared_genes))
-                | labels.failed_qc.get(cell_type, {}),
-                _phenotype=phenotype,
-                scatter_of=scatter_of,
-                cell_counts=cell_counts,
-            )
-            cells_done += of_type["n_cells"].sum()
-            report(1 - (1 - reading_share) * (1 - cells_done / max(table["n_cells"].sum(), 1)))
-    return results
+            by_type[cell_type] = summed.pseudobulk(cell_type, pool)
+            n_cells_left -= n_cells.get(cell_type, 0)
+            progress(1 - (1 - reading_share) * n_cells_left / max(n_cells.sum(), 1))
+    return by_type
 
 
-def _check_options(aggregate: str, normaliser: str, top_cv2: float) -> None:
-    if aggregate not in get_args(Aggregate):
-        raise InputError(f"Cannot aggregate by {aggregate!r}. Choose 'sum', 'mean' or 'median'.")
-    if normaliser not in get_args(Normaliser):
-        raise InputError(f"There is no normaliser {normaliser!r}. Choose from {', '.join(get_args(Normaliser))}.")
-    if not 0 < top_cv2 <= 1:
-        raise InputError(f"The share of genes to keep by CV^2 is {top_cv2}. Give a number above 0 and at most 1.")
+class _SummedCells:
+    """What the pass over the counts leaves: every sample's summed counts and, if they are needed again, the cells."""
+
+    def __init__(
+        self,
+        cells: Cells,
+        labels: CellLabels,
+        settings: PseudobulkSettings,
+        keep_donors: Collection[str] | None,
+        response: Response,
+        progress: ShareDone,
+    ) -> None:
+        self.cells, self.labels, self.settings, self.response = cells, labels, settings, response
+        self.samples = samples = labels.samples.assign(dropped="", n_empty=0)
+        """`dropped` says why a sample is left out, `row` is its row of `totals`, `n_empty` its cells with no read."""
+        samples.loc[samples["n_cells"] < settings.min_cells, "dropped"] = "too_few_cells"
+        if keep_donors is not None:
+            samples.loc[~samples["donor"].isin(list(keep_donors)), "dropped"] = "other_donors"
+        is_summed = (samples["dropped"] == "").to_numpy()
+        samples["row"] = np.where(is_summed, np.cumsum(is_summed) - 1, -1)
+        self.row_of_cell = np.append(samples["row"], -1)[labels.sample_of_cell]
+
+        self.gene_ids = cells.genes["gene_id"].to_numpy(object)
+        uses_each_cell = settings.aggregate != "sum" or response == "cell_counts"
+        self.store = CellStore(self.gene_ids, self.row_of_cell >= 0) if uses_each_cell or settings.top_cv2 < 1 else None
+        self.spill = None if settings.aggregate == "sum" else Spill()
+        self.totals = _sum_counts(cells, self.row_of_cell, self.store, settings.threads, progress)
+        samples["n_reads"] = np.append(self.totals.sum(axis=1), 0)[samples["row"]]
+        samples.loc[is_summed & (samples["n_reads"] == 0), "dropped"] = "no_reads"
+        if self.store is not None and uses_each_cell:
+            # A cell without reads has no size factor, and so no value to average.
+            is_empty = (self.row_of_cell >= 0) & (self.store.library_sizes == 0)
+            samples["n_empty"] = np.bincount(labels.sample_of_cell[is_empty], minlength=len(samples))
+            samples["n_cells"] -= samples["n_empty"]
+            is_too_small = (samples["dropped"] == "") & (samples["n_cells"] < settings.min_cells)
+            samples.loc[is_too_small, "dropped"] = "too_few_cells"
+
+    def pseudobulk(self, cell_type: str, pool: Executor) -> Pseudobulk:
+        settings, store, spill = self.settings, self.store, self.spill
+        of_type = self.samples[self.samples["cell_type"] == cell_type]
+        kept = of_type[of_type["dropped"] == ""]
+        counts = _take_rows(self.totals, kept["row"].to_numpy()).T
+        status = gene_status(counts, min_detected=settings.min_detected, min_mean_count=settings.min_mean_count)
+        status = np.where(self.cells.gene_status == "", status, self.cells.gene_status)
+
+        values_of = scatter_of = cell_counts = None
+        if store is not None and not kept.empty:
+            members = np.flatnonzero(np.isin(self.row_of_cell, kept["row"]) & (store.library_sizes > 0))
+            members = store.in_content_order(members, self.row_of_cell[members])
+            sample_of_member = self.row_of_cell[members]
+            if self.response == "cell_counts":
+                cell_counts = GeneCounts(store, members, sample_of_member)
+            if spill is not None:
+                normalise = partial(normalise_cells, normaliser=settings.normaliser, log=settings.log, mapper=pool.map)
+                normalised = reused(
+                    lambda: normalise(store, members, counts.sum(axis=1)),
+                    (members, settings.normaliser, settings.log),
+                    slot=f"normalised {cell_type}",
+                )
+                average = normalised.mean if settings.aggregate == "mean" else normalised.median
+                values_of, is_zero = _summarise_samples(average, sample_of_member, spill, pool)
+                status[is_zero & (status == "")] = "low_expression" if settings.aggregate == "mean" else "zero_median"
+                if self.response == "normalised_cells":
+                    scatter_of, _ = _summarise_samples(normalised.scatter, sample_of_member, spill, pool)
+            if settings.top_cv2 < 1:
+                status[low_cv2(store, members, top=settings.top_cv2) & (status == "")] = "low_cv2"
+
+        removed = _removed(of_type, self.labels.unlabelled[cell_type], status, len(self.cells.unshared_genes))
+        return Pseudobulk(
+            samples=kept.filter(["sample", "donor", "run", "n_cells", "n_reads"]).reset_index(drop=True),
+            covariates=self.labels.covariates.loc[kept.index].set_axis(pd.Index(kept["sample"])),
+            gene_ids=self.gene_ids,
+            counts=counts,
+            gene_status=status,
+            removed=removed | self.labels.removed.get(cell_type, {}),
+            values_of=values_of or summed_phenotype(counts, kept["n_reads"].to_numpy(), pool),
+            scatter_of=scatter_of,
+            cell_counts=cell_counts,
+        )
+
+
+def summed_phenotype(counts: np.ndarray, n_reads: np.ndarray, pool: Executor | None = None) -> ValuesOfGenes:
+    """The log-CPM of `counts` (genes x samples) after TMM."""
+    effective_sizes = n_reads * tmm_factors(counts, mapper=pool.map if pool else map)
+    return lambda genes: log_cpm(counts[genes], effective_sizes)
+
+
+def counts_per_cell(counts: np.ndarray, samples: pd.DataFrame, genes: np.ndarray) -> np.ndarray:
+    """These genes' summed counts, scaled to the reads of an average cell or, if cells are unknown, sample."""
+    depth = samples["n_reads"].sum() / (samples["n_cells"].sum() if "n_cells" in samples else len(samples))
+    return counts[genes] / samples["n_reads"].to_numpy() * depth
+
+
+def _summarise_samples(
+    summarise: Callable[[np.ndarray], np.ndarray], sample_of_cell: np.ndarray, spill: Spill, pool: Executor
+) -> tuple[ValuesOfGenes, np.ndarray]:
+    """Apply `summarise`, which gives a value per gene, to each sample's cells, and keep the values on disk.
+
+    Returns the function that reads them back, and a mask of the genes that are zero in every sample.
+    """
+    by_sample = np.argsort(sample_of_cell, kind="stable")
+    cells_of_samples = np.split(by_sample, np.flatnonzero(np.diff(sample_of_cell[by_sample])) + 1)
+    is_zero, starts = np.array(True), []
+    for values in pool.map(summarise, cells_of_samples):
+        is_zero = is_zero & (values == 0)
+        starts.append(spill.add(values))
+
+    def values_of(genes: np.ndarray) -> np.ndarray:
+        values = np.empty((len(is_zero[genes]), len(starts)))
+        for sample, start in enumerate(starts):
+            values[:, sample] = spill.read(np.array([start]), np.array([8 * len(is_zero)])).view(np.float64)[genes]
+        return values
+
+    return values_of, is_zero
+
+
+def read_cells(cells: Cells, wanted: np.ndarray, threads: int, progress: ShareDone | None = None) -> CellStore:
+    """Take a pass over the counts, and keep those of the cells under the mask `wanted`."""
+    store = CellStore(cells.genes["gene_id"].to_numpy(object), wanted)
+    cells.for_each_block(store.add, whole_cells=True, threads=threads, progress=progress)
+    return store
 
 
 def _sum_counts(
@@ -179,7 +235,7 @@ def _sum_counts(
             store.add(block)
 
     cells.for_each_block(visit, whole_cells=store is not None, threads=threads, progress=progress)
-    if sums.overflowed:
+    if sums.overflowed:  # 32 bits nearly always do, and halve the memory
         sums = CountSums(row_of_cell, shape, dtype=np.int64, by_gene=cells.by_gene, threads=threads)
         cells.for_each_block(sums.add, threads=threads)
     return sums.totals
@@ -205,13 +261,8 @@ def _take_rows(totals: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return totals[first : first + len(rows)]
 
 
-def _cells_with_reads(store: CellStore, row_of_cell: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Those of the samples in `rows`, in content order."""
-    cells = np.flatnonzero(np.isin(row_of_cell, rows) & (store.library_sizes > 0))
-    return store.in_content_order(cells, row_of_cell[cells])
-
-
 def _removed(samples: pd.DataFrame, n_unlabelled: int, status: np.ndarray, n_unshared: int) -> dict[str, int]:
+    """What each filter took from one cell type, as `Pseudobulk.removed` has it."""
     removed = {"cells_unlabelled": n_unlabelled, "cells_no_reads": int(samples["n_empty"].sum())}
     for reason in ("other_donors", "too_few_cells", "no_reads"):
         n_cells = samples.loc[samples["dropped"] == reason, "n_cells"]

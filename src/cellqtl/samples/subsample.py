@@ -1,4 +1,4 @@
-"""A fixed number of cells of each donor in each cell type."""
+"""`--cells-per-donor`: a fixed number of cells of each donor in each cell type."""
 
 from dataclasses import replace
 
@@ -6,32 +6,30 @@ import numpy as np
 
 from cellqtl.association.permutations import gene_generator
 from cellqtl.io.cells import Cells
-from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.samples.cell_labels import CellLabels
+from cellqtl.samples.pseudobulk import read_cells
+from cellqtl.settings.mapping import RunSettings
 
 
-def subsample_cells(
-    cells: Cells, labels: CellLabels, *, n_cells: int, min_cells: int, seed: int, threads: int
-) -> CellLabels:
-    """Drawn from samples with `min_cells`; a donor with fewer than `n_cells` keeps them all.
+def subsample_cells(cells: Cells, labels: CellLabels, settings: RunSettings) -> CellLabels:
+    """Draw each donor's cells from the samples that have `--min-cells`. A donor with too few keeps them all.
 
     The draw depends on the cells' counts, not on their order or names.
     """
-    usable = np.append(labels.samples["n_cells"] >= min_cells, False)[labels.sample_of_cell]
-    sample_of_cell = np.where(usable, labels.sample_of_cell, -1)
-    store = CellStore(cells.genes["gene_id"].to_numpy(object), np.zeros(len(sample_of_cell), bool))
-    cells.for_each_block(store.add, whole_cells=True, threads=threads)
-    labelled = np.flatnonzero(sample_of_cell >= 0)
-    ordered = store.in_content_order(labelled, sample_of_cell[labelled])
-    of_cell = labels.samples[["cell_type", "donor"]].astype("category").iloc[sample_of_cell[ordered]]
-    for key, members in of_cell.groupby(["cell_type", "donor"], observed=True).indices.items():
-        sample_of_cell[gene_generator(seed, repr(key)).permutation(ordered[members])[n_cells:]] = -1
+    samples = labels.samples
+    is_usable = np.append(samples["n_cells"] >= settings.min_cells, False)[labels.sample_of_cell]
+    sample_of_cell = np.where(is_usable, labels.sample_of_cell, -1)
+    # The store can order cells without keeping their counts.
+    store = read_cells(cells, np.zeros(len(sample_of_cell), bool), settings.threads)
+    ordered = store.in_content_order(np.flatnonzero(is_usable), sample_of_cell[is_usable])
+    cell_labels = samples[["cell_type", "donor"]].astype("category").iloc[sample_of_cell[ordered]]
+    for type_and_donor, members in cell_labels.groupby(["cell_type", "donor"], observed=True).indices.items():
+        shuffled = gene_generator(settings.seed, repr(type_and_donor)).permutation(ordered[members])
+        sample_of_cell[shuffled[settings.cells_per_donor :]] = -1
 
-    left = np.bincount(sample_of_cell[sample_of_cell >= 0], minlength=len(labels.samples))
-    lost = (labels.samples["n_cells"] - left).groupby(labels.samples["cell_type"]).sum()
+    n_drawn = np.bincount(sample_of_cell[sample_of_cell >= 0], minlength=len(samples))
+    n_lost = (samples["n_cells"] - n_drawn).groupby(samples["cell_type"]).sum()
     removed = {
-        name: labels.failed_qc.get(name, {}) | {"cells_not_drawn": int(lost.get(name, 0))} for name in labels.cell_types
+        name: labels.removed.get(name, {}) | {"cells_not_drawn": int(n_lost.get(name, 0))} for name in labels.cell_types
     }
-    return replace(
-        labels, samples=labels.samples.assign(n_cells=left), sample_of_cell=sample_of_cell, failed_qc=removed
-    )
+    return replace(labels, samples=samples.assign(n_cells=n_drawn), sample_of_cell=sample_of_cell, removed=removed)

@@ -13,26 +13,38 @@ from cellqtl.errors import InputError, missing_name
 from cellqtl.settings.limits import available_cores
 from cellqtl.settings.presets import PRESETS
 
-if TYPE_CHECKING:
-    from anndata import AnnData
-
-CellsInput: TypeAlias = "Path | str | Sequence[Path | str] | AnnData | None"
-PhenotypesInput: TypeAlias = "Path | str | AnnData | None"
-
 
 def as_list(value: Any) -> Any:
+    """One name or path as a list of one. Anything else stays as it is."""
     return [value] if isinstance(value, str | os.PathLike) else value
 
 
-def as_paths(value: Any) -> Any:
-    """Anything but names of files is data in memory."""
+def as_paths(value: object) -> object:
+    """The names of one or more files as a list of paths. Anything else is data in memory, and stays as it is."""
     value = as_list(value)
     return [Path(path) for path in value] if isinstance(value, list | tuple) else value
 
 
-PathOrData = Annotated[
-    Any, BeforeValidator(lambda value: Path(value) if isinstance(value, str | os.PathLike) else value)
-]
+def _as_path(value: object) -> object:
+    return Path(value) if isinstance(value, str | os.PathLike) else value
+
+
+# What the public functions take.
+CellsInput: TypeAlias = "Path | str | Sequence[Path | str] | AnnData | None"
+PhenotypesInput: TypeAlias = "Path | str | AnnData | None"
+
+# What the settings hold.
+Paths = Annotated[list[Path], BeforeValidator(as_list)]
+Names = Annotated[list[str], BeforeValidator(as_list)]
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    PathsOrData: TypeAlias = list[Path] | AnnData
+    PathOrData: TypeAlias = Path | AnnData
+else:
+    # Importing anndata would slow `--help`, so the readers check data in memory, and pydantic does not.
+    PathsOrData = Annotated[Any, BeforeValidator(as_paths)]
+    PathOrData = Annotated[Any, BeforeValidator(_as_path)]
 
 
 class Group(StrEnum):
@@ -58,6 +70,10 @@ def option(
     positional: bool = False,
     **rules: Any,
 ) -> Any:
+    """Declare a setting: its heading and text in `--help`, its default, and pydantic's `rules` for it, such as `ge`.
+
+    Without a default, it is required. `several` lets a flag that is no list take several values.
+    """
     metavar = metavar or ("FILE" if group in (Group.FILES, Group.MOVED) else "N")
     shown: dict[str, Any] = {"group": group, "metavar": metavar, "several": several, "positional": positional}
     return Field(default, description=description, json_schema_extra=shown, **rules)
@@ -75,6 +91,7 @@ class Settings(BaseModel):
         return self._first_format
 
     def in_first_format(self) -> Self:
+        """A copy of these settings whose `first_format` is true."""
         copy = self.model_copy()
         copy._first_format = True
         return copy
@@ -88,17 +105,17 @@ class Settings(BaseModel):
                 written = tomllib.loads(Path(str(config)).read_text(encoding="utf-8-sig"))
             except (OSError, ValueError) as error:
                 raise InputError(f"Cannot read the settings in {config}: {error}") from error
+            # The file may spell a setting as its flag does: `min-cells` for `min_cells`, or `with` for `with_`.
             names = {flag_of(name): name for name in cls.model_fields}
-            options = {
-                names.get(flag_of(key), key.replace("-", "_")): value for key, value in written.items()
-            } | options
+            from_file = {names.get(flag_of(key), key.replace("-", "_")): value for key, value in written.items()}
+            options = from_file | options
         if "preset" in cls.model_fields:
             preset = PRESETS.get(str(options.get("preset")), {})
             options = {name: value for name, value in preset.items() if name in cls.model_fields} | options
-        for name in options.keys() - cls.model_fields.keys():
-            raise missing_name(name, "setting", "this command", cls.model_fields)
+        if unknown := [name for name in options if name not in cls.model_fields]:
+            raise missing_name(unknown[0], "setting", "this command", cls.model_fields)
         try:
-            settings = cls(**options)
+            settings = cls.model_validate(options)
         except ValidationError as error:
             raise InputError(_explain(error)) from None
         settings.refuse_conflicts()
@@ -113,15 +130,16 @@ class Settings(BaseModel):
         return cls.model_construct(None, **recorded)
 
     def refuse_conflicts(self) -> None:
-        """Raises if settings that are each valid cannot go together."""
+        """Raise an error if settings that are each valid cannot go together."""
 
 
 def flag_of(setting: str) -> str:
+    """The flag for a setting: `--min-cells` for `min_cells`."""
     return "--" + setting.rstrip("_").replace("_", "-")
 
 
 def _explain(error: ValidationError) -> str:
-    """The first wrong setting, by its flag."""
+    """A message about the first wrong setting, or about all the missing ones, that names flags."""
     first = next(problem for problem in error.errors() if problem["type"] != "default_factory_not_called")
     if first["type"] == "missing":
         missing = [flag_of(str(problem["loc"][0])) for problem in error.errors() if problem["type"] == "missing"]
@@ -156,18 +174,25 @@ class FollowUpSettings(WorkSettings):
         return {"out": given["folder"]} | given if "folder" in given else given
 
 
+_AS_GIVEN_HELP = (
+    "take values literally: do not read -9 or NA as missing, numbered batches as categories, or a table as raw counts"
+)
+
+
 class ReadingSettings(WorkSettings):
-    as_given: bool = option(
-        Group.FILES, "take values as they are: -9 is a number, NA a name, numbered batches slopes, counts raw", False
-    )
+    """What every command that reads expression or covariates takes."""
+
+    as_given: bool = option(Group.FILES, _AS_GIVEN_HELP, False)
 
     @property
     def keeps_values(self) -> bool:
-        """Runs in the first folder format took all values as given."""
+        """Whether values are taken literally: under `--as-given`, or as runs in the first folder format took them."""
         return self.as_given or self.first_format
 
 
 class PresetSettings(ReadingSettings):
+    """What every command that can follow a paper's workflow takes."""
+
     preset: Literal["cuomo2021", "cuomo2021-baseline", "xue2023"] | None = option(
-        Group.MODEL, "a paper's whole workflow; other flags override it", None, metavar="|".join(PRESETS)
+        Group.MODEL, "use all of a paper's settings; other flags override them", None, metavar="|".join(PRESETS)
     )

@@ -9,6 +9,7 @@ from cellqtl.settings.base import Group, option
 from cellqtl.settings.references import ReferenceSettings
 
 Unguided = Literal["adaptive", "storey", "bh", "bonferroni"]
+"""The corrections that need only the genes' p-values."""
 
 
 class CorrectionSettings(ReferenceSettings):
@@ -22,7 +23,7 @@ class CorrectionSettings(ReferenceSettings):
     @model_validator(mode="before")
     @classmethod
     def _keep_the_papers_rule(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """A preset cannot name Storey's method itself, since a reference takes its place."""
+        """The papers correct by Storey's method. Their presets cannot say so, since `--reference` must override it."""
         return {"fdr_method": "storey"} | given if given.get("preset") and not given.get("reference") else given
 
     def refuse_conflicts(self) -> None:
@@ -32,7 +33,7 @@ class CorrectionSettings(ReferenceSettings):
 
     @property
     def correction_over_genes(self) -> Unguided:
-        """What stands in for the methods that need more than the genes' p-values."""
+        """`--fdr-method` or, if that needs more than the genes' p-values, the correction that stands in for it."""
         if self.fdr_method == "local":
             return "storey"
         return "bh" if self.fdr_method == "cfdr" else self.fdr_method

@@ -12,19 +12,20 @@ LARGEST_WINDOW = 10_000_000
 MOST_DONORS = 16_000  # beyond it, the permutations' 16-bit scores become too coarse
 MOST_SAMPLES = 20_000  # of one cell type
 MOST_COVARIATES = 500  # with categories encoded, and with factors and genotype PCs
+LEAST_DONORS = 5  # an output never summarises a smaller group of donors beside their genotype
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _VERSION_1_FILES = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
 _QUOTA_FILES = {"": ["cpu.max"], "cpu": _VERSION_1_FILES, "cpu,cpuacct": _VERSION_1_FILES}
 
 
-def require_at_most(limit: int, found: int, kind: str, fix: str) -> None:
-    if found > limit:
-        raise InputError(f"The study has {found:,} {kind}, and cellqtl takes at most {limit:,}. {fix}")
+def require_at_most(limit: int, count: int, things: str, fix: str) -> None:
+    if count > limit:
+        raise InputError(f"The study has {count:,} {things}, and cellqtl takes at most {limit:,}. {fix}")
 
 
 def available_cores() -> int:
-    """The fewest that the process's affinity, a container's quota and Slurm allow."""
+    """The number of cores to use: the fewest that the process's affinity, a container's quota and Slurm allow."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     with suppress(KeyError, ValueError):
         limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
@@ -32,7 +33,7 @@ def available_cores() -> int:
 
 
 def _cpu_quotas() -> Iterator[int]:
-    """In cores, of this process's control group and of those above it, under version 1 or 2 of cgroups."""
+    """The CPU quotas, in cores, of this process's control group and those above it, in cgroups version 1 or 2."""
     groups = {Path("/")}  # a container often sees its own group as the root
     with suppress(OSError):
         for line in _OWN_CGROUPS.read_text().splitlines():
@@ -46,7 +47,3 @@ def _cpu_quotas() -> Iterator[int]:
                 quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
                 if quota > 0:
                     yield math.ceil(quota / period)
-
-
-LEAST_DONORS = 5
-"""No fewer are ever summarised beside a genotype."""

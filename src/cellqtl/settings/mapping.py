@@ -1,19 +1,12 @@
-"""The settings of the commands that lead from cells to eGenes."""
+"""The settings of `run` and `map`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from cellqtl.errors import InputError
-from cellqtl.settings.base import (
-    Group,
-    PathOrData,
-    PresetSettings,
-    as_list,
-    flag_of,
-    option,
-)
+from cellqtl.settings.base import Group, PathOrData, Paths, PresetSettings, flag_of, option
 from cellqtl.settings.correction import CorrectionSettings
 from cellqtl.settings.factors import RecipeSettings
 from cellqtl.settings.limits import LARGEST_WINDOW
@@ -21,15 +14,18 @@ from cellqtl.settings.models import MODELS, Model, ModelName
 from cellqtl.settings.samples import PseudobulkSettings
 
 _FactorCount = Literal["auto", "elbow", "be", "greedy"] | Annotated[int, Field(ge=0)]
-_COUNT_HELP = "how many: a number, auto (the most power), elbow, be (Buja-Eyuboglu) or greedy (from a sweep)"
-_MODEL_HELP = "lmm, or nb on summed counts; cell-lmm or zinb on cells; lm, pearson or spearman without a donor effect"
+_COUNT_HELP = "how many factors: a number, auto (the most power), elbow, be (Buja-Eyuboglu) or greedy (from a sweep)"
+_MODEL_HELP = (
+    "lmm is a linear mixed model of samples; nb models their summed counts; cell-lmm and zinb model single cells; "
+    "lm, pearson and spearman take samples as independent"
+)
 CACHE_HELP = "where converted genotypes are kept (default: $CELLQTL_CACHE, else ~/.cache/cellqtl)"
 
 
 class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     """What `run` and `map` share."""
 
-    genotypes: Annotated[list[Path], BeforeValidator(as_list)] = option(
+    genotypes: Paths = option(
         Group.FILES, "PLINK 1, PLINK 2, VCF, BCF or BGEN: one file, or one per chromosome", min_length=1
     )
     genes: Path | None = option(
@@ -37,12 +33,12 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     )
     samples: Path | None = option(
         Group.FILES,
-        "a table from the expression's names (`sample`; for run, the --donor values) to the genotypes' (`donor`)",
+        "a table that matches names in the expression (`sample`; for run, the --donor values) to genotypes (`donor`)",
         None,
     )
-    covariates: Path | None = option(Group.FILES, "a table of covariates by sample or by donor, either way round", None)
+    covariates: Path | None = option(Group.FILES, "covariates by sample or by donor, in rows or in columns", None)
     only_genes: list[str] | Path | None = option(
-        Group.FILES, "test only these genes, an ID or symbol a line; all genes still shape the model", None
+        Group.FILES, "test only these genes, one ID or symbol per line; all genes still go into the factors", None
     )
 
     model: ModelName = option(Group.MODEL, _MODEL_HELP, "lmm")
@@ -51,41 +47,49 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     )
     kinship: Literal["auto", "ibd", "none"] | Path = option(
         Group.MODEL,
-        "from the genotypes (auto is standardised, ibd by descent), none (a donor effect only), or a matrix file",
+        "estimate it from standardised genotypes (auto) or by descent (ibd), assume none, or read a matrix file",
         "auto",
         metavar="auto|ibd|none|FILE",
         union_mode="left_to_right",
     )
     sampling: Literal["auto", "cells", "reads", "none"] = option(
-        Group.MODEL, "the 1/n random effect; auto takes reads if known, else cells", "auto"
+        Group.MODEL, "model a sample's noise as 1/cells or 1/reads; auto takes reads if known, else cells", "auto"
     )
     test: Literal["t", "lrt"] = option(Group.MODEL, "REML and a t test, or LIMIX's likelihood-ratio test", "t")
-    transform: Literal["rint", "none", "log1p-z", "limix"] = option(Group.MODEL, "applied to each gene", "rint")
+    transform: Literal["rint", "none", "log1p-z", "limix"] = option(
+        Group.MODEL, "the transform of each gene; rint is the rank-based inverse normal", "rint"
+    )
     n_factors: _FactorCount = option(Group.FACTORS, _COUNT_HELP, 0, metavar="N|RULE")
     max_factors: int | None = option(
-        Group.FACTORS, "the most that are tried (default: 150 PCs for auto, otherwise 50)", None, ge=1, le=300
+        Group.FACTORS, "the most factors that are tried (default: 150 PCs for auto, otherwise 50)", None, ge=1, le=300
     )
     factor_method: Literal["pca", "peer", "mofa", "mofa-dense", "ldvae"] = option(
-        Group.FACTORS, "the method; ldvae works on cells", "pca"
+        Group.FACTORS, "how factors are learnt; ldvae learns from single cells", "pca"
     )
-    genotype_pcs: int = option(Group.MODEL, "genotype PCs to add as covariates", 0, ge=0)
-    min_donors: int = option(Group.MODEL, "the fewest donors with which a cell type is mapped", 10, ge=6)
+    genotype_pcs: int = option(Group.MODEL, "how many genotype PCs to add as covariates", 0, ge=0)
+    min_donors: int = option(Group.MODEL, "skip cell types with fewer donors than this", 10, ge=6)
 
-    window: int = option(Group.VARIANTS, "bases each way from the anchor", 1_000_000, ge=0, le=LARGEST_WINDOW)
-    anchor: Literal["tss", "body"] = option(Group.VARIANTS, "what the window is around", "tss")
-    maf: float = option(Group.VARIANTS, "the least minor allele frequency", 0.05, ge=0, le=0.5)
-    hwe: float = option(Group.VARIANTS, "the least Hardy-Weinberg p-value; 0 turns the test off", 1e-6, ge=0, le=1)
-    call_rate: float = option(Group.VARIANTS, "the least share of donors with a call", 0.9, ge=0, le=1)
+    window: int = option(
+        Group.VARIANTS, "test variants within this many bases of the gene", 1_000_000, ge=0, le=LARGEST_WINDOW
+    )
+    anchor: Literal["tss", "body"] = option(
+        Group.VARIANTS, "measure the window from the TSS, or from the gene's ends", "tss"
+    )
+    maf: float = option(Group.VARIANTS, "drop variants with a lower minor allele frequency", 0.05, ge=0, le=0.5)
+    hwe: float = option(Group.VARIANTS, "drop variants with a lower Hardy-Weinberg p; 0 keeps all", 1e-6, ge=0, le=1)
+    call_rate: float = option(Group.VARIANTS, "drop variants called in a smaller share of donors", 0.9, ge=0, le=1)
     genotype_field: Literal["auto", "GT", "DS", "GP"] = option(
         Group.VARIANTS, "the VCF field to read; auto takes DS, else GP, else GT", "auto"
     )
 
     gene_test: Literal["distance", "min-p"] = option(
-        Group.SIGNIFICANCE, "weigh common variants near the TSS more, or all alike as FastQTL does", "distance"
+        Group.SIGNIFICANCE,
+        "distance favours common variants near the TSS; min-p weighs all alike, as in FastQTL",
+        "distance",
     )
     permutations: int = option(
         Group.SIGNIFICANCE,
-        "permutations per gene; 0 takes Bonferroni's bound, which finds fewer eGenes",
+        "permutations per gene; 0 uses Bonferroni's correction, which finds fewer eGenes",
         1000,
         le=100_000,
     )
@@ -95,7 +99,7 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
 
     @classmethod
     def resolve(cls, **options: object) -> Self:
-        """The genes themselves are recorded, so that shards and later analyses do not need their file."""
+        """`--only-genes` is replaced by the genes in its file, so that shards and later analyses do not need that."""
         settings = super().resolve(**options)
         if (genes := settings.only_genes) is None:
             return settings
@@ -110,6 +114,7 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     @model_validator(mode="before")
     @classmethod
     def _with_implied(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Fill in the settings that the model implies, unless they are given."""
         model = MODELS.get(str(given.get("model")))
         implied = model.implied_settings if model else {}
         return {name: value for name, value in implied.items() if name in cls.model_fields} | given
@@ -124,15 +129,16 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
         if self.zinb_part != "mean" and self.model_traits.response != "cell_counts":
             raise InputError(f"--zinb-part does not apply to --model {self.model}. Add --model zinb, or leave it out.")
         super().refuse_conflicts()
-        on_a_matrix = getattr(self, "cells", None) is None or self.n_factors in ("elbow", "be") or self.recipe != "auto"
-        if self.factor_method == "ldvae" and on_a_matrix:
+        needs_matrix = self.n_factors in ("elbow", "be") or self.recipe != "auto"
+        if self.factor_method == "ldvae" and (needs_matrix or not self._has_cells):
             raise InputError("LDVAE learns from raw cells: it needs --cells, and takes no --recipe, elbow or be.")
         if self.cache and self.cache.resolve().is_relative_to(self.out.resolve()):
             raise InputError("--cache is inside --out, but holds individuals' genotypes. Choose a private folder.")
 
     def _refuse_what_the_model_lacks(self) -> None:
+        """Models of counts or of cells leave no choice in several settings."""
         model = f"--model {self.model}"
-        if self.model_traits.fits_cells and getattr(self, "cells", None) is None:
+        if self.model_traits.fits_cells and not self._has_cells:
             raise InputError(f"{model} needs single cells. Use `cellqtl run`, or --model lmm or nb.")
         fixed = {"transform": "rint", "test": "t", "sampling": "auto", **self.model_traits.implied_settings}
         for name, value in fixed.items():
@@ -149,12 +155,17 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
             )
 
     @property
+    def _has_cells(self) -> bool:
+        return getattr(self, "cells", None) is not None
+
+    @property
     def model_traits(self) -> Model:
+        """What `--model` needs, implies and supports."""
         return MODELS[self.model]
 
     @property
     def most_factors_tried(self) -> int:
-        """More components cost `auto` next to nothing; the other methods and a sweep pay for each."""
+        """`--max-factors`, or its default. That is larger for `auto` with PCA, where more factors cost little time."""
         return self.max_factors or (150 if self.n_factors == "auto" and self.factor_method == "pca" else 50)
 
 
@@ -162,7 +173,7 @@ class RunSettings(MappingSettings, PseudobulkSettings):
     """Map cis-eQTLs in every cell type, from cells and genotypes."""
 
     n_factors: _FactorCount = option(Group.FACTORS, _COUNT_HELP, "auto", metavar="N|RULE")
-    ldvae_epochs: int = option(Group.FACTORS, "the epochs for which LDVAE is trained", 1000, ge=1)
+    ldvae_epochs: int = option(Group.FACTORS, "how many epochs LDVAE is trained for", 1000, ge=1)
     cells_per_donor: int | None = option(
         Group.CELLS, "draw at most this many cells of each donor in each cell type (default: use all)", None, ge=1
     )
@@ -177,4 +188,4 @@ class MapSettings(MappingSettings):
     """Map cis-eQTLs from a table of genes by samples."""
 
     phenotypes: PathOrData = option(Group.FILES, "genes by samples: a phenotype BED, or a matrix or h5ad with --genes")
-    label: str = option(Group.FILES, "the name to write as cell_type", "all", metavar="NAME")
+    label: str = option(Group.FILES, "the cell type's name in the results", "all", metavar="NAME")

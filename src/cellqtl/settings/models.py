@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 ModelName = Literal["lmm", "lm", "pearson", "spearman", "nb", "cell-lmm", "zinb"]
+Response = Literal["phenotypes", "summed_counts", "normalised_cells", "cell_counts"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Model:
     name: ModelName
     description: str
     """As the report's methods paragraph has it."""
-    response: Literal["phenotypes", "summed_counts", "normalised_cells", "cell_counts"] = "phenotypes"
+    response: Response = "phenotypes"
     """What it is fitted to. Phenotypes are the samples' normalised and transformed expression."""
     implied_settings: Mapping[str, object] = field(default_factory=dict)
     """The settings in which it leaves no choice."""

@@ -1,8 +1,6 @@
 """The papers' workflows, as settings."""
 
-from typing import Any
-
-_CUOMO: dict[str, Any] = {
+_CUOMO: dict[str, object] = {
     "aggregate": "mean",
     "normaliser": "scran",
     "min_detected": 0.0,
@@ -19,7 +17,7 @@ _CUOMO: dict[str, Any] = {
     "gene_test": "min-p",
 }
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, object]] = {
     "cuomo2021": _CUOMO | {"n_factors": 15, "sampling": "cells"},
     "cuomo2021-baseline": _CUOMO | {"n_factors": 20, "sampling": "none", "by_run": False},
     "xue2023": {

@@ -1,21 +1,19 @@
 """The settings of analyses that need a finished run's inputs again."""
 
 from pathlib import Path
-from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from cellqtl.settings.base import FollowUpSettings, Group, PathOrData, Paths, PathsOrData, option
 
-from cellqtl.settings.base import FollowUpSettings, Group, PathOrData, as_list, as_paths, option
-
-_MOVED = "if the run's have moved"
+_MOVED = "where this input of the run is now, if it has moved"
 INPUTS = ("cells", "cell_table", "phenotypes", "genotypes", "genes", "samples", "covariates", "kinship")
+"""The settings that name a run's inputs."""
 
 
 class ReopeningSettings(FollowUpSettings):
-    cells: Annotated[Any, BeforeValidator(as_paths)] = option(Group.MOVED, _MOVED, None, several=True)
-    cell_table: Annotated[list[Path], BeforeValidator(as_list)] = option(Group.MOVED, _MOVED, [])
+    cells: PathsOrData = option(Group.MOVED, _MOVED, None, several=True)
+    cell_table: Paths = option(Group.MOVED, _MOVED, [])
     phenotypes: PathOrData = option(Group.MOVED, _MOVED, None)
-    genotypes: Annotated[list[Path], BeforeValidator(as_list)] = option(Group.MOVED, _MOVED, [])
+    genotypes: Paths = option(Group.MOVED, _MOVED, [])
     genes: Path | None = option(Group.MOVED, _MOVED, None)
     samples: Path | None = option(Group.MOVED, _MOVED, None)
     covariates: Path | None = option(Group.MOVED, _MOVED, None)

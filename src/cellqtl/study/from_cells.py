@@ -1,9 +1,8 @@
-"""`run`: from cells to eGenes."""
+"""The inputs of `run`, whose expression comes from cells."""
 
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples
@@ -14,7 +13,7 @@ from cellqtl.running.session import Session
 from cellqtl.samples.aggregation import aggregate_cells, cell_inputs, checked_cells, open_labelled
 from cellqtl.samples.cell_labels import CellLabels
 from cellqtl.samples.ldvae import ldvae_factors
-from cellqtl.samples.pseudobulk import Pseudobulk
+from cellqtl.samples.pseudobulk import Pseudobulk, counts_per_cell
 from cellqtl.samples.subsample import subsample_cells
 from cellqtl.settings.mapping import RunSettings
 from cellqtl.settings.samples import PseudobulkSettings
@@ -22,28 +21,30 @@ from cellqtl.study.join import Expression, Inputs, Study
 
 
 def open_inputs(settings: RunSettings) -> Inputs:
+    """Open and check the inputs of `run`. The cells are aggregated only when their expression is asked for."""
     cells, labels, study = open_study(settings)
+    model = settings.model_traits
 
     def aggregate(session: Session) -> tuple[CellLabels, dict[str, Pseudobulk]]:
-        passed, limits = checked_cells(cells, labels, settings, session), settings
+        passed = checked_cells(cells, labels, settings, session)
+        aggregation = settings
         if settings.cells_per_donor is not None:
             with session.stage("pseudobulk"):
-                draw = {"n_cells": settings.cells_per_donor, "seed": settings.seed, "threads": settings.threads}
-                passed = subsample_cells(cells, passed, min_cells=settings.min_cells, **draw)
-            # A donor's few cells may be spread over runs.
-            limits = settings.model_copy(update={"min_cells": 1})
-        return passed, aggregate_cells(cells, passed, limits, session, study.labels, settings.model)
+                passed = subsample_cells(cells, passed, settings)
+            # The few cells drawn from a donor may be spread over runs.
+            aggregation = settings.model_copy(update={"min_cells": 1})
+        return passed, aggregate_cells(cells, passed, aggregation, session, study.labels, model.response)
 
     def expressions(session: Session) -> Iterator[Expression]:
-        key = (
+        depends_on = (
             settings.model_dump(include={*PseudobulkSettings.model_fields} - {"cells", "out", "preset"}),
-            settings.cells_per_donor and (settings.cells_per_donor, settings.seed),
-            settings.model in ("cell-lmm", "zinb") and settings.model,
+            None if settings.cells_per_donor is None else (settings.cells_per_donor, settings.seed),
+            model.response if model.fits_cells else None,
             sorted(study.labels),
         )
-        passed, by_type = reused(partial(aggregate, session), key, slot="pseudobulk")
-        for name, samples in by_type.items():
-            yield _expression(name, samples, cells, passed, settings)
+        passed, by_type = reused(partial(aggregate, session), depends_on, slot="pseudobulk")
+        for name, pseudobulk in by_type.items():
+            yield _expression(name, pseudobulk, cells, passed, settings)
 
     return Inputs(study, expressions, cell_inputs(cells, settings) | study.files, has_counts=True)
 
@@ -51,58 +52,51 @@ def open_inputs(settings: RunSettings) -> Inputs:
 def open_study(settings: RunSettings) -> tuple[Cells, CellLabels, Study]:
     """Join the inputs and check all that can be checked without reading counts or genotypes."""
     cells, labels = open_labelled(settings)
+    samples, gene_ids = _donors_as_labels(labels.samples), cells.genes["gene_id"].tolist()
+    annotation = read_annotation(settings.genes) if settings.genes else annotation_from_var(cells.genes, cells.name)
     study = Study(
         settings,
-        samples=_labelled(labels.samples),
-        gene_ids=cells.genes["gene_id"].tolist(),
-        annotation=read_annotation(settings.genes) if settings.genes else annotation_from_var(cells.genes, cells.name),
+        samples,
+        gene_ids,
+        annotation,
         alternative_ids=cells.alternative_ids,
         cell_covariates=labels.covariates,
     )
-    most = max(usable_samples(labels, study, settings).groupby("cell_type")["donor"].nunique(), default=0)
-    if most < settings.min_donors:
+    most_donors = max(usable_samples(labels, study, settings).groupby("cell_type")["donor"].nunique(), default=0)
+    if most_donors < settings.min_donors:
         raise InputError(
-            f"No cell type ({examples(labels.cell_types)}) has more than {most} donors with {settings.min_cells} cells "
-            f"in a sample, and --min-donors is {settings.min_donors}. Check --cell-type and --run, or lower the limits."
+            f"No cell type ({examples(labels.cell_types)}) has more than {most_donors} donors with "
+            f"{settings.min_cells} cells in a sample, and --min-donors is {settings.min_donors}. "
+            "Check --cell-type and --run, or lower the limits."
         )
     return cells, labels, study
 
 
 def usable_samples(labels: CellLabels, study: Study, settings: RunSettings) -> pd.DataFrame:
-    """Those that have enough cells and are in every input."""
-    return study.join(_labelled(labels.samples[labels.samples["n_cells"] >= settings.min_cells]))[0]
+    """The samples that have enough cells and are in every input."""
+    return study.join(_donors_as_labels(labels.samples[labels.samples["n_cells"] >= settings.min_cells]))[0]
 
 
-def _labelled(samples: pd.DataFrame) -> pd.DataFrame:
+def _donors_as_labels(samples: pd.DataFrame) -> pd.DataFrame:
+    """In a study, `donor` is the name in the genotypes. The name in the cells is the `label`."""
     return samples.rename(columns={"donor": "label"})
 
 
 def _expression(
-    cell_type: str, aggregated: Pseudobulk, cells: Cells, labels: CellLabels, settings: RunSettings
+    cell_type: str, pseudobulk: Pseudobulk, cells: Cells, labels: CellLabels, settings: RunSettings
 ) -> Expression:
-    samples = aggregated.samples
-
-    def counts_per_cell(genes: np.ndarray) -> np.ndarray:
-        return (
-            aggregated.counts[genes]
-            / samples["n_reads"].to_numpy()
-            * (samples["n_reads"].sum() / samples["n_cells"].sum())
-        )
-
-    def cell_factors(names: list[str], n_factors: int) -> np.ndarray:
-        training = {"epochs": settings.ldvae_epochs, "seed": settings.seed, "threads": settings.threads}
-        return ldvae_factors(cells, labels, cell_type=cell_type, samples=names, n_factors=n_factors, **training)
-
+    samples = pseudobulk.samples
+    is_summed = settings.aggregate == "sum"
     return Expression(
         cell_type=cell_type,
-        samples=_labelled(samples),
-        gene_status=aggregated.gene_status,
-        values_of=aggregated.values_of,
-        abundances_of=counts_per_cell if settings.aggregate == "sum" else aggregated.values_of,
-        covariates=aggregated.covariates.reset_index(drop=True),
-        removed=aggregated.removed,
-        cell_factors=cell_factors,
-        counts=aggregated.counts,
-        scatter_of=aggregated.scatter_of,
-        cell_counts=aggregated.cell_counts,
+        samples=_donors_as_labels(samples),
+        gene_status=pseudobulk.gene_status,
+        values_of=pseudobulk.values_of,
+        abundances_of=partial(counts_per_cell, pseudobulk.counts, samples) if is_summed else pseudobulk.values_of,
+        covariates=pseudobulk.covariates.reset_index(drop=True),
+        removed=pseudobulk.removed,
+        cell_factors=partial(ldvae_factors, cells, labels, settings, cell_type),
+        counts=pseudobulk.counts,
+        scatter_of=pseudobulk.scatter_of,
+        cell_counts=pseudobulk.cell_counts,
     )

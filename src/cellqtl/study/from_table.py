@@ -1,4 +1,4 @@
-"""`map`: from a table of phenotypes to eGenes."""
+"""The inputs of `map`, whose expression comes from a table of phenotypes."""
 
 from typing import TypeVar
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.io.genes.annotation import annotation_from_var, read_annotation
-from cellqtl.io.phenotypes import name_of, read_phenotypes
+from cellqtl.io.phenotypes import Phenotypes, name_of, read_phenotypes
 from cellqtl.samples.covariates import log_covariates
 from cellqtl.settings.mapping import MapSettings
 from cellqtl.study.given_phenotypes import are_counts, cleaned, expression_of, normalised, warn_of_gaps
@@ -17,7 +17,7 @@ _Settings = TypeVar("_Settings", bound=MapSettings)
 
 
 def with_own_label(settings: _Settings) -> _Settings:
-    """An AnnData names its cell type, unless the caller does."""
+    """The settings with `--label` taken from `obs["cell_type"]` of an AnnData, unless the caller gave one."""
     cell_types = getattr(settings.phenotypes, "obs", {}).get("cell_type", [])
     if "label" in settings.model_fields_set or not len(cell_types):
         return settings
@@ -25,45 +25,56 @@ def with_own_label(settings: _Settings) -> _Settings:
 
 
 def open_inputs(settings: MapSettings) -> Inputs:
-    table, name = read_phenotypes(settings.phenotypes, counts=settings.model == "nb"), name_of(settings.phenotypes)
-    table, empty = cleaned(table, name, as_given=settings.keeps_values)
-    warn_of_gaps(table, name)
-    annotation = table.annotation if settings.genes is None else read_annotation(settings.genes)
-    if annotation is None and table.var is not None:
-        annotation = annotation_from_var(table.var, name)
-    if annotation is None:
-        raise InputError(f"{name} is a plain matrix without positions. Give them with --genes.")
+    """Open and check the inputs of `map`. Raw counts are normalised."""
+    needs_counts = settings.model_traits.response == "summed_counts"
+    source = name_of(settings.phenotypes)
+    table = read_phenotypes(settings.phenotypes, counts=needs_counts)
+    table, empty = cleaned(table, source, as_given=settings.keeps_values)
+    warn_of_gaps(table, source)
+    annotation = _annotation(table, source, settings)
     samples = pd.DataFrame({"cell_type": settings.label, "sample": table.samples, "label": table.samples})
     if table.obs is not None and settings.samples is None:
         samples["label"] = table.obs["donor"]
     if table.covariates is not None:
-        log_covariates(table.covariates, f"from {name}")
-    study = Study(
-        settings, samples=samples, gene_ids=table.gene_ids, annotation=annotation, cell_covariates=table.covariates
-    )
+        log_covariates(table.covariates, f"from {source}")
+    study = Study(settings, samples, table.gene_ids, annotation, cell_covariates=table.covariates)
+
+    # The numbers of cells and reads come from --samples, or else from the AnnData.
     samples = samples.join(study.sample_table.drop(columns="donor"), on="label")
     if table.obs is not None:
         samples = samples.join(table.obs.drop(columns=["donor", *samples], errors="ignore"))
     expression = expression_of(table, samples, cell_type=settings.label, n_empty=len(empty))
-    needs_counts = settings.model == "nb"
     if needs_counts:
-        _require_whole_counts(table.values, np.array(table.gene_ids), name)
+        _require_whole_counts(table, source, settings.model)
     if needs_counts or (not settings.keeps_values and are_counts(table.values)):
         expression = normalised(
-            expression, table.values, name, check_breadth=not settings.first_format, optional=not needs_counts
+            expression, table.values, source, check_breadth=not settings.first_format, optional=not needs_counts
         )
     if settings.sampling in ("cells", "reads") and f"n_{settings.sampling}" not in expression.samples:
         place = f"the --samples table, as --sampling {settings.sampling} needs"
         raise missing_name(f"n_{settings.sampling}", "column", place, study.sample_table.columns)
-    files = {"phenotypes": settings.phenotypes} | study.files
+    files = {"phenotypes": settings.phenotypes, **study.files}
     return Inputs(study, lambda session: [expression], files, has_counts=expression.counts is not None)
 
 
-def _require_whole_counts(values: np.ndarray, gene_ids: np.ndarray, source: str) -> None:
-    wrong = ~((values >= 0) & (values < 2**53) & (values == np.rint(values)))
-    if wrong.any():
+def _annotation(table: Phenotypes, source: str, settings: MapSettings) -> pd.DataFrame:
+    """The genes' positions: from `--genes`, or else from a BED file's columns or an AnnData's `var`."""
+    if settings.genes is not None:
+        return read_annotation(settings.genes)
+    if table.annotation is not None:
+        return table.annotation
+    if table.var is not None:
+        return annotation_from_var(table.var, source)
+    raise InputError(f"{source} is a plain matrix without positions. Give them with --genes.")
+
+
+def _require_whole_counts(table: Phenotypes, source: str, model: str) -> None:
+    values = table.values
+    is_wrong = ~((values >= 0) & (values < 2**53) & (values == np.rint(values)))
+    if is_wrong.any():
+        genes = examples(np.array(table.gene_ids)[is_wrong.any(axis=1)])
         raise InputError(
-            f"--model nb needs summed raw counts, but {source} has values such as {values[wrong][0]:g}, in the genes "
-            f"{examples(gene_ids[wrong.any(axis=1)].tolist())}. Give whole numbers of 0 or more, as in the "
-            "counts.tsv.gz of `cellqtl pseudobulk`, or use --model lmm."
+            f"--model {model} needs summed raw counts, but {source} has values such as {values[is_wrong][0]:g}, in the "
+            f"genes {genes}. Give whole numbers of 0 or more, as in the counts.tsv.gz of `cellqtl pseudobulk`, or use "
+            "--model lmm."
         )

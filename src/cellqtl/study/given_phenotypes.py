@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,20 +13,22 @@ from cellqtl.expression.gene_filters import gene_status
 from cellqtl.io.covariate_codes import NEGATIVE_CODES, negative_codes
 from cellqtl.io.phenotypes import Phenotypes
 from cellqtl.samples.covariates import refuse_numbers_as_text, usable_covariates
-from cellqtl.samples.phenotypes import summed_phenotype
+from cellqtl.samples.pseudobulk import counts_per_cell, summed_phenotype
 from cellqtl.settings.samples import PseudobulkSettings
 from cellqtl.study.join import Expression
 
 logger = logging.getLogger(__name__)
 
-_ABOVE_ANY_LOG = 30
-_BELOW_A_CORRECTED_COUNT = 0.5
+_LARGEST_LOG = 30
+"""No table of logarithms has values as large as this."""
+_LEAST_MEDIAN_COUNT = 0.5
+"""If the typical non-zero value is smaller, the values are means over cells, which rounding would wipe out."""
 _UNEQUAL_DEPTH = 2
-"""Between the first and the ninth decile of samples. Normalised samples differ by less."""
+"""The ratio of the ninth decile of the samples' depths to the first, above which they are not normalised."""
 
 
 def cleaned(table: Phenotypes, source: str, *, as_given: bool) -> tuple[Phenotypes, list[str]]:
-    """The table with its codes read and without its empty samples; and their names."""
+    """The table with its codes for missing values as NaN and without its empty samples; and those samples' names."""
     if table.covariates is not None:
         covariates = usable_covariates(table.covariates, source, as_given=as_given)
         refuse_numbers_as_text(covariates, source)
@@ -46,6 +49,7 @@ def cleaned(table: Phenotypes, source: str, *, as_given: bool) -> tuple[Phenotyp
 
 
 def _blank_codes(values: np.ndarray, source: str) -> None:
+    """Replace other tools' codes for a missing value, such as -9, by NaN."""
     low = values[values <= max(NEGATIVE_CODES) / 2]
     # Among so many values, some get halfway to -9 by chance.
     if codes := negative_codes(low, near=0.8):
@@ -54,11 +58,14 @@ def _blank_codes(values: np.ndarray, source: str) -> None:
 
 
 def _empty_samples(values: np.ndarray, *, as_given: bool) -> np.ndarray:
-    """A gene is tested only if no sample lacks it, so a sample that lacks most genes would cost them all."""
+    """A mask of the samples that lack most genes, or have only zeros.
+
+    A gene is tested only if every sample has it, so keeping such a sample would lose most genes.
+    """
     missing = np.isnan(values)
     if as_given:
         return missing.all(axis=0)
-    # A gene that most samples lack is the gene's fault.
+    # A gene that most samples lack counts against none of them.
     common = missing.mean(axis=1) < 0.5
     is_empty = missing.all(axis=0) | (2 * missing[common].sum(axis=0) > common.sum())
     if len(values) >= LEAST_GENES:
@@ -67,6 +74,7 @@ def _empty_samples(values: np.ndarray, *, as_given: bool) -> np.ndarray:
 
 
 def warn_of_gaps(table: Phenotypes, source: str) -> None:
+    """Warn of genes with missing values, and name the samples that lack the most."""
     missing = np.isnan(table.values)
     if missing.any():
         n_missing = pd.Series(missing.sum(axis=0), table.samples).sort_values(ascending=False, kind="stable")
@@ -76,15 +84,19 @@ def warn_of_gaps(table: Phenotypes, source: str) -> None:
 
 
 def are_counts(values: np.ndarray) -> bool:
-    """Whole numbers of 0 or more; or a quantifier's fractional counts, known by their size and their unequal depth."""
+    """Whether a table, genes x samples, holds raw counts.
+
+    Whole numbers of 0 or more are counts. A quantifier's fractional counts are known by their size, and by the samples'
+    unequal depths.
+    """
     if (values < 0).any() or (values >= 2**53).any():
         return False
     if not (values > np.floor(values)).any():
         return True
-    if len(values) < LEAST_GENES or np.nanmax(values) < _ABOVE_ANY_LOG:
+    if len(values) < LEAST_GENES or np.nanmax(values) < _LARGEST_LOG:
         return False
     values = np.nan_to_num(values)
-    if np.median(values[values > 0]) < _BELOW_A_CORRECTED_COUNT:  # means over cells, which rounding would wipe out
+    if np.median(values[values > 0]) < _LEAST_MEDIAN_COUNT:
         return False
     # Most genes of a sparse table are 0 in a shallow sample, whether it is normalised or not.
     means = values.mean(axis=1)
@@ -103,8 +115,11 @@ def _is_unequal(depths: np.ndarray) -> bool:
 def normalised(
     expression: Expression, values: np.ndarray, source: str, *, check_breadth: bool = True, optional: bool = True
 ) -> Expression:
-    """What `run` makes of summed counts, with its default filter of genes. `optional` if --as-given would skip this."""
-    has_gaps, samples = np.isnan(values).any(axis=1), expression.samples
+    """Normalise a table's summed counts (`values`) and filter its genes, as `run` does by default.
+
+    With `check_breadth`, counts of too few genes are refused. `optional` says whether `--as-given` would skip this.
+    """
+    has_gaps = np.isnan(values).any(axis=1)
     counts = np.rint(np.where(has_gaps[:, None], 0, values)).astype(np.int64)
     if check_breadth and (objection := too_few_genes(counts)):
         way_out = " If they are not counts of reads, add --as-given." if optional else ""
@@ -112,25 +127,23 @@ def normalised(
             f"{source} holds counts, but they are too narrow to normalise: {objection}. {NARROW_FIX}{way_out}"
         )
     n_reads = counts.sum(axis=0)
-    if not n_reads.all():
-        raise InputError(
-            f"The samples {examples(samples['sample'][n_reads == 0])} of {source} have no reads. Remove them."
-        )
+    samples = expression.samples.assign(n_reads=n_reads)
+    if len(empty := samples["sample"][n_reads == 0]):
+        raise InputError(f"The samples {examples(empty)} of {source} have no reads. Remove them.")
     logger.info("%s holds raw counts. They are normalised by TMM, to log counts per million.", source)
-    least = PseudobulkSettings.model_fields["min_detected"].default
-    depth = n_reads.sum() / (samples["n_cells"].sum() if "n_cells" in samples else len(samples))
+    status = gene_status(counts, min_detected=PseudobulkSettings.model_fields["min_detected"].default, min_mean_count=0)
     return replace(
         expression,
-        samples=samples.assign(n_reads=n_reads),
-        gene_status=np.where(has_gaps, "missing_values", gene_status(counts, min_detected=least, min_mean_count=0)),
-        values_of=summed_phenotype(counts, n_reads, mapper=map),
-        abundances_of=lambda genes: counts[genes] / n_reads * depth,
+        samples=samples,
+        gene_status=np.where(has_gaps, "missing_values", status),
+        values_of=summed_phenotype(counts, n_reads),
+        abundances_of=partial(counts_per_cell, counts, samples),
         counts=counts,
     )
 
 
 def expression_of(table: Phenotypes, samples: pd.DataFrame, *, cell_type: str = "", n_empty: int = 0) -> Expression:
-    """The table's values as they are. `samples` has a row for each of its columns."""
+    """The table's values, unchanged, as a cell type's expression. `samples` has a row for each of its columns."""
     return Expression(
         cell_type=cell_type,
         samples=samples,

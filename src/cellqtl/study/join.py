@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from cellqtl.latent.ldvae import require_ldvae
 from cellqtl.latent.mofa import require_mofa
 from cellqtl.running.session import Session
 from cellqtl.samples.covariates import encoded_width, open_covariates
+from cellqtl.samples.pseudobulk import ValuesOfGenes
 from cellqtl.settings.limits import MOST_COVARIATES, MOST_DONORS, MOST_SAMPLES, require_at_most
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.positions import matching_builds, place_genes, require_chromosomes, warn_of_ungenotyped
@@ -35,37 +35,42 @@ class Expression:
     """`sample`, `label` (the donor's name in the expression input), and `n_cells` and `n_reads` where known."""
     gene_status: np.ndarray
     """For each of the study's genes: empty, or why a filter took it."""
-    values_of: Callable[[np.ndarray], np.ndarray]
-    """The phenotypes, genes x samples, of some of the study's genes."""
-    abundances_of: Callable[[np.ndarray], np.ndarray]
-    """The same on the scale that recipes expect, where 0 means not seen."""
+    values_of: ValuesOfGenes
+    """The normalised expression of any of the study's genes, before `--transform`."""
+    abundances_of: ValuesOfGenes
+    """The expression on the scale that the factors' recipes expect, where 0 means that a gene was not seen."""
     covariates: pd.DataFrame
-    """Those that came with the cells; a row for each row of `samples`."""
+    """The covariates that came with the expression, with a row for each row of `samples`."""
     removed: dict[str, int]
+    """The numbers of cells, samples and genes that each filter took."""
     cell_factors: Callable[[list[str], int], np.ndarray] | None = None
-    """Learns so many factors on the cells, and averages them in the named samples."""
+    """Given samples' names and a number of factors, learns LDVAE factors on the cells and averages them by sample."""
     counts: np.ndarray | None = None
     """Summed counts, genes x samples, where they are known."""
-    scatter_of: Callable[[np.ndarray], np.ndarray] | None = None
-    """For --model cell-lmm: as `values_of`, the cells' sums of squares about those values."""
+    scatter_of: ValuesOfGenes | None = None
+    """For a model of normalised cells: the cells' sums of squares about their samples' means."""
     cell_counts: GeneCounts | None = None
-    """For --model zinb."""
+    """For a model of cells' counts: those counts."""
 
 
 class Study:
-    """What all cell types share. Creating it checks that the inputs fit together, and does nothing slow."""
+    """What all cell types share: the genotypes, the genes' positions, the covariates and the donors' relatedness.
+
+    Creating it checks that the inputs fit together, and does nothing slow. A sample has up to three names: its own
+    (`sample`), its donor's in the expression (`label`), and its donor's in the genotypes (`donor`).
+    """
 
     def __init__(
         self,
         settings: MappingSettings,
-        *,
         samples: pd.DataFrame,
         gene_ids: Sequence[str],
         annotation: pd.DataFrame,
+        *,
         alternative_ids: Sequence[str] | None = None,
         cell_covariates: pd.DataFrame | None = None,
     ) -> None:
-        """`samples` has the `cell_type`, `sample` and `label` of every sample."""
+        """`samples` has each sample's `cell_type`, `sample` and `label`. `gene_ids` are those of the expression."""
         self.settings = settings
         self.cell_types = sorted(set(samples["cell_type"]))
         labels = sorted(set(samples["label"]))
@@ -94,15 +99,17 @@ class Study:
             self.kinship_table = read_kinship(settings.kinship)
             fix = "Label the matrix with the genotypes' donor names."
             require_shared("donors", "the expression", donors, settings.kinship, self.kinship_table.index, fix)
-        self.covariates_of: Callable[[pd.DataFrame], pd.DataFrame] = lambda some: pd.DataFrame(index=some.index)
-        """The covariate table's row for each joined sample."""
+        self.covariates_of: Callable[[pd.DataFrame], pd.DataFrame] = lambda rows: pd.DataFrame(index=rows.index)
+        """Gives the row of `--covariates` for each of some joined samples."""
         if settings.covariates is not None:
             self.covariates_of = open_covariates(settings.covariates, named, as_given=settings.keeps_values)
 
         kept, self.left_out = self.join(samples)
         self.n_donors_given = named["donor"].fillna(named["label"]).nunique()
         self.donors: list[str] = sorted(kept["donor"].unique())
+        """The donors that every input has."""
         self.labels = set(kept["label"])
+        """Their names in the expression."""
         warn_of_left_out(self.left_out)
         if len(self.donors) < settings.min_donors:
             raise InputError(
@@ -114,6 +121,7 @@ class Study:
         _require_within_limits(kept, [self.covariates_of(kept), cell_covariates], settings)
         if settings.shuffle_donors:
             logger.warning("The donors' genotypes are shuffled: this is a negative control, and any eGene is false.")
+            # In a random circle, each donor gets the genotypes of the one before, so that none keeps their own.
             circle = np.random.default_rng(settings.seed).permutation(self.donors)
             self.genotype_column |= dict(zip(circle, self.columns_of(np.roll(circle, 1).tolist()), strict=True))
         self.relatedness = Relatedness(
@@ -122,16 +130,17 @@ class Study:
 
         self.annotation = annotation
         self.genes = place_genes(gene_ids, alternative_ids, annotation, settings, self.genotypes)
+        """A row for each gene of the expression, in its order."""
         self.gene_order = self.genes.sort_values(["chromosome", "tss", "gene_id"]).index.to_numpy()
         if (declared := self.genotypes.declared_chromosomes) is not None:
             require_chromosomes(self.genes, declared)
-        # Positions are the better evidence, but are not worth waiting for a conversion.
+        # `load_genotypes` compares the builds. If it must first convert a VCF, the header is checked now.
         self.builds = {}
         if self.genotypes.needs_conversion:
             self.builds = matching_builds(annotation, settings.genes, self.genotypes, read_variants=False)
 
     @property
-    def files(self) -> dict[str, Any]:
+    def files(self) -> dict[str, object]:
         """The files that are read, by setting."""
         named = {name: getattr(self.settings, name) for name in ("genes", "samples", "covariates", "kinship")}
         if self.kinship_table is None:
@@ -147,7 +156,10 @@ class Study:
         self.builds = matching_builds(self.annotation, self.settings.genes, self.genotypes, read_variants=True)
 
     def join(self, samples: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]]]:
-        """The samples that every input has, sorted by donor and with their index kept; and the others, by reason."""
+        """The samples that every input has, and the names of the others by reason.
+
+        The samples gain the column `donor`. They are sorted by it, and keep their index.
+        """
         samples = self._with_donors(samples)
         lacking = {
             "not_in_sample_table": samples["donor"].isna(),
@@ -157,16 +169,15 @@ class Study:
             lacking["no_kinship"] = ~samples["donor"].isin(self.kinship_table.index)
         lacking["no_covariates"] = self.covariates_of(samples).isna().any(axis=1)
         reasons = np.select(list(lacking.values()), list(lacking), "")
-        left_out = {
-            reason: sorted(set(samples["sample"][reasons == reason])) for reason in lacking if reason in reasons
-        }
+        names = samples["sample"]
+        left_out = {reason: sorted(set(names[reasons == reason])) for reason in lacking if reason in reasons}
         return samples[reasons == ""].sort_values(["donor", "sample"]), left_out
 
     def _with_donors(self, samples: pd.DataFrame) -> pd.DataFrame:
         return samples.assign(donor=samples["label"].map(self.sample_table["donor"]))
 
     def columns_of(self, donors: Sequence[str]) -> np.ndarray:
-        """Where these donors are in the genotypes."""
+        """These donors' columns in the genotypes."""
         return np.array([self.genotype_column[donor] for donor in donors])
 
 
@@ -176,9 +187,9 @@ class Inputs:
 
     study: Study
     expressions: Callable[[Session], Iterable[Expression]]
-    """Does the slow part of reading them."""
-    files: dict[str, Any]
-    """What is read, by setting."""
+    """Gives each cell type's expression. For cells, this is the slow pass over the counts."""
+    files: dict[str, object]
+    """The files, or the data in memory, that are read, by setting."""
     has_counts: bool
     """Whether the expression comes as counts, which cellqtl normalises itself."""
 
@@ -199,10 +210,10 @@ def warn_of_left_out(left_out: dict[str, list[str]]) -> None:
 
 def _require_within_limits(samples: pd.DataFrame, tables: list[pd.DataFrame | None], settings: MappingSettings) -> None:
     by_type = samples.groupby("cell_type")
-    require_at_most(MOST_DONORS, by_type["donor"].nunique().max(), "donors", "Map it in parts.")
+    require_at_most(MOST_DONORS, by_type["donor"].nunique().max(), "donors", "Map subsets of the donors separately.")
     require_at_most(MOST_SAMPLES, by_type.size().max(), "samples of one cell type", "Aggregate by donor alone.")
     widths = {name: encoded_width(column) for table in tables if table is not None for name, column in table.items()}
     n_factors = settings.n_factors if isinstance(settings.n_factors, int) else 0
     widths |= {"--n-factors": n_factors, "--genotype-pcs": settings.genotype_pcs}
-    fix = f"Use fewer; the most are from {max(widths, key=widths.__getitem__)!r}."
+    fix = f"Use fewer; the most are from {max(widths, key=lambda name: widths[name])!r}."
     require_at_most(MOST_COVARIATES, sum(widths.values()), "covariates", fix)

@@ -1,4 +1,4 @@
-"""`--only-genes`: which genes are tested, once all of them have served to make the model."""
+"""`--only-genes`: which genes are tested. All genes still go into the factors and the model."""
 
 import logging
 
@@ -29,7 +29,7 @@ def unselected_genes(study: Study) -> pd.Series:
     if selected.empty:
         fix = "List the IDs or symbols that the expression or the annotation has."
         raise nothing_shared("genes", "--only-genes", listed, "the expression", genes["gene_id"], fix)
-    found = set(selected)
-    if unknown := [name for name in listed if without_version(name) not in found]:
+    matched = set(selected)
+    if unknown := [name for name in listed if without_version(name) not in matched]:
         logger.warning("%d genes of --only-genes are not in the expression: %s.", len(unknown), examples(unknown))
     return pd.Series(~genes.index.isin(selected.index), genes.index)

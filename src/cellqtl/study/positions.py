@@ -26,7 +26,11 @@ def place_genes(
     settings: MappingSettings,
     genotypes: Genotypes,
 ) -> pd.DataFrame:
-    """The annotation's row for each gene, with `status` and the `chromosome` by which it meets the genotypes."""
+    """The annotation's row for each gene, with two more columns.
+
+    `status` is empty for a gene that has one position. `chromosome` is `chrom` in the standard spelling, by which it is
+    matched with the genotypes.
+    """
     genes = locate_genes(gene_ids, annotation, alternative_ids=alternative_ids)
     located = genes["status"] == ""
     if not located.any():
@@ -48,6 +52,7 @@ def place_genes(
 
 
 def require_chromosomes(genes: pd.DataFrame, genotyped: Collection[str]) -> None:
+    """Raise an error unless some gene is on a chromosome that has genotypes."""
     located = genes[genes["status"] == ""]
     if not located["chromosome"].isin(list(genotyped)).any():
         fix = "Give the genotypes of the genes' chromosomes, or rename the chromosomes on one side."
@@ -55,6 +60,7 @@ def require_chromosomes(genes: pd.DataFrame, genotyped: Collection[str]) -> None
 
 
 def warn_of_ungenotyped(genes: pd.DataFrame, genotyped: Collection[str]) -> None:
+    """Warn if many genes are on chromosomes without genotypes."""
     lost = genes["chrom"][~genes["chromosome"].isin(["", *genotyped])]
     if len(lost) > _MANY_GENES * len(genes):
         message = "%d of %d genes are on chromosomes without genotypes (%s); the genotypes have %s."
@@ -64,12 +70,11 @@ def warn_of_ungenotyped(genes: pd.DataFrame, genotyped: Collection[str]) -> None
 def matching_builds(
     annotation: pd.DataFrame, path: Path | None, genotypes: Genotypes, *, read_variants: bool
 ) -> dict[str, str | None]:
-    """Each side's genome build, where its files show it. Different ones are refused."""
+    """The genome builds of the genes and of the genotypes, where their files show them. Unequal ones are refused."""
     last_positions = {}
     if read_variants:
-        last_positions = {
-            key: genotypes.variants["pos"][rows[-1]].as_py() for key, rows in genotypes.chromosomes.items()
-        }
+        positions = genotypes.variants["pos"]
+        last_positions = {name: positions[rows[-1]].as_py() for name, rows in genotypes.chromosomes.items()}
     contig_lengths, hints = genotypes.build_evidence()
     return require_one_build(
         annotation_path=path,

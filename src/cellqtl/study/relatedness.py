@@ -25,30 +25,33 @@ _MIN_CALL_RATE = 0.95
 # Thinning aims at this many common variants before pruning, and never reads more than the limit to find them.
 _TARGET_COMMON = 60_000
 _READ_LIMIT = 1_000_000
-_BLOCK = 2048
-_SAMPLE = 4096
+_VARIANTS_PER_BLOCK = 2048
+_VARIANTS_SAMPLED = 4096
 
 
 @dataclass(frozen=True)
 class Kinship:
     matrix: np.ndarray
     n_variants: int
+    """How many it was estimated from."""
 
 
 @dataclass
 class Relatedness:
-    """The kinship that a study's settings ask for. Nothing is estimated until it is needed."""
+    """The donors' kinship, genotype PCs and sex. Nothing is estimated until it is needed."""
 
     genotypes: Genotypes
     donors: list[str]
-    """Sorted."""
+    """The study's donors, sorted."""
     columns: np.ndarray
+    """The donors' columns in the genotypes."""
     table: pd.DataFrame | None
+    """The matrix of a `--kinship` file."""
     settings: MappingSettings
 
     @cached_property
     def source(self) -> str:
-        """`file`, `genotypes`, or `none` for independent donors."""
+        """Where the kinship comes from: `file`, `genotypes`, or `none` if donors are taken as unrelated."""
         if self.table is not None:
             return "file"
         if not self.settings.model_traits.is_mixed or self.settings.kinship == "none":
@@ -97,6 +100,7 @@ class Relatedness:
         return is_male
 
     def principal_components(self, donors: list[str], n_components: int) -> np.ndarray:
+        """The leading genotype PCs of these donors, donors x components."""
         return genotype_pcs(self._among(self._standardised, donors), min(n_components, len(donors) - 1))
 
     @cached_property
@@ -128,8 +132,8 @@ def estimate_kinship(genotypes: Genotypes, donors: np.ndarray, *, by_descent: bo
     def markers() -> Iterator[np.ndarray]:
         for rows in autosomes:
             candidates = _every(stride, rows)
-            for start in range(0, len(candidates), _BLOCK):
-                dosages = _read_common(genotypes, candidates[start : start + _BLOCK], donors)
+            for start in range(0, len(candidates), _VARIANTS_PER_BLOCK):
+                dosages = _read_common(genotypes, candidates[start : start + _VARIANTS_PER_BLOCK], donors)
                 kept = prune_by_ld(dosages)
                 n_used.append(len(kept))
                 yield dosages[kept]
@@ -150,31 +154,35 @@ def estimate_kinship(genotypes: Genotypes, donors: np.ndarray, *, by_descent: bo
 
 def sample_variants(genotypes: Genotypes, donors: np.ndarray) -> np.ndarray:
     """Dosages of common variants, evenly spread over the genome, with missing calls replaced by the mean."""
-    rows = range(len(genotypes.variants))
-    dosages = genotypes.read(_evenly_spread(rows), donors)
+    dosages = genotypes.read(_evenly_spread(range(len(genotypes.variants))), donors)
     return filter_variants(dosages, maf=_MIN_MAF, hwe=0, call_rate=0.5).dosages
 
 
 def _stride(genotypes: Genotypes, donors: np.ndarray, autosomes: list[range]) -> float:
-    """Variants per candidate. Sequencing finds mostly rare variants, so a pilot measures the common share."""
+    """One in how many variants is read. Sequencing finds mostly rare ones, so a pilot measures the common share."""
     n_variants = sum(map(len, autosomes))
     if n_variants <= _TARGET_COMMON:
         return 1.0
-    pilot = np.concatenate([_every(max(1.0, n_variants / _BLOCK), rows) for rows in autosomes])
+    pilot = np.concatenate([_every(max(1.0, n_variants / _VARIANTS_PER_BLOCK), rows) for rows in autosomes])
     n_common = n_variants * len(_read_common(genotypes, pilot, donors)) / len(pilot)
     return max(1.0, n_common / _TARGET_COMMON, n_variants / _READ_LIMIT)
 
 
 def _evenly_spread(rows: range) -> np.ndarray:
     """A few thousand of these rows, or all if there are no more."""
-    return _every(max(1.0, len(rows) / _SAMPLE), rows)
+    return _every(max(1.0, len(rows) / _VARIANTS_SAMPLED), rows)
 
 
 def _every(stride: float, rows: range) -> np.ndarray:
-    return rows.start + (np.arange(np.ceil(len(rows) / stride)) * stride).astype(np.int64).clip(max=len(rows) - 1)
+    """Every `stride`-th of these rows. The stride need not be a whole number."""
+    offsets = np.arange(np.ceil(len(rows) / stride)) * stride
+    return rows.start + offsets.astype(np.int64).clip(max=len(rows) - 1)
 
 
 def _read_common(genotypes: Genotypes, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
-    """Missing calls stay missing. There is no HWE filter: it would remove the markers of ancestry."""
+    """The dosages of the common, well-called variants among these rows. Missing calls stay missing.
+
+    There is no HWE filter, which would remove the markers of ancestry.
+    """
     dosages = genotypes.read(rows, donors)
     return dosages[filter_variants(dosages.copy(), maf=_MIN_MAF, hwe=0, call_rate=_MIN_CALL_RATE).kept]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import cellqtl
-from cellqtl.commands.factors.command import OUTPUTS
+from cellqtl.commands.factors.tables import TABLES
 from cellqtl.errors import InputError
 from cellqtl.io.covariates import read_covariates
 from cellqtl.latent.learn import learn_factors
@@ -76,8 +76,8 @@ def test_order_and_threads_do_not_matter(matrix, tmp_path):
     assert summary(first)["n_factors"] == 2
     assert read(first, "factors.tsv").equals(read(second, "factors.tsv").iloc[::-1])
     assert read(first, "downsampling.tsv").index.tolist() == [10] * 30 + [20] * 30
-    for name in OUTPUTS[2:]:
-        assert (first / name).read_bytes() == (second / name).read_bytes()
+    for table in TABLES[2:]:
+        assert (first / table.file).read_bytes() == (second / table.file).read_bytes()
 
 
 def test_noise_has_no_factors(matrix, tmp_path, caplog):

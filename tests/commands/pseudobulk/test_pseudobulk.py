@@ -7,19 +7,23 @@ import pytest
 from cell_data import make_adata, poisson_counts, untidy
 from scipy import sparse
 
+import cellqtl
 from cellqtl.expression import averages, size_factors
 from cellqtl.expression.tmm import log_cpm, tmm_factors
 from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.samples.pseudobulk import build_pseudobulk
+from cellqtl.settings.samples import PseudobulkSettings
 
 AGGREGATES = ["sum", "mean", "median"]
 
 
-def build(adata, *, block_size=2**21, covariates=(), **options):
+def build(adata, *, block_size=2**21, covariates=(), threads=1, **options):
     cells = dataclasses.replace(open_cells(adata), block_size=block_size)
     roles = {role: role if role in cells.obs else None for role in ("donor", "run", "cell_type")}
-    return build_pseudobulk(cells, label_cells(cells, covariates=covariates, **roles), **options)
+    keywords = {name: options.pop(name) for name in ("keep_donors", "progress") if name in options}
+    settings = PseudobulkSettings.model_construct(threads=threads, **options)
+    return build_pseudobulk(cells, label_cells(cells, covariates=covariates, **roles), settings, **keywords)
 
 
 def study(n_cells=1200, n_genes=60):
@@ -54,7 +58,7 @@ def test_no_bit_depends_on_order_layout_blocks_or_threads(aggregate, layout, blo
     assert list(results) == ["B", "T"]
     for name, result in results.items():
         pd.testing.assert_frame_equal(result.samples, expected[name].samples)
-        assert result.values_of().tobytes() == expected[name].values_of()[genes].tobytes()
+        assert result.values_of(slice(None)).tobytes() == expected[name].values_of(slice(None))[genes].tobytes()
         np.testing.assert_array_equal(result.counts, expected[name].counts[genes])
         np.testing.assert_array_equal(result.gene_status, expected[name].gene_status[genes])
 
@@ -79,7 +83,7 @@ def test_cells_and_counts_are_conserved_with_many_levels():
 def test_sum_is_tmm_and_log_cpm_of_all_genes():
     result = build(study(), min_mean_count=30)["T"]
     expected = log_cpm(result.counts, result.counts.sum(axis=0) * tmm_factors(result.counts))
-    np.testing.assert_array_equal(result.values_of(), expected)
+    np.testing.assert_array_equal(result.values_of(slice(None)), expected)
     passing = result.gene_status == ""
     assert 0 < passing.sum() < len(passing)
     np.testing.assert_array_equal(result.values_of(passing), expected[passing])
@@ -92,7 +96,7 @@ def test_averages_are_of_each_cells_log_cpm(aggregate, average, monkeypatch):
     result = build(make_adata(counts, donor=donor), aggregate=aggregate)["all"]
     logs = np.log2(1e6 * counts / counts.sum(axis=1, keepdims=True) + 1)
     expected = np.transpose([average(logs[donor == name], axis=0) for name in "abc"])
-    np.testing.assert_allclose(result.values_of(), expected, rtol=1e-13)
+    np.testing.assert_allclose(result.values_of(slice(None)), expected, rtol=1e-13)
     np.testing.assert_array_equal(result.gene_status == "", expected.any(axis=1))
 
 
@@ -101,7 +105,7 @@ def test_other_donors_take_no_part(aggregate):
     adata = study()
     result = build(adata, aggregate=aggregate, keep_donors={"b", "c", "f", "stranger"})["T"]
     alone = build(adata[adata.obs["donor"].isin(list("bcf"))], aggregate=aggregate)["T"]
-    np.testing.assert_array_equal(result.values_of(), alone.values_of())
+    np.testing.assert_array_equal(result.values_of(slice(None)), alone.values_of(slice(None)))
     assert result.removed["samples_other_donors"] == 10
 
 
@@ -123,7 +127,7 @@ def test_whatever_is_dropped_is_counted(aggregate):
     np.testing.assert_array_equal(result.counts[:, 0], counts[9:16].sum(axis=0))
     assert sum(n for key, n in result.removed.items() if key.startswith("cells_")) == 22 - sum(kept.values())
     assert (result.removed["samples_no_reads"], result.removed["cells_unlabelled"]) == (1, 1)
-    assert rare.samples.empty and rare.values_of().shape == rare.counts.shape == (30, 0)
+    assert rare.samples.empty and rare.values_of(slice(None)).shape == rare.counts.shape == (30, 0)
     assert rare.removed["genes_no_samples"] == 30
 
 
@@ -131,7 +135,7 @@ def test_whatever_is_dropped_is_counted(aggregate):
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csc_matrix])
 def test_every_sample_may_be_dropped(aggregate, layout):
     adata = make_adata(layout(poisson_counts(4, 30)), donor=list("aabb"))
-    assert build(adata, aggregate=aggregate)["all"].values_of().shape == (30, 0)
+    assert build(adata, aggregate=aggregate)["all"].values_of(slice(None)).shape == (30, 0)
 
 
 def test_gene_filters_include_their_thresholds():
@@ -179,7 +183,26 @@ def test_memory_does_not_grow_with_cells_times_genes(aggregate, layout, tmp_path
 def test_real_cells_are_all_accounted_for(public_data):
     cells = open_cells(public_data / "onek1k_cells" / "onek1k_40donors.h5ad")
     labels = label_cells(cells, donor="indiv", run=None, cell_type="cell_type", covariates=["sex", "age"])
-    everything = build_pseudobulk(cells, labels, min_cells=1).values()
+    everything = build_pseudobulk(cells, labels, PseudobulkSettings.model_construct(min_cells=1)).values()
     assert sum(result.counts.sum() for result in everything) == 5_527_545
     assert [result.samples["n_cells"].sum() for result in everything] == [1766, 3606, 1750, 689]
-    assert [len(result.samples) for result in build_pseudobulk(cells, labels).values()] == [40, 40, 36, 31]
+    filtered = build_pseudobulk(cells, labels, PseudobulkSettings.model_construct()).values()
+    assert [len(result.samples) for result in filtered] == [40, 40, 36, 31]
+
+
+def test_the_genes_columns_and_the_samples_sizes_keep_their_types(tmp_path):
+    adata = study(300)
+    numbers = np.arange(adata.n_vars)
+    given = {
+        "chrom": "1",
+        "entrez_id": [f"{number:03d}" for number in numbers],
+        "start": 100_000 * (numbers + 1),
+        "dispersion": np.where(numbers == 3, np.nan, numbers / 7),
+        "highly_variable": numbers % 2 == 0,
+        "biotype": np.where(numbers == 5, "7", "coding"),
+    }
+    adata.var = adata.var.assign(**given)
+    samples = cellqtl.pseudobulk(adata, donor="donor", min_detected=0, out=tmp_path / "out")["all"]
+    assert samples.n_vars == adata.n_vars
+    pd.testing.assert_frame_equal(samples.var[list(given)], adata.var.rename_axis("gene_id")[list(given)])
+    assert samples.obs["n_cells"].dtype == samples.obs["n_reads"].dtype == np.int64

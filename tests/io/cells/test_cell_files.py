@@ -21,6 +21,7 @@ from cellqtl.errors import InputError
 from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.samples.pseudobulk import build_pseudobulk
+from cellqtl.settings.samples import PseudobulkSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* names are not unique")
 
@@ -53,7 +54,8 @@ def table(frame, path):
 
 def pseudobulk(cells, **options):
     labels = label_cells(cells, donor="donor", run=None, cell_type=None)
-    return build_pseudobulk(dataclasses.replace(cells, block_size=150), labels, threads=2, **options)["all"]
+    settings = PseudobulkSettings.model_construct(threads=2, **options)
+    return build_pseudobulk(dataclasses.replace(cells, block_size=150), labels, settings)["all"]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -112,7 +114,7 @@ def test_mixed_files_equal_their_concatenation_over_shared_genes(aggregate, tmp_
     cells = open_cells(paths, cell_table=[table(adata.obs, tmp_path / "t.csv")])
     result, expected = (pseudobulk(one, aggregate=aggregate) for one in (cells, open_cells(adata[:, 3:])))
     assert (list(result.gene_ids), cells.unshared_genes) == (IDS[3:], IDS[:3])
-    assert result.values_of().tobytes() == expected.values_of().tobytes()
+    assert result.values_of(slice(None)).tobytes() == expected.values_of(slice(None)).tobytes()
     pd.testing.assert_frame_equal(result.samples, expected.samples)
     assert result.removed == expected.removed | {"genes_not_in_every_file": 3}
 

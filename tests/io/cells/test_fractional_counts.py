@@ -12,6 +12,7 @@ from cellqtl.errors import InputError
 from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.samples.pseudobulk import build_pseudobulk
+from cellqtl.settings.samples import PseudobulkSettings
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort
 
@@ -106,7 +107,7 @@ def test_sums_are_rounded_once(aggregate):
     adata = make_adata(soup_subtracted(poisson_counts(400, 60)), donor=np.arange(400) % 8)
     cells = open_cells(adata)
     labels = label_cells(cells, donor="donor", run=None, cell_type=None)
-    sums = build_pseudobulk(cells, labels, aggregate=aggregate)["all"].counts
+    sums = build_pseudobulk(cells, labels, PseudobulkSettings.model_construct(aggregate=aggregate))["all"].counts
     np.testing.assert_array_equal(sums, np.rint(adata.X.reshape(50, 8, 60).sum(axis=0)).T)
 
 

@@ -1,13 +1,17 @@
 """What `factors` prints."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from cellqtl.commands.factors.command import LatentFactors
+from cellqtl.commands.factors.tables import ALL_FACTORS, FACTORS
+
+if TYPE_CHECKING:
+    from cellqtl.commands.factors.command import LatentFactors
 
 
-def summary(factors: LatentFactors) -> Iterator[str]:
-    folder, summary = factors.folder, factors.record["factors"]
-    yield (f"{summary['n_factors']} factors of {summary['n_samples']:,} samples, from {summary['n_genes']:,} genes.")
-    if summary["dropped"]:
-        yield (f"{len(summary['dropped'])} more were dead or duplicates, and are only in all_factors.tsv.")
-    yield (f"They are in {folder / 'factors.tsv'}, with diagnostics beside them.")
+def summary(outcome: "LatentFactors") -> Iterator[str]:
+    counts = outcome.record["factors"]
+    yield f"{counts['n_factors']} factors of {counts['n_samples']:,} samples, from {counts['n_genes']:,} genes."
+    if counts["dropped"]:
+        yield f"{len(counts['dropped'])} more were dead or duplicates, and are only in {ALL_FACTORS.file}."
+    yield f"The factors are in {outcome.folder / FACTORS.file}, with diagnostics beside them."
