@@ -57,6 +57,12 @@ def test_short_header_over_one_column(tmp_path):
     assert (table.header, table.text(0)) == (["", "age"], ["s1", "s2"])
 
 
+@pytest.mark.parametrize("corner", ["", "sample"])
+def test_a_title_over_two_columns_is_not_a_short_header(tmp_path, corner):
+    table = read_table(saved(tmp_path, f"Sites\n{corner},site\ns1,north\ns2,south\n"), known_columns=["sample"])
+    assert (table.header, table.text(0)) == ([corner, "site"], ["s1", "s2"])
+
+
 def test_columns_are_found_whatever_their_case(tmp_path):
     table = read_table(saved(tmp_path, "#Gene ID,X,x\na,1,2\n"))
     assert (table.find(["other", "gene_id"]), table.find(["other"])) == (0, None)

@@ -135,7 +135,8 @@ def _header_index(rows: list[list[str]], known_keys: set[str]) -> int:
             return at
         is_comment = row[0].startswith("#") and (len(row) < width or row[0].split()[0] == "#")
         # Above two columns, a single word may also be R's header, which leaves out the column of row names.
-        is_title = _used_width(row) == 1 and (len(row), width) != (1, 2)
+        may_be_r_header = len(row) == 1 and width == 2 and column_key(rows[at + 1][0]) not in {"", *known_keys}
+        is_title = _used_width(row) == 1 and not may_be_r_header
         full_rows_below = [later for later in rows[at + 1 :] if len(later) >= width]
         if not (is_comment or is_title or _starts_with_header(full_rows_below, known_keys)):
             return at
@@ -157,7 +158,7 @@ def _starts_with_header(rows: list[list[str]], known_keys: set[str]) -> bool:
 def _column_names(header: list[str], rows: list[list[str]]) -> list[str]:
     """A name for each column: an empty one for R's row names, and none for empty columns at the right."""
     width = _table_width(rows or [header])
-    if width == len(header) + 1:
+    if width == len(header) + 1 and any(len(row) == width for row in rows):
         return ["", *header]
     return header[: max(width, _used_width(header))]
 

@@ -78,7 +78,9 @@ def positions_in(ids: pa.Array) -> np.ndarray:
         digits = characters - np.uint8(ord("0"))
         in_position &= (digits < 10) & (at < lengths)
         if in_position.any():
-            positions = np.where(in_position, 10 * positions + digits, positions)
+            # Appends the digit where `in_position`. With np.where, the whole function takes twice as long.
+            positions *= in_position * np.uint8(9) + np.uint8(1)
+            positions += in_position * digits
         is_first_separator = in_chromosome & (
             (characters == ord("_")) | (characters == ord(":")) | (characters == ord("-"))
         )
