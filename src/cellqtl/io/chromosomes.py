@@ -59,9 +59,10 @@ def has_plink_codes(variant_ends: Mapping[str, int], annotation: pd.DataFrame | 
     return genes_on_23_or_24.empty or not (has_x_too or genes_on_23_or_24.str.match(_ENSEMBL_ANIMAL_GENE).any())
 
 
-def had_plink_codes(record: Mapping[str, Mapping[str, object]]) -> bool:
+def had_plink_codes(record: Mapping[str, object]) -> bool:
     """Whether 23 to 26 stood for X, Y and MT in a finished run, by its `run.json`."""
-    return bool(record.get("genotypes", {}).get("plink_chromosome_codes", True))
+    genotypes = record.get("genotypes")
+    return genotypes.get("plink_chromosome_codes", True) if isinstance(genotypes, dict) else True
 
 
 def _goes_past_human(ends: Mapping[str, int]) -> bool:

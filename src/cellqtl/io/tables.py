@@ -34,6 +34,7 @@ _DECIMAL_OR_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CHARACTERS_PER_BLOCK = 4_000_000
 _ROWS_PER_WRITE = 100_000
 _VALUES_PER_WRITE = 2**16
+_Mapper = Callable[[Callable[[int], bytearray], Iterable[int]], Iterable[bytearray]]
 
 
 @dataclass
@@ -298,7 +299,7 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
             file.write(as_lines(joined(*columns, separator="\t")))
 
 
-def write_matrix(values: np.ndarray, names: np.ndarray, header: Sequence[str], path: Path, *, mapper: Callable) -> None:
+def write_matrix(values: np.ndarray, names: np.ndarray, header: Sequence[str], path: Path, *, mapper: _Mapper) -> None:
     """Write a column of names and a wide matrix as `write_table` would, gzipped.
 
     Each block of rows is a gzip member, as in bgzip, so that `mapper` can be a thread pool's `map`.

@@ -3,10 +3,10 @@
 The model is splatPop's (Azodi et al. 2021), and the presets follow Cuomo et al. (2021).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, Literal
+from typing import Literal
 
 from cellqtl.errors import InputError
 
@@ -91,12 +91,13 @@ class Study:
         if not min(self.cell_types, default=0) > 0:
             raise InputError(f"cell_types needs shares above 0, but is {list(self.cell_types)}.")
 
-    def changed(self, **changes: Any) -> "Study":
+    def changed(self, **changes: object) -> "Study":
         """A copy with these fields replaced. `cell_types` may also be a number of equally common types."""
-        if (cell_types := changes.get("cell_types")) is not None:
+        cell_types = changes.get("cell_types")
+        if isinstance(cell_types, int | Iterable):
             changes.setdefault("type_names", ())
             changes["cell_types"] = (1.0,) * cell_types if isinstance(cell_types, int) else tuple(cell_types)
-        return replace(self, **changes)
+        return replace(self, **changes)  # type: ignore[arg-type]
 
     @property
     def bulk_range(self) -> range:
