@@ -18,12 +18,13 @@ from scipy import sparse
 
 import cellqtl
 from benchmarks.shared import script
+from benchmarks.shared.imputation import impute_poorly
 from benchmarks.shared.pages import Sections, table
 from benchmarks.shared.script import CheckFailedError, scratch_folder
 from cellqtl.expression.tmm import log_cpm, tmm_factors
 from cellqtl.io.tables import write_table
 from cellqtl.simulation.files import write_plink
-from cellqtl.simulation.genotypes import impute_poorly, simulate_genotypes
+from cellqtl.simulation.genotypes import simulate_genotypes
 
 GENE_TESTS = ("distance", "min-p")
 LEVELS = (0.9, 0.05, 0.01, 0.001)
