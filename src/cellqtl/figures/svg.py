@@ -22,7 +22,8 @@ def to_svg(chart: Chart) -> str:
     angle = 90 if len(x_ticks) > 15 else 55
     longest_slanted_name = max(len(name) for _, name in x_ticks) if chart.slanted else 0
     overhang = math.sin(math.radians(angle)) * _LETTER_WIDTH * longest_slanted_name
-    top, right, bottom = 44 if in_legend else 30, width - 16, height - 42
+    top = 44 if in_legend else 30
+    right, bottom = width - 16, height - 42
     x, y = _scale(chart.x_limits, left, right), _scale(chart.y_limits, bottom, top)
 
     parts = [_text(4, 15, chart.title, 'class="title"')]

@@ -75,6 +75,7 @@ class Table:
 
     @property
     def width(self) -> int:
+        """The number of columns."""
         return len(self.layout.header)
 
     def find(self, names: Iterable[str]) -> int | None:

@@ -186,7 +186,7 @@ def _rows_by(names: Iterable[str]) -> dict[str, list[int]]:
     return rows
 
 
-def _without_copies(rows: list[int], places: list[tuple], plink_codes: bool) -> list[int]:
+def _without_copies(rows: list[int], places: list[tuple[str, int, int, str, int]], plink_codes: bool) -> list[int]:
     """Drop repeats of one place, copies on patches and alternative haplotypes, and Y's copy of a gene on X."""
     distinct = {places[row]: row for row in rows[::-1]}.values()
     chromosomes = {row: chromosome_key(places[row][0], plink_codes=plink_codes) for row in distinct}

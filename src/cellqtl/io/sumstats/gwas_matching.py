@@ -80,8 +80,9 @@ def match_gwas(table: SummaryTable, variants: pd.DataFrame, *, plink_codes: bool
     effects = rows.iloc[same["theirs"]][["beta", "se", "z", "frequency", "n", "floored"]].reset_index(drop=True)
     sign = same["sign"].to_numpy() if table.columns.signed else np.nan
     effects["effect_size"] = effects["beta"].abs()
-    effects = effects.assign(ours=same["ours"].to_numpy(), beta=sign * effects["beta"], z=effects["z"].abs())
-    effects = effects.assign(theirs=same["theirs"].to_numpy()).drop_duplicates(["ours", "beta", "se", "z"])
+    effects = effects.assign(beta=sign * effects["beta"], z=effects["z"].abs())
+    effects = effects.assign(ours=same["ours"].to_numpy(), theirs=same["theirs"].to_numpy())
+    effects = effects.drop_duplicates(["ours", "beta", "se", "z"])
     # Rows that differ and fit one variant, or one row that fits two, cannot be told apart.
     effects = effects[~(effects["ours"].duplicated(keep=False) | effects["theirs"].duplicated(keep=False))]
     if len(effects) < n_same / 2:

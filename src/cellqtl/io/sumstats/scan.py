@@ -87,11 +87,11 @@ class _LeadLookup:
         # Arrow builds a hash table of the second list on every call, so that should be the shorter one.
         if len(self.ids) <= len(ids):
             return numbers(pc.index_in(ids, self.ids).fill_null(-1)) + 1
-        coded = ids.combine_chunks().fill_null("").dictionary_encode()
-        theirs = numbers(pc.index_in(self.ids, coded.dictionary).fill_null(-1))
-        codes = np.zeros(len(coded.dictionary), np.int64)
+        encoded = ids.combine_chunks().fill_null("").dictionary_encode()
+        theirs = numbers(pc.index_in(self.ids, encoded.dictionary).fill_null(-1))
+        codes = np.zeros(len(encoded.dictionary), np.int64)
         codes[theirs[theirs >= 0]] = np.flatnonzero(theirs >= 0) + 1
-        return codes[numbers(coded.indices)]
+        return codes[numbers(encoded.indices)]
 
 
 class _GeneSummaries:
@@ -107,20 +107,20 @@ class _GeneSummaries:
         """Add a batch to the summaries, and return each row's entry: the number of its cell type and gene."""
         codes = np.zeros(len(batch), np.int64)
         for role in {"gene", "cell_type"}.intersection(batch.column_names):
-            coded = batch[role].combine_chunks().fill_null("").dictionary_encode()
-            codes = codes * len(coded.dictionary) + numbers(coded.indices)
+            encoded = batch[role].combine_chunks().fill_null("").dictionary_encode()
+            codes = codes * len(encoded.dictionary) + numbers(encoded.indices)
         codes, distinct = pd.factorize(codes)
         first = np.empty(len(distinct), np.int64)
         first[codes[::-1]] = np.arange(len(batch))[::-1]  # written backwards, so the first row's number stays
-        first_rows = batch.take(first)
+        gene_rows = batch.take(first)
         cell_types, ids, names = (
-            first_rows[role].fill_null("").to_pylist() if role in first_rows.column_names else [""] * len(first_rows)
+            gene_rows[role].fill_null("").to_pylist() if role in gene_rows.column_names else [""] * len(gene_rows)
             for role in ("cell_type", "gene", "gene_name")
         )
         n_known = len(self.entries)
         entry = np.array([self.entries.setdefault(key, len(self.entries)) for key in zip(cell_types, ids, strict=True)])
         if len(new := np.flatnonzero(entry >= n_known)):
-            self.first_rows.append(first_rows.take(new))
+            self.first_rows.append(gene_rows.take(new))
             gene_names = [(without_version(ids[at]), names[at]) for at in new]
             name_codes = [[lookup.code_of_name.get(name, 0) for name in pair] for pair in gene_names]
             self.name_codes = np.concatenate([self.name_codes, name_codes])
@@ -142,6 +142,7 @@ class _GeneSummaries:
         return entry
 
     def frame(self) -> pd.DataFrame:
+        """The table of `Scan.genes`."""
         genes = pa.concat_tables(self.first_rows).to_pandas() if self.first_rows else pd.DataFrame()
         for role in ("cell_type", "gene", "gene_name"):
             genes[role] = genes[role].fillna("").astype(object) if role in genes else ""
