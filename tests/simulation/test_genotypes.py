@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from shared.imputation import impute_poorly
 
-from cellqtl.simulation.genotypes import impute_poorly, simulate_genotypes
+from cellqtl.simulation.genotypes import simulate_genotypes
 
 
 def simulate(seed=0, *, n_donors=358, n_variants=6000, length=3_000_000, **options):

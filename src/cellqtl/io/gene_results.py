@@ -55,5 +55,5 @@ def read_gene_results(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
 def _numbers(table: Table, column: int, name: str) -> np.ndarray:
     values = table.numbers([column])[:, 0]
     if name in _P_VALUES:
-        table.require(column, ~((values < 0) | (values > 1)), "is not a p-value, which lies between 0 and 1.")
+        table.require(column, ~((values < 0) | (values > 1)), "is no p-value: it is not between 0 and 1.")
     return values

@@ -12,9 +12,6 @@ common variants are in sequenced humans.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
-
-from cellqtl.errors import InputError
 
 FOUNDERS = 40
 RAREST_FREQUENCY = 0.02
@@ -23,7 +20,6 @@ SEGMENTS_PER_BLOCK = 4
 RECOMBINING_WITHIN_BLOCK = 0.02  # share of haplotypes, from one segment to the next
 RECOMBINING_BETWEEN_BLOCKS = 0.2
 MORGANS = 1.5  # of an average human chromosome
-VARIANTS_PER_IMPUTATION_ERROR = 40
 
 
 @dataclass(frozen=True)
@@ -70,44 +66,17 @@ def simulate_genotypes(
     return SimulatedGenotypes(positions, calls)
 
 
-def impute_poorly(rng: np.random.Generator, calls: np.ndarray, *, quality: ArrayLike) -> np.ndarray:
-    """Posterior-mean dosages (float32) whose squared correlation with `calls` is about `quality`, one or one a variant.
-
-    Each genotype is seen through normal noise. A donor keeps the same noise for a run of variants, as when imputation
-    copies from the wrong reference haplotype.
-    """
-    quality = np.broadcast_to(np.asarray(quality, float), len(calls))
-    if not np.all((quality > 0) & (quality <= 1)):
-        raise InputError(f"quality must be above 0 and at most 1, but runs from {quality.min()} to {quality.max()}.")
-    n_variants, n_donors = calls.shape
-    # Working on minor alleles gives a variant and its mirror image the same errors.
-    flipped = calls.sum(axis=1, keepdims=True) > n_donors
-    minor = np.where(flipped, 2 - calls, calls)
-    frequency = np.maximum(minor.sum(axis=1), 0.01) / (2 * n_donors)
-    noise_sd = _noise_for_quality(frequency, quality).astype(np.float32)[:, None]
-
-    run = _run_lengths(rng, np.full(n_variants, 1 / VARIANTS_PER_IMPUTATION_ERROR), n_donors)
-    noise = np.repeat(rng.standard_normal(len(run), np.float32), run).reshape(n_donors, n_variants).T
-    dosages = _posterior_mean(minor + noise_sd * noise, frequency.astype(np.float32)[:, None], noise_sd)
-    return np.ascontiguousarray(np.where(flipped, 2 - dosages, dosages))
-
-
 def _number_runs(rng: np.random.Generator, n: int, mean_length: float) -> np.ndarray:
     """Cut n items into runs of geometric length, and give each item the number of its run."""
     return np.concatenate([[0], np.cumsum(rng.random(n - 1) < 1 / mean_length)])
 
 
-def _run_lengths(rng: np.random.Generator, restart: np.ndarray, n_rows: int) -> np.ndarray:
-    """Lengths of the runs that fill a matrix row by row, where column j starts a new run with chance `restart[j]`."""
-    starts = rng.random((n_rows, len(restart)), np.float32) < restart
-    starts[:, 0] = True
-    return np.diff(np.flatnonzero(starts), append=starts.size)
-
-
 def _uniform_runs(rng: np.random.Generator, restart: np.ndarray, n_donors: int) -> np.ndarray:
     """A uniform number per haplotype, segment and donor, drawn afresh at segment j with chance `restart[j]`."""
-    run = _run_lengths(rng, restart, 2 * n_donors)
-    values = np.repeat(rng.random(len(run), np.float32), run).reshape(2, n_donors, len(restart))
+    starts_run = rng.random((2 * n_donors, len(restart)), np.float32) < restart
+    starts_run[:, 0] = True
+    run_lengths = np.diff(np.flatnonzero(starts_run), append=starts_run.size)
+    values = np.repeat(rng.random(len(run_lengths), np.float32), run_lengths).reshape(2, n_donors, len(restart))
     return values.transpose(0, 2, 1).copy()
 
 
@@ -150,26 +119,3 @@ def _drift(rng: np.random.Generator, shares: np.ndarray, fst: float) -> np.ndarr
     """Founders' shares in a daughter population. Any variant's frequency then follows the Balding-Nichols model."""
     drifted = rng.gamma(shares * (1 - fst) / fst) + np.finfo(float).tiny
     return drifted / drifted.sum(axis=1, keepdims=True)
-
-
-def _posterior_mean(seen: np.ndarray, frequency: np.ndarray, noise_sd: np.ndarray) -> np.ndarray:
-    """The expected genotype, under Hardy-Weinberg proportions, given the genotype plus normal noise."""
-    odds = frequency / (1 - frequency)
-    # The chances of 0 and of 2 copies, relative to that of 1; the cap keeps float32 from overflowing.
-    none = np.exp(np.minimum((0.5 - seen) / noise_sd**2, 60)) / (2 * odds)
-    both = np.exp(np.minimum((seen - 1.5) / noise_sd**2, 60)) * (odds / 2)
-    return (1 + 2 * both) / (none + 1 + both)
-
-
-def _noise_for_quality(frequency: np.ndarray, quality: np.ndarray) -> np.ndarray:
-    """The noise at which the posterior mean keeps the share `quality` of a genotype's variance, by quadrature."""
-    noise_sd = np.geomspace(20, 0.05, 80)[:, None, None]
-    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
-    seen = np.arange(3)[:, None] + noise_sd * nodes
-    found = np.empty(len(frequency))
-    for p in np.unique(frequency):
-        spread = (_posterior_mean(seen, p, noise_sd) - 2 * p) ** 2 @ (weights / weights.sum())
-        kept = spread @ [(1 - p) ** 2, 2 * p * (1 - p), p**2] / (2 * p * (1 - p))
-        variants = frequency == p
-        found[variants] = np.interp(quality[variants], kept, noise_sd.ravel())
-    return np.where(quality == 1, noise_sd.min(), found)
