@@ -33,7 +33,7 @@ def test_plinks_23_is_x_in_a_human_study(study, variants, genes):
 
 def test_the_recipe_for_tensorqtl_tests_its_window_around_whole_genes(study):
     """tensorQTL counts a BED's start from 1, and takes from start - window to end + window, both included."""
-    manual = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "start" / "migrating.md").read_text()
     anchor = re.search(r"--model lm .*--anchor (\w+)", manual)[1]
     bed = pd.DataFrame({"#chr": "1", "start": [99_999, 200_000], "end": [400_000, 205_000]}, ["G0", "G1"])
     bed = bed.assign(gene_id=bed.index).join(study.phenotypes)

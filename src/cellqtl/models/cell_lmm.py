@@ -12,8 +12,7 @@ import numpy as np
 
 from cellqtl.association.covariance import Basis
 from cellqtl.association.null_model import NullModel, fit_null_models
-from cellqtl.models.cell_type import CellType
-from cellqtl.models.gene_models import GeneModels, ModelInput
+from cellqtl.models.gene_models import GeneModels, ModelInput, SharedEffects
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,17 +21,20 @@ class CellModels(GeneModels):
 
     scatter: np.ndarray
     """Each gene's sum of squares of the cells about their samples' means."""
+    n_cells: int
 
     @classmethod
     def build(cls, data: ModelInput) -> Self:
         expression = data.expression
         assert expression.scatter_of is not None
         scatter = expression.scatter_of(data.genes)[:, data.samples].sum(axis=1)
-        return cls(expression.values_of(data.genes)[:, data.samples], scatter=scatter)
+        n_cells = int(expression.samples["n_cells"].iloc[data.samples].sum())
+        return cls(expression.values_of(data.genes)[:, data.samples], scatter=scatter, n_cells=n_cells)
 
-    def adapt(self, cell_type: CellType) -> CellType:
-        design = replace(cell_type.design, n_cells=int(cell_type.samples["n_cells"].sum()))
-        return replace(cell_type, design=design, gene_models=replace(self, donor_level=cell_type.has_repeated_donors))
+    def adapt(self, shared: SharedEffects) -> tuple[Self, SharedEffects]:
+        design = replace(shared.design, n_cells=self.n_cells)
+        has_repeated_donors = len(design.donor_of_sample) > design.n_donors
+        return replace(self, donor_level=has_repeated_donors), replace(shared, design=design)
 
     def fit(self, bases: Sequence[Basis], rows: np.ndarray) -> list[NullModel]:
         return fit_null_models(bases, self.responses[rows], restricted=True, scatter=self.scatter[rows])

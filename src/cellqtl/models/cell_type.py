@@ -55,6 +55,10 @@ class PreparedCellType(JoinedCellType):
     gene_models: GeneModels
     """Fits each gene's null model, as `--model` asks."""
 
+    def tested_rows(self) -> np.ndarray:
+        """The rows of `phenotypes` of the genes that are to be tested."""
+        return self.genes["row"][self.genes["status"] == ""].to_numpy()
+
 
 @dataclass
 class CellTypeWithDesign(JoinedCellType):

@@ -7,19 +7,17 @@ entry in `prepare.IMPLEMENTATIONS`.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from cellqtl.association.covariance import Basis
+from cellqtl.association.covariance import Basis, Design
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan
+from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.join import Expression
-
-if TYPE_CHECKING:
-    from cellqtl.models.cell_type import CellType
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,16 @@ class ModelInput:
 
 
 @dataclass(frozen=True)
+class SharedEffects:
+    """What the models of all of a cell type's genes share, once its number of factors is chosen."""
+
+    design: Design
+    genotype_covariance: GenotypeCovariance
+    tested_rows: np.ndarray
+    """The rows of the phenotypes that are to be tested."""
+
+
+@dataclass(frozen=True)
 class GeneModels(ABC):
     """Fits the null models of one cell type's genes: the models of their expression without a variant."""
 
@@ -44,15 +52,17 @@ class GeneModels(ABC):
     """What is fitted, genes x samples, with the rows of the cell type's phenotypes. A row of zeros is not tested."""
     donor_level: bool = False
     """Whether nominal tests take their scale from the variation between donors, and not from that between samples."""
+    nominal_note: ClassVar[str | None] = None
+    """A warning about the nominal tests, which also goes into the record."""
 
     @classmethod
     @abstractmethod
     def build(cls, data: ModelInput) -> Self:
         """Take from the expression what this model fits."""
 
-    def adapt(self, cell_type: "CellType") -> "CellType":
-        """Change whatever this model needs otherwise than a linear model of the phenotypes, which `cell_type` has."""
-        return cell_type
+    def adapt(self, shared: SharedEffects) -> tuple[Self, SharedEffects]:
+        """These models and the shared effects, with whatever this model needs otherwise than a linear model does."""
+        return self, shared
 
     @abstractmethod
     def fit(self, bases: Sequence[Basis], rows: np.ndarray) -> list[NullModel]:

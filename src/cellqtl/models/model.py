@@ -12,6 +12,7 @@ from cellqtl.association.null_model import independent_share
 from cellqtl.association.power import relative_power
 from cellqtl.association.structure import SeenCovariance, fit_genotype_covariance, seen_covariance
 from cellqtl.models.cell_type import CellType, PreparedCellType
+from cellqtl.models.gene_models import SharedEffects
 from cellqtl.models.linear import residuals
 from cellqtl.study.fixed_effects import sample_sizes
 from cellqtl.study.join import Study
@@ -38,7 +39,15 @@ def with_model(prepared: PreparedCellType, study: Study, n_factors: int) -> Cell
     if cell_type.has_repeated_donors and not model.is_mixed:
         message = "%s: with repeated donors, --model %s makes nominal p-values too small."
         logger.warning(message, cell_type.name, model.name)
-    return cell_type.gene_models.adapt(cell_type)
+    if note := cell_type.gene_models.nominal_note:
+        logger.warning("%s: %s", cell_type.name, note)
+        cell_type.record["nominal_note"] = note
+    shared = SharedEffects(cell_type.design, cell_type.genotype_covariance, cell_type.tested_rows())
+    cell_type.gene_models, shared = cell_type.gene_models.adapt(shared)
+    cell_type.design, cell_type.genotype_covariance = shared.design, shared.genotype_covariance
+    if model.fits_phenotypes:  # a correlation's are now residuals
+        cell_type.phenotypes = cell_type.gene_models.responses
+    return cell_type
 
 
 def with_linear_model(prepared: PreparedCellType, study: Study, n_factors: int) -> CellType:
@@ -47,7 +56,7 @@ def with_linear_model(prepared: PreparedCellType, study: Study, n_factors: int) 
     Every model starts from this one. A sweep uses it as it is, since a correlation has no covariates to vary.
     """
     cell_type = replace(prepared, genes=prepared.genes.copy(), record=prepared.record.copy())
-    genes, phenotypes, record = cell_type.genes, cell_type.phenotypes, cell_type.record
+    phenotypes, record = cell_type.phenotypes, cell_type.record
     record["n_factors"] = n_factors
     covariates = cell_type.fixed_effects.with_factors(n_factors)
     cell_type.mark_rows(_is_explained(phenotypes, covariates), "explained_by_covariates")
@@ -59,10 +68,8 @@ def with_linear_model(prepared: PreparedCellType, study: Study, n_factors: int) 
         if is_mixed and (kinship := study.relatedness.kinship(cell_type.donors)) is not None:
             kinship = pool.submit(scaled_kinship, kinship, design.donor_of_sample).result()
             if "independent_share" not in record:  # a reopened run has recorded it
-                tested = phenotypes[genes["row"][genes["status"] == ""]]
-                record["independent_share"] = independent_share(
-                    replace(design, kinship=kinship), tested, apply=pool.map
-                )
+                related, tested = replace(design, kinship=kinship), phenotypes[cell_type.tested_rows()]
+                record["independent_share"] = independent_share(related, tested, apply=pool.map)
             design = replace(design, kinship=mixed_kinship(kinship, record["independent_share"]))
     if is_mixed:
         sizes = sample_sizes(cell_type.samples, study.settings.sampling)

@@ -12,8 +12,7 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan
 from cellqtl.expression.tmm import tmm_factors
-from cellqtl.models.cell_type import CellType
-from cellqtl.models.gene_models import GeneModels, ModelInput
+from cellqtl.models.gene_models import GeneModels, ModelInput, SharedEffects
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,14 +28,14 @@ class NegativeBinomialModels(GeneModels):
         responses = counts[np.ix_(data.genes, data.samples)]
         return cls(responses, donor_level=True, library_sizes=library_sizes[data.samples])
 
-    def adapt(self, cell_type: CellType) -> CellType:
+    def adapt(self, shared: SharedEffects) -> tuple[Self, SharedEffects]:
         """Move the kinship from the genes' models to the covariance of the genotypes.
 
         Each gene has its own weights, so a kinship in its model would cost an eigendecomposition per gene.
         """
-        genotype_covariance = replace(cell_type.genotype_covariance, matrix=cell_type.design.kinship)
-        design = replace(cell_type.design, kinship=None)
-        return replace(cell_type, design=design, genotype_covariance=genotype_covariance)
+        genotype_covariance = replace(shared.genotype_covariance, matrix=shared.design.kinship)
+        design = replace(shared.design, kinship=None)
+        return self, replace(shared, design=design, genotype_covariance=genotype_covariance)
 
     def fit(self, bases: Sequence[Basis], rows: np.ndarray) -> list[NullModel]:
         return fit_count_models(bases[0].design, self.responses[rows].astype(np.float64), self.library_sizes)

@@ -95,8 +95,8 @@ def _transformed_phenotypes(cell_type: JoinedCellType, expression: Expression, m
     Genes without a position are among them: they cannot be mapped, but still inform the factors.
     """
     genes = cell_type.genes
-    expressed = genes.index[genes["filtered"] == ""]
-    values = expression.values_of(expressed.to_numpy())[:, cell_type.samples.index]
+    expressed = genes.index[genes["filtered"] == ""].to_numpy()
+    values = expression.values_of(expressed)[:, cell_type.samples.index]
     # The bounds keep squares from overflowing or vanishing.
     is_finite = (np.abs(values) < 1e100).all(axis=1)
     is_usable = is_finite & (np.ptp(values, axis=1) > 1e-100)
@@ -104,7 +104,7 @@ def _transformed_phenotypes(cell_type: JoinedCellType, expression: Expression, m
     cell_type.mark(genes.index.isin(expressed[~is_usable]), "constant")
     usable, values = expressed[is_usable], values[is_usable]
     if method == "log1p-z" and (is_negative := (values < 0).any(axis=1)).any():
-        names = examples(genes["gene_id"][usable].to_numpy()[is_negative])
+        names = examples(genes["gene_id"].loc[usable[is_negative]])
         raise InputError(
             f"--transform log1p-z needs values of 0 or more, but {names} have negative ones. Use rint or none."
         )

@@ -3,7 +3,6 @@
 The nominal tests are that model's. The gene-level test is of a linear mixed model of the donors' scores under it.
 """
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,16 +13,8 @@ from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan
 from cellqtl.association.zinb.model import Histograms, Part, count_histograms, donor_scores, fit_variants
 from cellqtl.expression.transforms import transform
-from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import ModelInput
 from cellqtl.models.linear import LinearModels
-
-logger = logging.getLogger(__name__)
-
-ZINB_NOTE = (
-    "The nominal p-values and standard errors of --model zinb treat cells as independent, and are too small. "
-    "Judge genes by p_gene and pairs by p_adjusted."
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +28,10 @@ class ZinbModels(LinearModels):
     """For a row of `responses`, how many of each donor's cells have each count."""
     part: Part
     """What is tested: `--zinb-part`."""
+    nominal_note = (
+        "The nominal p-values and standard errors of --model zinb treat cells as independent, and are too small. "
+        "Judge genes by p_gene and pairs by p_adjusted."
+    )
 
     @classmethod
     def build(cls, data: ModelInput) -> Self:
@@ -58,11 +53,6 @@ class ZinbModels(LinearModels):
             if np.isfinite(scores).all() and (part != "mean" or len(histograms.values) > 2):
                 responses[row] = transform(scores[None].round(10), "rint")
         return cls(responses, histograms_of=histograms_of, part=part)
-
-    def adapt(self, cell_type: CellType) -> CellType:
-        logger.warning("%s: %s", cell_type.name, ZINB_NOTE)
-        cell_type.record["nominal_note"] = ZINB_NOTE
-        return cell_type
 
     def reported(self, row: int, scan: Scan, region: RegionGenotypes, wanted: np.ndarray | slice) -> Scan:
         """The model is fitted to the cells for each wanted variant. The other variants get NaN."""

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -106,3 +107,13 @@ def test_missing_values_are_named(matrix, tmp_path):
     matrix.loc["g5", "s9"] = np.nan
     with pytest.raises(InputError, match=r"1 genes \('g5'\) in 1 samples \('s9'\)"):
         factors(saved(matrix, tmp_path / "matrix.tsv"), out=tmp_path / "out")
+
+
+def test_a_method_that_does_not_report_convergence_is_not_read_as_unconverged(matrix, tmp_path, monkeypatch, caplog):
+    def silent_on_convergence(*arguments, **options):
+        return dataclasses.replace(learn_factors(*arguments, **options), converged=None)
+
+    monkeypatch.setattr("cellqtl.study.fixed_effects.learn_factors", silent_on_convergence)
+    outcome = cellqtl.factors(saved(matrix, tmp_path / "matrix.tsv"), downsample=[20], out=tmp_path / "out")
+    assert outcome.tables["downsampling"]["converged"].isna().tolist() == [True] * 30
+    assert "converge" not in caplog.text
