@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from threading import Timer
 
 import pandas as pd
 import psutil
@@ -83,11 +84,11 @@ def test_an_interrupted_shard_resumes(study, tmp_path, monkeypatch):
     options, calls, map_batch = study.files() | {"threads": 1}, [], mapping.map_batch
     local = cellqtl.map(**options, out=tmp_path / "local")
 
-    def fail_once(batch, *others):
-        calls.append(batch.chromosome)
+    def fail_once(checkpoint, *others, **keywords):
+        calls.append(checkpoint.batch.chromosome)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        map_batch(batch, *others)
+        map_batch(checkpoint, *others, **keywords)
 
     monkeypatch.setattr(mapping, "map_batch", fail_once)
     with pytest.raises(KeyboardInterrupt):
@@ -116,7 +117,7 @@ def test_missing_and_mismatched_shards_are_refused(study, tmp_path):
     shutil.copy(tmp_path / "other/cellqtl-unfinished/shards/2.json", unfinished / "shards")
     refused("of another run: 2/2")
     cellqtl.map(**options, out=out, shard="2/2")
-    (unfinished / "parts/0000-000001.parquet").write_bytes(b"")
+    (unfinished / "checkpoints/0000-000001.parquet").write_bytes(b"")
     refused("damaged files: '?2/2")
     cellqtl.map(**options, out=out, shard="2/2")
     os.truncate(unfinished / "prepared/0000.npz", 1000)
@@ -167,7 +168,7 @@ def test_no_new_run_starts_beside_a_shard_of_a_discarded_one(study, tmp_path):
     options, refusals = study.files() | {"out": tmp_path / "out", "shard": "1/1"}, []
 
     def start_afresh(task, done):
-        if done == 0:
+        if task == "Mapping all" and done == 0:
             (tmp_path / "out/cellqtl-unfinished/identity.json").unlink()
             with pytest.raises(InputError, match="Another cellqtl run") as refusal:
                 cellqtl.map(**options, seed=1)
@@ -227,7 +228,7 @@ class Cluster:
 
     def stall_first_batch(self, out, stack):
         """Its worker waits until `stack` is closed. Returns a function that gives that worker, once there is one."""
-        lock = out / "cellqtl-unfinished/parts/0000-000000.lock"
+        lock = out / "cellqtl-unfinished/checkpoints/0000-000000.lock"
         stack.enter_context(in_turn(lock))
         alive = [process for process in self.processes if process.poll() is None]
         return lambda: next((one for one in alive if str(lock) in (file.path for file in one.open_files())), None)
@@ -263,9 +264,9 @@ def test_dask_survives_a_killed_worker_and_opens_no_port(cohort, cluster, tmp_pa
     begun, mapped, before = [], [], listening(psutil.Process())
 
     def progress(task, done):
-        if task == "Preparing on a worker":
+        if task == "Preparing on a worker" and done == 0:
             begun.append(cluster.stall_first_batch(out, stalled))
-        mapped.append(task == "Mapping on the workers")
+        mapped.append(task == "Mapping on the workers" and done > 0)
 
     with ThreadPoolExecutor(1) as pool, ExitStack() as stalled:
         run = pool.submit(cellqtl.run, **options, out=out, scheduler=cluster.address, progress=progress)
@@ -283,9 +284,9 @@ def test_no_other_run_gets_the_files_of_an_interrupted_commands_tasks(study, clu
     options = study.files() | {"out": out}
 
     def interrupt(task, done):
-        if task == "Preparing on a worker":
+        if task == "Preparing on a worker" and done == 0:
             workers.append(cluster.stall_first_batch(out, stalled))
-        else:
+        elif task == "Mapping on the workers" and done > 0:
             wait_for(workers[0])
             raise KeyboardInterrupt
 
@@ -310,3 +311,23 @@ def test_a_worker_with_other_inputs_is_refused(study, cluster, tmp_path):
 
     with pytest.raises(InputError, match="A worker finds other data in --covariates"):
         cellqtl.map(**files, out=tmp_path / "out", scheduler=cluster.address, progress=change)
+
+
+def test_a_lost_scheduler_is_named(study, tmp_path):
+    pytest.importorskip("distributed")
+    cluster = Cluster(tmp_path)
+    cluster.start("scheduler", "--port", "0")
+    [scheduler] = cluster.processes
+    try:
+        address = wait_for(lambda: read_json(tmp_path / "scheduler.json"))["address"]
+        with pytest.raises(InputError, match="The scheduler was lost"):
+            cellqtl.map(
+                **study.files(),
+                out=tmp_path / "out",
+                scheduler=address,
+                progress=lambda *_: Timer(1, scheduler.terminate).start(),
+            )
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            scheduler.kill()
+        scheduler.wait()

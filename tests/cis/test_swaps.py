@@ -5,6 +5,7 @@ from small_study import SmallStudy
 
 import cellqtl
 from cellqtl.cis import swaps
+from cellqtl.results.tables import SWAPS
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort
 
@@ -28,7 +29,7 @@ def study(tmp_path):
 
 def flags_of(result):
     table = pd.read_csv(result.folder / "sample_swaps.tsv", sep="\t")
-    assert tuple(table.columns) == swaps.SWAPS
+    assert list(table.columns) == SWAPS.names
     return list(table[["sample", "donor", "best_donor", "reciprocal"]].itertuples(index=False, name=None))
 
 
@@ -46,6 +47,7 @@ def test_a_clean_study_has_no_flags_despite_missing_and_wrong_calls(study):
     result = study.map(kinship="none")
     assert flags_of(result) == []
     assert result.record["sample_swaps"]["status"] == "none_found"
+    assert "had there been one" in result.record["sample_swaps"]["note"]
     assert not any("mislabelled" in warning for warning in result.record["warnings"])
 
 
@@ -64,7 +66,7 @@ def test_order_threads_and_blocks_change_nothing(study, monkeypatch):
     study.calls, study.donors = study.calls[:, ::-1], study.donors[::-1]
     monkeypatch.setattr(swaps, "_CANDIDATES_PER_BLOCK", 7)
     second = study.map(threads=2)
-    assert (first.folder / swaps.SWAPS_FILE).read_bytes() == (second.folder / swaps.SWAPS_FILE).read_bytes()
+    assert (first.folder / SWAPS.file).read_bytes() == (second.folder / SWAPS.file).read_bytes()
     assert first.record["sample_swaps"] == second.record["sample_swaps"]
 
 

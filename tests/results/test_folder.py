@@ -18,13 +18,13 @@ def options(study, tmp_path, monkeypatch):
 @pytest.fixture
 def batches_mapped(monkeypatch):
     mapped, map_batch = [], mapping.map_batch
-    monkeypatch.setattr(mapping, "map_batch", lambda *arguments: mapped.append(map_batch(*arguments)))
+    monkeypatch.setattr(mapping, "map_batch", lambda *given, **named: mapped.append(map_batch(*given, **named)))
     return mapped
 
 
 def interrupt(options):
     def stop(task, done):
-        if done > 0:
+        if task.startswith("Mapping") and done > 0:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

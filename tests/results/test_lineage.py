@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cellqtl
-from cellqtl.cis import mapping
+from cellqtl.results.table import Table
 from cellqtl.running import session
 
 
@@ -32,7 +32,7 @@ def records_in(folder):
 
 def interrupt_finemap(folder):
     def stop(task, done):
-        if done > 0:
+        if done > 0 and not task.startswith("Modelling"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -64,8 +64,8 @@ def test_repeating_a_run_on_data_in_memory_keeps_its_analyses_only_if_nothing_ch
 def test_the_same_command_with_other_numbers_takes_the_analyses_with_it(options, monkeypatch):
     folder = cellqtl.map(**options).folder
     analyse(folder)
-    write_table = mapping.write_table
-    monkeypatch.setattr(mapping, "write_table", lambda table, path: write_table(table.round(3), path))
+    write = Table.write
+    monkeypatch.setattr(Table, "write", lambda table, frame, folder: write(table, frame.round(3), folder))
     cellqtl.map(**options, overwrite=True)
     assert records_in(folder) == set()
     assert not {"credible_sets.tsv", "export-tensorqtl"} & {path.name for path in folder.iterdir()}

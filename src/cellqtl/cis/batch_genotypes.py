@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -23,32 +24,39 @@ _GENOTYPES_AT_A_TIME = 2**21
 
 @dataclass(frozen=True)
 class BatchGenotypes:
+    """What `read_batch` returns. Its methods take a gene by its row number in `genes`."""
+
     dosages: PackedDosages
+    """The variants that passed, by the cell type's donors."""
     frequency: np.ndarray
-    """Of the effect allele, among the study's donors."""
+    """Each of these variants' frequency of the effect allele, among all the study's donors."""
     variants: pa.Table
+    """Their IDs, positions, alleles and frequencies."""
     genes: pd.DataFrame
-    """Those with a variant. `first` and `stop` are rows of `variants`."""
-    reason: np.ndarray
-    """For each of the gene batch's variants, kept or not, an index of FILTER_REASONS."""
+    """The batch's genes that have a variant. `first` and `stop` are now rows of `variants`."""
+    failed_filter: np.ndarray
+    """For each variant of the batch, passed or not: an index of `FILTER_REASONS`, which is 0 if it passed."""
     n_imputed: np.ndarray
+    """For each variant that passed, the missing calls that were replaced by its mean."""
     groups: np.ndarray | None
-    """See `exchangeable_groups`."""
+    """The donors' `exchangeable_groups`."""
 
     @property
     def windows(self) -> list[range]:
+        """Each gene's rows of `variants`."""
         return list(map(range, self.genes["first"], self.genes["stop"]))
 
     def distances(self, gene: int, variants: np.ndarray | range) -> np.ndarray:
-        """From a gene's TSS, along its strand."""
+        """The variants' distances from a gene's TSS, along its strand."""
         sign = -1 if self.genes["strand"].iat[gene] == "-" else 1
         return (self.variants["pos"].to_numpy()[variants] - self.genes["tss"].iat[gene]) * sign
 
     def generator(self, gene: int, seed: int) -> np.random.Generator:
-        """A gene is known by its place, so that the spelling of its ID cannot change a result."""
+        """A gene's random numbers. They depend on its position, so that the spelling of its ID changes no result."""
         return gene_generator(seed, f"{self.genes['chromosome'].iat[gene]}:{self.genes['tss'].iat[gene]}")
 
     def engine(self, cell_type: CellTypeWithDesign, study: Study) -> tuple[RegionGenotypes, Permutations]:
+        """The dosages in the two forms that the tests take: for the nominal scan, and for the permutations."""
         region = RegionGenotypes(self.dosages)
         covariance, n_permutations = cell_type.genotype_covariance, study.settings.permutations
         return region, Permutations(region, covariance, n_permutations=n_permutations, groups=self.groups)
@@ -57,29 +65,24 @@ class BatchGenotypes:
 def read_batch(
     batch: GeneBatch, cell_type: CellTypeWithDesign, study: Study, *, as_mapped: bool = False
 ) -> BatchGenotypes:
-    """`as_mapped` gives --model spearman its ranks of the dosages."""
-    settings = study.settings
-    packed, facts = [], []
-    for rows in np.array_split(batch.variants, 1 + len(batch.variants) * len(study.donors) // _GENOTYPES_AT_A_TIME):
-        block = read_filtered(study, batch.chromosome, rows, cell_type, settings.maf)
-        packed.append(
-            pack(
-                _ranks(block.dosages, cell_type)
-                if as_mapped and settings.model_traits.ranks_genotypes
-                else block.dosages
-            )
-        )
-        facts.append((rows[block.kept], block.frequency, block.reason, block.n_imputed))
-    rows, frequency, reason, n_imputed = map(np.concatenate, zip(*facts, strict=True))
-    variants = study.genotypes.variants.take(rows).append_column("effect_allele_freq", pa.array(frequency))
-    first, stop = (np.searchsorted(rows, batch.genes[bound]) for bound in ("first", "stop"))
+    """Read, filter and pack a batch's genotypes. With `as_mapped`, a model that ranks the dosages gets their ranks."""
+    ranked = as_mapped and study.settings.model_traits.ranks_genotypes
+    n_blocks = 1 + len(batch.variants) * len(study.donors) // _GENOTYPES_AT_A_TIME
+    packed, by_block = [], []
+    for rows in np.array_split(batch.variants, n_blocks):
+        block = read_filtered(study, batch.chromosome, rows, cell_type, study.settings.maf)
+        packed.append(pack(_ranks(block.dosages, cell_type) if ranked else block.dosages))
+        by_block.append((rows[block.kept], block.frequency, block.reason, block.n_imputed))
+    passed, frequency, failed_filter, n_imputed = map(np.concatenate, zip(*by_block, strict=True))
+    variants = study.genotypes.variants.take(passed).append_column("effect_allele_freq", pa.array(frequency))
+    first, stop = np.searchsorted(passed, batch.genes["first"]), np.searchsorted(passed, batch.genes["stop"])
     genes = batch.genes.assign(first=first, stop=stop)[stop > first]
     groups = exchangeable_groups(batch.chromosome, cell_type, study)
-    return BatchGenotypes(stacked(packed), frequency, variants, genes, reason, n_imputed, groups)
+    return BatchGenotypes(stacked(packed), frequency, variants, genes, failed_filter, n_imputed, groups)
 
 
 def exchangeable_groups(chromosome: str, cell_type: CellTypeWithDesign, study: Study) -> np.ndarray | None:
-    """A number for each donor's ancestry and, on X, sex. None if all donors are alike."""
+    """Each donor's group for the permutations: a number for their ancestry and, on X, sex. None if all are alike."""
     groups = cell_type.genotype_covariance.ancestry_groups()
     if chromosome == "X" and (is_male := study.relatedness.is_male(cell_type.donors)) is not None:
         groups = 2 * groups + is_male
@@ -89,25 +92,24 @@ def exchangeable_groups(chromosome: str, cell_type: CellTypeWithDesign, study: S
 def read_filtered(
     study: Study, chromosome: str, rows: np.ndarray, cell_type: CellTypeWithDesign, maf: float
 ) -> FilteredVariants:
-    """The cell type's dosages, with the filters and frequencies of the whole study."""
-    settings = study.settings
-    hwe = settings.hwe if hwe_applies(chromosome) else 0
-    passing = partial(filter_variants, maf=maf, hwe=hwe, call_rate=settings.call_rate)
-    if not settings.first_format:
+    """The dosages of the cell type's donors, with the filters and the frequencies of all the study's donors."""
+    hwe = study.settings.hwe if hwe_applies(chromosome) else 0
+    apply_filters = partial(filter_variants, maf=maf, hwe=hwe, call_rate=study.settings.call_rate)
+    if not study.settings.first_format:
         tested = pd.Index(study.donors).get_indexer(pd.Index(cell_type.donors))
-        return passing(study.genotypes.read(rows, study.columns_of(study.donors)), tested=tested)
+        return apply_filters(study.genotypes.read(rows, study.columns_of(study.donors)), tested=tested)
 
-    # An older run's leads passed its own filters. Its largest cell type gives the frequencies, as in its exports.
-    own = passing(study.genotypes.read(rows, study.columns_of(cell_type.donors)))
-    counted = study.columns_of(cell_type.record.get("frequency_donors", cell_type.donors))
-    dosages = pd.DataFrame(study.genotypes.read(rows[own.kept], counted), dtype=np.float64)
-    return replace(own, frequency=dosages.mean(axis=1).fillna(0).to_numpy() / 2)
+    # In the first format, each cell type had its own filters. The largest gives the frequencies, as in the exports.
+    filtered = apply_filters(study.genotypes.read(rows, study.columns_of(cell_type.donors)))
+    counted = study.columns_of(cast(list[str], cell_type.record.get("frequency_donors", cell_type.donors)))
+    dosages = pd.DataFrame(study.genotypes.read(rows[filtered.kept], counted), dtype=np.float64)
+    return replace(filtered, frequency=dosages.mean(axis=1).fillna(0).to_numpy() / 2)
 
 
 def _ranks(dosages: np.ndarray, cell_type: CellTypeWithDesign) -> np.ndarray:
-    """Each donor's dosage is replaced by its rank among the samples."""
-    donor = cell_type.design.donor_of_sample
-    one_sample = np.searchsorted(donor, np.arange(dosages.shape[1]))
+    """Replace each donor's dosage by its rank among the samples, in place."""
+    donor_of_sample = cell_type.design.donor_of_sample
+    first_sample = np.searchsorted(donor_of_sample, np.arange(dosages.shape[1]))
     if len(dosages):
-        dosages[:] = ranks_on_own_scale(dosages[:, donor].astype(np.float64))[:, one_sample]
+        dosages[:] = ranks_on_own_scale(dosages[:, donor_of_sample].astype(np.float64))[:, first_sample]
     return dosages

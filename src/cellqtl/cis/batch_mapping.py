@@ -1,39 +1,65 @@
-"""Maps one gene batch and writes its checkpoint of the result."""
+"""Tests the genes of a gene batch, and keeps the outcome as a checkpoint, from which an interrupted run resumes."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from cellqtl.association.covariance import Basis
+from cellqtl.association.covariance import Basis, Design, basis_makers
 from cellqtl.association.scan import scan_genes
 from cellqtl.association.tails.donor_scale import scales_of_genes
 from cellqtl.association.tails.supported import supported_scan
 from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
-from cellqtl.cis.batch_pairs import TestedGene, write_pairs_of_batch
+from cellqtl.cis.batch_pairs import TestedGene, write_all_pairs, write_candidates
 from cellqtl.cis.plan import GeneBatch
-from cellqtl.cis.report_loci import strongest_loci
+from cellqtl.figures.chart import thinned
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import holds_nominal_tests
 from cellqtl.results.folder import replacing, write_json
-from cellqtl.results.legacy_columns import TESTS
 from cellqtl.results.record import read_json
+from cellqtl.running.jobs import Job, Outcome, run_jobs
 from cellqtl.significance.gene_test import evaluate_gene
 from cellqtl.study.join import Study
 from cellqtl.study.only_genes import NOT_SELECTED
 
+N_TOP_GENES = 6
+"""Of each cell type, for the report's locus plots."""
+_VARIANCE_SHARES = ["var_donor", "var_sampling", "var_residual"]
+TEST_COLUMNS = ["gene_id", "n_variants", "p_gene", *_VARIANCE_SHARES, "effective_donors", "threshold_curve"]
+
+GetBases = Callable[[], Sequence[Basis]]
+"""Returns the eigenbases of a cell type's covariance, after waiting until they are built."""
+
+
+class BatchSummary(TypedDict):
+    variants: dict[str, int]
+    """The variants that are in no earlier batch, by the first filter that they failed, or `kept`."""
+    imputed_calls: int
+    tests: list[list[object]]
+    """Each tested gene's `TEST_COLUMNS`."""
+    loci: dict[str, list[list[float]]]
+    """For the strongest genes, by ID: the positions and -log10 p of a locus plot's points."""
+    sizes: list[int | None]
+    """Of the checkpoint's other files."""
+
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A gene batch's files. The summary is written last."""
+    """A gene batch and the files that hold its outcome. The summary is written last."""
 
-    chromosome: str
+    batch: GeneBatch
     summary: Path
-    candidates: Path
-    pairs: Path | None
+    pairs: Path
+    """Written only if all pairs are wanted, or if the local FDR needs them."""
+
+    @property
+    def candidates(self) -> Path:
+        return self.summary.with_suffix(".parquet")
 
     @property
     def supported_p(self) -> Path:
@@ -42,66 +68,82 @@ class Checkpoint:
 
     def sizes(self) -> list[int | None]:
         paths = self.candidates, self.pairs, self.supported_p
-        return [path.stat().st_size if path and path.exists() else None for path in paths]
+        return [path.stat().st_size if path.exists() else None for path in paths]
 
-    @property
-    def done(self) -> bool:
-        """A power cut can leave files that are renamed but short, so the summary has their sizes."""
+    def is_done(self) -> bool:
+        """Whether all the files are whole. A power cut can leave one that has its name but is short."""
         summary = read_json(self.summary)
-        return summary is not None and "loci" in summary and summary["sizes"] == self.sizes()
+        return summary is not None and summary["sizes"] == self.sizes()
+
+    def read_summary(self) -> BatchSummary:
+        return json.loads(self.summary.read_text())
 
 
-def map_batch(
-    batch: GeneBatch, checkpoint: Checkpoint, cell_type: CellType, bases: Sequence[Basis], study: Study
-) -> None:
+def run_batches(
+    work: Callable[[Job, GetBases], Outcome],
+    jobs: Sequence[Job],
+    design: Design,
+    threads: int,
+    progress: Callable[[float], None],
+) -> list[Outcome]:
+    """Run one cell type's jobs on threads, which first build the design's eigenbases.
+
+    A thread that has no basis left to build begins a job, and reads its genotypes while the others finish theirs.
+    """
+    if not jobs:
+        return []
+    pool = ThreadPoolExecutor(threads)
+    try:
+        bases = [pool.submit(build) for build in basis_makers(design)]
+        return run_jobs(lambda job: work(job, lambda: [basis.result() for basis in bases]), jobs, pool, progress)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def map_batch(checkpoint: Checkpoint, get_bases: GetBases, cell_type: CellType, study: Study) -> None:
+    """Test the genes of the checkpoint's batch, and write its files."""
+    batch, settings = checkpoint.batch, study.settings
     genotypes = read_batch(batch, cell_type, study, as_mapped=True)
-    genes = list(_test_genes(genotypes, cell_type, bases, study))
-
-    new = batch.variants >= batch.first_new_variant
-    counts = np.bincount(genotypes.reason[new], minlength=len(FILTER_REASONS)).tolist()
-    summary = {
-        "variants": dict(zip(FILTER_REASONS, counts, strict=True)),
-        "imputed_calls": int(genotypes.n_imputed[new[genotypes.reason == 0]].sum()),
-        "tests": [_test_row(gene) for gene in genes],
-        "loci": strongest_loci([(g.gene_id, g.scan, g.test) for g in genes], genotypes.variants["pos"].to_numpy()),
-    }
+    genes = list(_test_genes(genotypes, get_bases, cell_type, study))
     if genes:
-        write_pairs_of_batch(
-            cell_type.name, genes, genotypes.variants, pairs=checkpoint.pairs, candidates=checkpoint.candidates
-        )
-    if genes and study.settings.fdr_method == "local":
-        _write_supported_p(genes, genotypes, study, checkpoint.supported_p)
-    write_json(summary | {"sizes": checkpoint.sizes()}, checkpoint.summary)
+        write_candidates(cell_type.name, genes, genotypes.variants, checkpoint.candidates)
+        if settings.pairs or settings.fdr_method == "local":
+            write_all_pairs(cell_type.name, genes, genotypes.variants, checkpoint.pairs)
+        if settings.fdr_method == "local":
+            _write_supported_p(genes, genotypes, study, checkpoint.supported_p)
 
-
-def _write_supported_p(genes: list[TestedGene], genotypes: BatchGenotypes, study: Study, path: Path) -> None:
-    scans = [gene.scan for gene in genes]
-    if not holds_nominal_tests(study.settings):
-        scans = [supported_scan(gene.scan, gene.model, genotypes.dosages, groups=genotypes.groups) for gene in genes]
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        np.save(file, np.concatenate([scan.p_nominal for scan in scans]))
+    is_new = batch.variants >= batch.first_new_variant
+    n_by_filter = np.bincount(genotypes.failed_filter[is_new], minlength=len(FILTER_REASONS))
+    summary = BatchSummary(
+        variants=dict(zip(FILTER_REASONS, n_by_filter.tolist(), strict=True)),
+        imputed_calls=int(genotypes.n_imputed[is_new[genotypes.failed_filter == 0]].sum()),
+        tests=[_test_row(gene) for gene in genes],
+        loci=_strongest_loci(genes, genotypes.variants["pos"].to_numpy()),
+        sizes=checkpoint.sizes(),
+    )
+    write_json(summary, checkpoint.summary)
 
 
 def _test_genes(
-    genotypes: BatchGenotypes, cell_type: CellType, bases: Sequence[Basis], study: Study
+    genotypes: BatchGenotypes, get_bases: GetBases, cell_type: CellType, study: Study
 ) -> Iterator[TestedGene]:
-    """The gene batch's genes that have a variant to test."""
+    """Fit each gene's null model, test its variants, and make its gene-level test."""
     settings, genes = study.settings, genotypes.genes
     if genes.empty:
         return
     likelihood_ratio = settings.test == "lrt"
-    kind = cell_type.gene_models
+    gene_models = cell_type.gene_models
     rows = genes["row"].to_numpy()
     region, permutations = genotypes.engine(cell_type, study)
-    models = kind.fit(bases, rows)
+    models = gene_models.fit(get_bases(), rows)
     scans = scan_genes(region, models, genotypes.windows, likelihood_ratio=likelihood_ratio)
     scales = scales_of_genes(models, permutations.genotypes)
     for gene, (gene_id, model, scan, scale) in enumerate(zip(genes["gene_id"], models, scans, scales, strict=True)):
         if len(scan.variants) == 0 or genes["status"].iat[gene] == NOT_SELECTED:
             continue
         if holds_nominal_tests(settings):
-            held_to = scale if kind.donor_level else None
-            scan = supported_scan(scan, model, region.dosages, groups=genotypes.groups, scale=held_to)
+            nominal_scale = scale if gene_models.donor_level else None
+            scan = supported_scan(scan, model, region.dosages, groups=genotypes.groups, scale=nominal_scale)
         distances = genotypes.distances(gene, scan.variants)
         test = evaluate_gene(
             scan,
@@ -112,17 +154,38 @@ def _test_genes(
             frequencies=genotypes.frequency[scan.variants],
             weigh_by_distance=settings.gene_test == "distance",
             likelihood_ratio=likelihood_ratio,
-            donor_level=kind.donor_level,
+            donor_level=gene_models.donor_level,
             scale=scale,
         )
-        if reported := kind.reported(rows[gene], scan, region, slice(None) if settings.pairs else test.candidates):
-            if reported.p_nominal is not scan.p_nominal:  # no threshold on those tells which pairs are significant
-                test = replace(test, threshold_curve=test.threshold_curve * [[1], [np.nan]])
-            scan = reported
-        yield TestedGene(gene_id, model, scan, distances, test)
+        to_be_written = slice(None) if settings.pairs else test.candidates
+        reported = gene_models.reported(rows[gene], scan, region, to_be_written) or scan
+        if reported.p_nominal is not scan.p_nominal:
+            # Significance was not judged by the p-values that are reported, so there is no threshold on them.
+            p_genes = test.threshold_curve[0]
+            test = replace(test, threshold_curve=np.array([p_genes, np.full(len(p_genes), np.nan)]))
+        yield TestedGene(gene_id, model, reported, distances, test)
 
 
-def _test_row(gene: TestedGene) -> dict[str, Any]:
-    values = len(gene.scan.variants), gene.test.p_gene, *gene.model.variance_shares, gene.test.effective_donors
-    curve = gene.test.threshold_curve.tolist()
-    return dict(zip(TESTS, values, strict=True)) | {"gene_id": gene.gene_id, "threshold_curve": curve}
+def _test_row(gene: TestedGene) -> list[object]:
+    test, curve = gene.test, gene.test.threshold_curve.ravel().tolist()
+    return [gene.gene_id, len(gene.distances), test.p_gene, *gene.model.variance_shares, test.effective_donors, curve]
+
+
+def _write_supported_p(genes: list[TestedGene], genotypes: BatchGenotypes, study: Study, path: Path) -> None:
+    scans = [gene.scan for gene in genes]
+    if not holds_nominal_tests(study.settings):
+        scans = [supported_scan(gene.scan, gene.model, genotypes.dosages, groups=genotypes.groups) for gene in genes]
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.save(file, np.concatenate([scan.p_nominal for scan in scans]))
+
+
+def _strongest_loci(genes: list[TestedGene], positions: np.ndarray) -> dict[str, list[list[float]]]:
+    """The locus plots of the batch's strongest genes, among which are any of the cell type's strongest."""
+    p_leads = [gene.scan.p_nominal[gene.test.lead] for gene in genes]
+    order = np.lexsort([[gene.gene_id for gene in genes], p_leads, [gene.test.p_gene for gene in genes]])
+    loci = {}
+    for gene in (genes[number] for number in order[:N_TOP_GENES]):
+        x, y = positions[gene.scan.variants], -np.log10(gene.scan.p_nominal)
+        shown = thinned(x, y, 90, 50)
+        loci[gene.gene_id] = [x[shown].tolist(), y[shown].round(2).tolist()]
+    return loci

@@ -1,72 +1,61 @@
-"""Maps every cell type of a joined study: plan, run the checkpoints, merge."""
+"""Maps a study, a cell type at a time: make its model, test its gene batches, and merge their checkpoints."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
-from cellqtl.cis.batch_mapping import Checkpoint, map_batch
+from cellqtl.cis.batch_mapping import Checkpoint, map_batch, run_batches
+from cellqtl.cis.correction import CANDIDATES, FdrRule
 from cellqtl.cis.factor_count import choose_n_factors
 from cellqtl.cis.merge import merge_checkpoints
 from cellqtl.cis.plan import plan_batches
 from cellqtl.cis.recorrection import correct_run
 from cellqtl.cis.references import build_of_run, open_references
-from cellqtl.cis.report_data import Jobs, summarise
+from cellqtl.cis.report_data import summarise
 from cellqtl.cis.swaps import SwapCheck
 from cellqtl.errors import InputError
-from cellqtl.io.tables import write_table
 from cellqtl.models.cell_type import CellType, JoinedCellType, PreparedCellType
 from cellqtl.models.model import with_model
 from cellqtl.models.prepare import prepare_cell_type, require_one_mapped
-from cellqtl.results.files import (
-    CANDIDATES_FOLDER,
-    DATA_FILE,
-    GENES_FILE,
-    PAIRS_FOLDER,
-    SAMPLES_FILE,
-    SIGNIFICANT_PAIRS_FILE,
-    SWAPS_FILE,
-)
+from cellqtl.results.files import DATA_FILE
 from cellqtl.results.folder import OutputFolder, write_json
-from cellqtl.results.legacy_columns import PAIRS
 from cellqtl.results.pair_files import write_pairs
 from cellqtl.results.result import open_result
-from cellqtl.running.pool import run_batches
-from cellqtl.running.session import Launch, Progress, Session
+from cellqtl.results.tables import GENES, PAIRS, RUN_TABLES, SAMPLES, SIGNIFICANT_PAIRS, SWAPS
+from cellqtl.running.session import InputFiles, Launch, Progress, Session
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.join import Inputs, Study
 from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
 
 logger = logging.getLogger(__name__)
 
-OUTPUTS = GENES_FILE, SIGNIFICANT_PAIRS_FILE, PAIRS_FOLDER, CANDIDATES_FOLDER, SAMPLES_FILE, SWAPS_FILE, DATA_FILE
+OUTPUTS = [*(table.file for table in RUN_TABLES), CANDIDATES.file, DATA_FILE]
 
 
-def files_read(inputs: Inputs) -> dict[str, Any]:
+def files_read(inputs: Inputs) -> InputFiles:
+    """The study's files and any reference's, by setting."""
     study = inputs.study
     if not study.settings.reference:
         return inputs.files
     references = open_references(study.settings, build=build_of_run({"builds": study.builds}))
-    return inputs.files | {"reference": references.files}
+    return {**inputs.files, "reference": references.files}
 
 
 def map_inputs(
-    inputs: Inputs,
-    launch: Launch,
-    cell_types: Callable[[Session], Iterable[JoinedCellType]] | None = None,
-    *,
-    merging: bool = False,
+    inputs: Inputs, launch: Launch, prepared: Callable[[Session], Iterable[JoinedCellType]] | None = None
 ) -> None:
-    """`cell_types` gives those that were prepared elsewhere."""
-    settings, prepare = inputs.study.settings, cell_types or partial(prepare_study, inputs)
+    """Map the study, and publish its result.
+
+    After shards or Dask workers have done the work, `prepared` gives their cell types, and only the merge is left.
+    """
+    settings, cell_types = inputs.study.settings, prepared or partial(prepare_study, inputs)
     launch.write(
-        lambda session: _map_study(inputs.study, prepare(session), session),
+        lambda session: _map_study(inputs.study, cell_types(session), session),
         inputs=files_read(inputs),
         outputs=OUTPUTS,
-        keep_unfinished=merging,
+        keep_unfinished=prepared is not None,
     )
     if problem := open_result(settings.out).record.get("reference_error"):
         raise InputError(
@@ -81,16 +70,14 @@ def prepare_study(inputs: Inputs, session: Session) -> Iterator[JoinedCellType]:
     unselected = unselected_genes(study)
     with session.stage("genotypes"):
         study.load_genotypes()
-        session.record |= {
-            "genotypes": study.genotypes.notes,
-            "donors": {"given": study.n_donors_given, "in_all_inputs": len(study.donors)},
-            "builds": study.builds,
-            "kinship": study.relatedness.source,
-        }
+        session.record["genotypes"] = study.genotypes.notes
+        session.record["donors"] = {"given": study.n_donors_given, "in_all_inputs": len(study.donors)}
+        session.record |= {"builds": study.builds, "kinship": study.relatedness.source}
         if (is_male := study.relatedness.is_male(study.donors)) is not None:
             session.record["sex"] = {"n_males": int(is_male.sum()), "n_females": int((~is_male).sum())}
 
     for expression in inputs.expressions(session):
+        session.progress(task := f"Modelling {expression.cell_type}", 0)
         with session.stage("covariates"):
             cell_type = prepare_cell_type(expression, study)
         if isinstance(cell_type, PreparedCellType):
@@ -99,87 +86,71 @@ def prepare_study(inputs: Inputs, session: Session) -> Iterator[JoinedCellType]:
             with session.stage("covariates"):
                 cell_type = with_model(cell_type, study, n_factors)
         cell_type.mark(unselected, NOT_SELECTED)  # only now, so that the model is that of a run on all genes
+        session.progress(task, 1)
         yield cell_type
 
 
+def plan_checkpoints(cell_type: JoinedCellType, number: int, study: Study, folder: OutputFolder) -> list[Checkpoint]:
+    """The gene batches of the study's `number`-th cell type, each with its files."""
+    pairs_folder = (folder.staged if study.settings.pairs else folder.checkpoints) / PAIRS.file
+    checkpoints = []
+    for batch_number, batch in enumerate(plan_batches(cell_type, study.genotypes, study.settings)):
+        name = f"{number:04d}-{batch_number:06d}"
+        checkpoints.append(Checkpoint(batch, folder.checkpoints / f"{name}.json", pairs_folder / f"{name}.parquet"))
+    return checkpoints
+
+
+def map_batches(checkpoints: Sequence[Checkpoint], cell_type: JoinedCellType, study: Study, progress: Progress) -> None:
+    """Map those of a cell type's batches whose checkpoints are not yet whole."""
+    if isinstance(cell_type, CellType):
+        work = partial(map_batch, cell_type=cell_type, study=study)
+        unfinished = [checkpoint for checkpoint in checkpoints if not checkpoint.is_done()]
+        task = f"Mapping {cell_type.name}"
+        run_batches(work, unfinished, cell_type.design, study.settings.threads, partial(progress, task))
+
+
 def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Session) -> None:
-    folder = session.folder
-    records, summaries, tables, swap_check = {}, {}, [], SwapCheck(study)
+    staged, swap_check = session.folder.staged, SwapCheck(study)
+    records, summaries = {}, {}
+    genes_by_type, significant_by_type, samples_by_type = [], [], []
     for number, cell_type in enumerate(cell_types):
         with session.stage("mapping"):
-            jobs = plan_jobs(cell_type, number, study, folder)
-            map_jobs(jobs, cell_type, study, session.progress)
+            checkpoints = plan_checkpoints(cell_type, number, study, session.folder)
+            map_batches(checkpoints, cell_type, study, session.progress)
         with session.stage("merging"):
-            genes, significant = merge_checkpoints(
-                cell_type,
-                [checkpoint for _, checkpoint in jobs],
-                study,
-                folder.staged / CANDIDATES_FOLDER / f"{number:04d}.parquet",
-            )
+            candidates_file = staged / CANDIDATES.file / f"{number:04d}.parquet"
+            genes, significant = merge_checkpoints(cell_type, checkpoints, study, candidates_file)
         with session.stage("sample_swaps"):
             swap_check.add(cell_type, genes)
         with session.stage("summarising"):
-            summaries[cell_type.name] = summarise(cell_type, genes, study, jobs)
-        samples = cell_type.samples.assign(cell_type=cell_type.name)
-        tables.append(
-            (genes, significant, samples.filter(["cell_type", "sample", "donor", "run", "n_cells", "n_reads"]))
-        )
+            summaries[cell_type.name] = summarise(cell_type, genes, study, checkpoints)
         records[cell_type.name] = cell_type.record
+        genes_by_type.append(genes)
+        significant_by_type.append(significant)
+        samples_by_type.append(SAMPLES.select(cell_type.samples.assign(cell_type=cell_type.name)))
 
     require_one_mapped(records)
     session.record |= {"samples_left_out": study.left_out, "cell_types": records}
-    write_json({"cell_types": summaries}, folder.staged / DATA_FILE)
+    write_json({"cell_types": summaries}, staged / DATA_FILE)
     with session.stage("sample_swaps"):
         swaps, session.record["sample_swaps"] = swap_check.finish()
-        write_table(swaps, folder.staged / SWAPS_FILE)
+        SWAPS.write(swaps, staged)
     with session.stage("merging"):
-        for name, frames in zip(
-            (GENES_FILE, SIGNIFICANT_PAIRS_FILE, SAMPLES_FILE), zip(*tables, strict=True), strict=True
-        ):
-            write_table(pd.concat(frames, ignore_index=True), folder.staged / name)
+        GENES.write(pd.concat(genes_by_type), staged)
+        SIGNIFICANT_PAIRS.write(pd.concat(significant_by_type), staged)
+        SAMPLES.write(pd.concat(samples_by_type), staged)
         if study.settings.pairs and not any(record["n_pairs"] for record in records.values()):
-            write_pairs([pa.schema(PAIRS.items()).empty_table()], folder.staged / PAIRS_FOLDER / "empty.parquet")
+            write_pairs([PAIRS.schema.empty_table()], staged / PAIRS.file / "empty.parquet")
     if study.settings.reference:
         with session.stage("reference"):
-            _guide(study.settings, session)
+            _correct_with_reference(study.settings, session)
 
 
-def _guide(settings: MappingSettings, session: Session) -> None:
-    """A fault deep in the reference shows only now, and must not cost the mapping."""
+def _correct_with_reference(settings: MappingSettings, session: Session) -> None:
+    """A fault deep in the reference shows only now. It is recorded, and raised once the mapping is published."""
     try:
         references = open_references(settings, build=build_of_run(session.record))
-        correct_run(session.folder.staged, session.folder.staged, session.record, "cfdr", settings.fdr, references)
+        correct_run(session, FdrRule("cfdr", settings.fdr), references)
     except InputError as error:
         session.record["reference_error"] = str(error)
         logger.warning("The reference is not used, so q is Benjamini-Hochberg's: %s", error)
-
-
-def plan_jobs(cell_type: JoinedCellType, number: int, study: Study, folder: OutputFolder) -> Jobs:
-    """The gene batches of the study's `number`-th cell type, each with its files."""
-    settings = study.settings
-    pairs_folder = folder.staged / PAIRS_FOLDER if settings.pairs else folder.checkpoints / PAIRS_FOLDER
-    jobs = []
-    for batch_number, batch in enumerate(plan_batches(cell_type, study.genotypes, settings)):
-        name = f"{number:04d}-{batch_number:06d}"
-        keep = settings.pairs or settings.fdr_method == "local"
-        pairs = pairs_folder / f"{name}.parquet" if keep else None
-        jobs.append(
-            (
-                batch,
-                Checkpoint(
-                    batch.chromosome, folder.checkpoints / f"{name}.json", folder.checkpoints / f"{name}.parquet", pairs
-                ),
-            )
-        )
-    return jobs
-
-
-def map_jobs(jobs: Jobs, cell_type: JoinedCellType, study: Study, progress: Progress) -> None:
-    if isinstance(cell_type, CellType):
-        run_batches(
-            lambda job, bases: map_batch(*job, cell_type, bases, study),
-            [(batch, checkpoint) for batch, checkpoint in jobs if not checkpoint.done],
-            cell_type.design,
-            threads=study.settings.threads,
-            progress=partial(progress, f"Mapping {cell_type.name}"),
-        )

@@ -1,6 +1,5 @@
-"""From a cell type's finished checkpoints to its genes and significant pairs, corrected over all of its genes."""
+"""Merges a cell type's checkpoints into its genes and significant pairs, corrected over all of its genes."""
 
-import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -12,70 +11,75 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cellqtl.cis.batch_mapping import Checkpoint
-from cellqtl.cis.correction import judge_genes, significant_pairs
+from cellqtl.cis.batch_mapping import TEST_COLUMNS, Checkpoint
+from cellqtl.cis.correction import CANDIDATES, FdrRule, call_egenes, significant_pairs
 from cellqtl.cis.variant_losses import warn_of_lost_variants
 from cellqtl.io.chromosomes import chromosome_order
 from cellqtl.models.cell_type import JoinedCellType
 from cellqtl.precision import SMALLEST_P
 from cellqtl.results.folder import replacing
-from cellqtl.results.legacy_columns import GENES, SIGNIFICANT_PAIRS, TESTS
+from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS
 from cellqtl.results.thresholds import below_other_pairs
 from cellqtl.settings.limits import LEAST_DONORS
-from cellqtl.settings.mapping import MappingSettings
 from cellqtl.significance.local_fdr import local_fdr
 from cellqtl.study.join import Study
 
 logger = logging.getLogger(__name__)
 
-LOCAL_FDR_NOTE = "eGenes have a pair with a small local FDR. This count does not control the FDR over genes."
+_LOCAL_FDR_NOTE = "eGenes have a pair with a small local FDR. This count does not control the FDR over genes."
+_DTYPES = {"integer": "Int64", "number": "float64"}
 
 
 def merge_checkpoints(
-    cell_type: JoinedCellType, checkpoints: Sequence[Checkpoint], study: Study, stored: Path
+    cell_type: JoinedCellType, checkpoints: Sequence[Checkpoint], study: Study, candidates_file: Path
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows of `genes.tsv` and of the significant pairs. Adds the outcome to the cell type's record.
+    """The cell type's rows of `genes.tsv` and of the significant pairs. Their counts go into its record.
 
-    What another correction would need goes to `stored`.
+    The candidate pairs are written to `candidates_file`, so that `fdr` can correct the run in another way.
     """
     settings = study.settings
-    summaries = [json.loads(checkpoint.summary.read_text()) for checkpoint in checkpoints]
-    tests = pd.DataFrame(
-        [row for summary in summaries for row in summary["tests"]], columns=["gene_id", "threshold_curve", *TESTS]
-    )
-    checkpoints = [checkpoint for checkpoint, summary in zip(checkpoints, summaries, strict=True) if summary["tests"]]
-    found = [pq.ParquetFile(checkpoint.candidates).read() for checkpoint in checkpoints]
-    empty = pa.schema((SIGNIFICANT_PAIRS | {"is_lead": "bool"}).items()).empty_table()
-    candidates = pa.concat_tables(found or [empty]).to_pandas()
-    curves = tests.set_index("gene_id").pop("threshold_curve").map(np.ravel)
-    candidates["threshold_curve"] = candidates["gene_id"].where(candidates["is_lead"]).map(curves)
+    summaries = [checkpoint.read_summary() for checkpoint in checkpoints]
+    tests = pd.DataFrame([row for summary in summaries for row in summary["tests"]], columns=TEST_COLUMNS)
+    with_genes = [checkpoint for checkpoint, summary in zip(checkpoints, summaries, strict=True) if summary["tests"]]
+    candidates = _read_candidates(with_genes, tests.set_index("gene_id")["threshold_curve"])
     if len(candidates):
-        with replacing(stored) as temporary:
+        with replacing(candidates_file) as temporary:
             candidates.to_parquet(temporary, index=False)
-    if settings.fdr_method == "local" and checkpoints:
-        significant = _correct_over_pairs(tests, checkpoints, cell_type, settings)
+
+    if settings.fdr_method == "local" and with_genes:
+        significant = _correct_over_pairs(tests, with_genes, settings.fdr)
+        cell_type.record["fdr_note"] = _LOCAL_FDR_NOTE
+        logger.warning("%s: %s", cell_type.name, _LOCAL_FDR_NOTE)
     else:
-        significant = _correct_over_genes(tests, candidates, cell_type, settings)
+        calls = call_egenes(tests, cell_type.name, FdrRule(settings.correction_over_genes, settings.fdr))
+        significant, tests["p_nominal_threshold"] = significant_pairs(tests, candidates, calls)
+        tests = tests.join(calls.columns)
+        cell_type.record |= calls.record
     genes = _gene_rows(cell_type, tests.merge(candidates[candidates["is_lead"]], on="gene_id"), study)
 
     if tests.empty and "not_mapped" not in cell_type.record:
-        logger.warning(
-            "%s: no gene could be tested; most have the status %s.", cell_type.name, genes["status"].mode()[0]
-        )
-    variants: Counter[str] = Counter()
+        commonest = genes["status"].mode()[0]
+        logger.warning("%s: no gene could be tested; most have the status %s.", cell_type.name, commonest)
+    variant_counts: Counter[str] = Counter()
     for summary in summaries:
-        variants.update(summary["variants"])
-    warn_of_lost_variants(cell_type.name, variants, study)
+        variant_counts.update(summary["variants"])
+    warn_of_lost_variants(cell_type.name, variant_counts, study)
     _warn_if_errors_reveal_genotypes(cell_type, study)
     cell_type.record |= {
-        "genes": genes["status"].value_counts().to_dict(),
-        "variants_in_windows": dict(variants),
+        "genes": {str(status): n_genes for status, n_genes in genes["status"].value_counts().items()},
+        "variants_in_windows": dict(variant_counts),
         "imputed_calls": sum(summary["imputed_calls"] for summary in summaries),
         "n_pairs": int(tests["n_variants"].sum()),
         "n_egenes": int(tests["is_egene"].sum()),
         "n_significant_pairs": len(significant),
     }
-    return genes, significant[list(SIGNIFICANT_PAIRS)]
+    return genes, significant[SIGNIFICANT_PAIRS.names]
+
+
+def _read_candidates(checkpoints: Sequence[Checkpoint], curve_of_gene: pd.Series) -> pd.DataFrame:
+    tables = [pq.ParquetFile(checkpoint.candidates).read() for checkpoint in checkpoints]
+    candidates = pa.concat_tables(tables or [CANDIDATES.schema.empty_table()]).to_pandas()
+    return candidates.assign(threshold_curve=candidates["gene_id"].where(candidates["is_lead"]).map(curve_of_gene))
 
 
 def _warn_if_errors_reveal_genotypes(cell_type: JoinedCellType, study: Study) -> None:
@@ -89,64 +93,53 @@ def _warn_if_errors_reveal_genotypes(cell_type: JoinedCellType, study: Study) ->
         )
 
 
-def _correct_over_genes(
-    tests: pd.DataFrame, candidates: pd.DataFrame, cell_type: JoinedCellType, settings: MappingSettings
-) -> pd.DataFrame:
-    """Adds the genes' verdicts to `tests`, and returns the significant pairs."""
-    verdicts = judge_genes(tests, cell_type.name, method=settings.correction_over_genes, level=settings.fdr)
-    significant, tests["p_nominal_threshold"] = significant_pairs(tests, candidates, verdicts)
-    tests[list(verdicts.columns)] = verdicts.columns
-    cell_type.record |= verdicts.record
-    return significant
+def _correct_over_pairs(tests: pd.DataFrame, checkpoints: Sequence[Checkpoint], level: float) -> pd.DataFrame:
+    """The pairs that are significant by the local FDR, which is estimated from each chromosome's pairs.
 
-
-def _correct_over_pairs(
-    tests: pd.DataFrame, checkpoints: Sequence[Checkpoint], cell_type: JoinedCellType, settings: MappingSettings
-) -> pd.DataFrame:
-    """As `_correct_over_genes`, by the local FDR of each chromosome's pairs. A gene's q is its pairs' least."""
-    least: dict[str, float] = {}
-    thresholds: dict[str, float] = {}
-    significant = []
-    for _, group in groupby(checkpoints, key=lambda checkpoint: checkpoint.chromosome):
+    `tests` gains `q`, which is the least local FDR among a gene's pairs, `is_egene` and `p_nominal_threshold`.
+    """
+    least_fdrs, thresholds, significant = [], [], []
+    for _, group in groupby(checkpoints, key=lambda checkpoint: checkpoint.batch.chromosome):
         of_chromosome = list(group)
-        p_values = [np.load(checkpoint.supported_p) for checkpoint in of_chromosome]
-        rates = np.split(local_fdr(np.concatenate(p_values)), np.cumsum([len(own) for own in p_values[:-1]], dtype=int))
-        largest_passing = max(p[own < settings.fdr].max(initial=0) for p, own in zip(p_values, rates, strict=True))
-        for checkpoint, own in zip(of_chromosome, rates, strict=True):
-            pairs = pq.ParquetFile(checkpoint.pairs).read().append_column("p_adjusted", [np.maximum(own, SMALLEST_P)])
-            by_gene = pairs.group_by("gene_id").aggregate([("p_adjusted", "min")]).to_pydict()
-            least |= dict(zip(by_gene["gene_id"], by_gene["p_adjusted_min"], strict=True))
-            of_genes = pd.Series(largest_passing or np.nan, by_gene["gene_id"])
+        p_by_batch = [np.load(checkpoint.supported_p) for checkpoint in of_chromosome]
+        p_values = np.concatenate(p_by_batch)
+        fdrs = local_fdr(p_values)
+        largest_passing = p_values[fdrs < level].max(initial=0)
+        fdrs_by_batch = np.split(fdrs, np.cumsum([len(p) for p in p_by_batch])[:-1])
+        for checkpoint, fdr in zip(of_chromosome, fdrs_by_batch, strict=True):
+            pairs = pq.ParquetFile(checkpoint.pairs).read()
+            pairs = pairs.append_column("p_adjusted", pa.array(np.maximum(fdr, SMALLEST_P)))
+            by_gene = pairs.group_by("gene_id").aggregate([("p_adjusted", "min")]).to_pandas().set_index("gene_id")
+            least_fdrs.append(by_gene["p_adjusted_min"])
+            threshold = pd.Series(largest_passing or np.nan, by_gene.index)
             # In a sparse gene, a linear model's p-value can pass although the donors do not support it.
-            unsupported = (own >= settings.fdr) & (pairs["p_nominal"].to_numpy() <= largest_passing)
-            thresholds |= below_other_pairs(of_genes, pairs.filter(unsupported).to_pandas()).to_dict()
-            significant.append(pairs.filter(own < settings.fdr))
-    tests["q"], tests["p_nominal_threshold"] = tests["gene_id"].map(least), tests["gene_id"].map(thresholds)
-    tests["is_egene"] = tests["q"] < settings.fdr
-    cell_type.record["fdr_note"] = LOCAL_FDR_NOTE
-    logger.warning("%s: %s", cell_type.name, LOCAL_FDR_NOTE)
+            unsupported = (fdr >= level) & (pairs["p_nominal"].to_numpy() <= largest_passing)
+            thresholds.append(below_other_pairs(threshold, pairs.filter(unsupported).to_pandas()))
+            significant.append(pairs.filter(fdr < level))
+    tests["q"] = tests["gene_id"].map(pd.concat(least_fdrs))
+    tests["is_egene"] = tests["q"] < level
+    tests["p_nominal_threshold"] = tests["gene_id"].map(pd.concat(thresholds))
     return pa.concat_tables(significant).to_pandas()
 
 
 def _gene_rows(cell_type: JoinedCellType, tested: pd.DataFrame, study: Study) -> pd.DataFrame:
     """Every gene in genome order, with the genotypes' spelling of its chromosome where they have it."""
     cell_type.mark(cell_type.genes["gene_id"].isin(tested["gene_id"]), "tested")
-    cell_type.mark(True, "no_variants")
+    cell_type.mark(True, "no_variants")  # all that have no status by now
     genes = cell_type.genes.merge(tested.drop(columns=["cell_type", "chrom"]), on="gene_id", how="left")
-    spelling = {
-        key: study.genotypes.variants["chrom"][rows.start].as_py() for key, rows in study.genotypes.chromosomes.items()
-    }
-    order = {key: rank for rank, key in enumerate(sorted(set(genes["chromosome"]) - {""}, key=chromosome_order))}
-    located = genes["chromosome"] != ""
+    chromosome, genotypes = genes["chromosome"], study.genotypes
+    spelling = {key: genotypes.variants["chrom"][rows.start].as_py() for key, rows in genotypes.chromosomes.items()}
+    rank = {key: number for number, key in enumerate(sorted(set(chromosome) - {""}, key=chromosome_order))}
+    is_located = chromosome != ""
     genes = genes.assign(
         cell_type=cell_type.name,
-        chrom=genes["chromosome"].map(spelling).where(lambda name: name.notna(), genes["chrom"]).where(located),
-        tss=genes["tss"].where(located),
+        chrom=chromosome.map(spelling).where(chromosome.isin(spelling), genes["chrom"]).where(is_located),
+        tss=genes["tss"].where(is_located),
         n_donors=len(cell_type.donors),
         n_samples=len(cell_type.samples),
         n_variants=genes["n_variants"].astype("Int64").fillna(0),
         is_egene=genes["is_egene"].eq(True),
-        rank=genes["chromosome"].map(order),
+        rank=chromosome.map(rank),
     ).sort_values(["rank", "tss", "gene_id"])
-    numbers = {name: kind.replace("int", "Int") for name, kind in GENES.items() if kind != "string"}
-    return genes[list(GENES)].astype(numbers)
+    dtypes = {column.name: _DTYPES.get(column.type) for column in GENES.columns if not column.optional}
+    return genes[GENES.names].astype({name: dtype for name, dtype in dtypes.items() if dtype})

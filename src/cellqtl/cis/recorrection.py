@@ -1,65 +1,62 @@
 """Corrects a mapped run over its genes again, from the candidate pairs that it stored."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cellqtl.cis.correction import Method, judge_genes, significant_pairs
+from cellqtl.cis.correction import CANDIDATES, FdrRule, call_egenes, significant_pairs
 from cellqtl.cis.references import References
 from cellqtl.errors import InputError
-from cellqtl.io.tables import write_table
-from cellqtl.results.files import CANDIDATES_FOLDER, GENES_FILE, SIGNIFICANT_PAIRS_FILE
-from cellqtl.results.legacy_columns import GENES, SIGNIFICANT_PAIRS
+from cellqtl.results.record import LookupRecord
 from cellqtl.results.result import Result, read_genes
+from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS
 from cellqtl.results.thresholds import checked_against_pairs
+from cellqtl.running.session import Session
 
 
-def correct_run(
-    source: Path,
-    target: Path,
-    record: dict[str, Any],
-    method: Method,
-    level: float,
-    references: References | None,
-    *,
-    storey_lambda: float | None = None,
-    finished: Result | None = None,
-) -> None:
-    """Write the two tables of a run that depend on the correction, and bring its `record` up to date.
+def correct_run(session: Session, rule: FdrRule, references: References | None, run: Result | None = None) -> None:
+    """Stage the two tables that depend on the correction, and bring the session's record up to date.
 
-    `finished` is the run in `source`, unless it is still being written.
+    They are made from a finished `run`, or else from the run that this session has just staged.
     """
-    genes = read_genes(source, record)[list(GENES)]
+    record, source = session.record, run.folder if run else session.folder.staged
+    genes = read_genes(source, record)[GENES.names]
     tested = genes[genes["status"] == "tested"]
-    reference, record["reference"] = look_up_guides(tested, references, source) if references else (None, None)
-    judged, significant = [], []
-    for path in sorted((source / CANDIDATES_FOLDER).glob("[!.]*.parquet")):
+    reference, record["reference"] = None, None
+    if references:
+        session.progress("Reading the reference", 0)
+        reference, record["reference"] = look_up_guides(tested, references, source)
+        session.progress("Reading the reference", 1)
+    new_columns, significant = [], []
+    for path in sorted((source / CANDIDATES.file).glob("[!.]*.parquet")):
         candidates = pd.read_parquet(path)
-        name = candidates["cell_type"].iat[0]
-        own = tested[tested["cell_type"] == name]
-        looked_up = None if reference is None else reference.loc[own.index]
-        verdicts = judge_genes(own, name, method=method, level=level, reference=looked_up, storey_lambda=storey_lambda)
-        pairs, thresholds = significant_pairs(own, candidates, verdicts)
-        if finished:
-            thresholds = checked_against_pairs(finished, name, own.assign(p_nominal_threshold=thresholds), pairs)
-        judged.append(verdicts.columns.assign(p_nominal_threshold=thresholds))
-        significant.append(pairs[list(SIGNIFICANT_PAIRS)])
-        record["cell_types"][name] |= verdicts.record | {"n_significant_pairs": len(pairs)}
-    if sum(map(len, judged)) != len(tested):
-        raise InputError(f"{source / CANDIDATES_FOLDER} lacks files of the run. Restore them, or map again.")
-    for name, column in pd.concat(judged or [tested[[]]]).items():
+        cell_type = str(candidates["cell_type"].iat[0])
+        cell_type_genes = tested[tested["cell_type"] == cell_type]
+        calls = call_egenes(cell_type_genes, cell_type, rule, reference)
+        pairs, thresholds = significant_pairs(cell_type_genes, candidates, calls)
+        if run:
+            thresholds = checked_against_pairs(
+                run, cell_type, cell_type_genes.assign(p_nominal_threshold=thresholds), pairs
+            )
+        new_columns.append(calls.columns.assign(p_nominal_threshold=thresholds))
+        significant.append(pairs[SIGNIFICANT_PAIRS.names])
+        record["cell_types"][cell_type] |= calls.record | {"n_significant_pairs": len(pairs)}
+    if sum(map(len, new_columns)) != len(tested):
+        raise InputError(f"{source / CANDIDATES.file} lacks files of the run. Restore them, or map again.")
+    for name, column in pd.concat(new_columns or [pd.DataFrame()]).items():
         genes[name] = column.reindex(genes.index, fill_value=False if name == "is_egene" else np.nan)
-    write_table(genes, target / GENES_FILE)
-    write_table(
-        pd.concat(significant or [pd.DataFrame(columns=list(SIGNIFICANT_PAIRS))]), target / SIGNIFICANT_PAIRS_FILE
-    )
+    GENES.write(genes, session.folder.staged)
+    SIGNIFICANT_PAIRS.write(pd.concat(significant or [pd.DataFrame()]), session.folder.staged)
 
 
 def look_up_guides(
-    genes: pd.DataFrame, references: References, folder: Path | None
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """In a file that was selected on its p-values, our lead's own p-value is no fair guide."""
-    found = references.look_up(genes, own_folder=folder)
-    return found.table[["best_p"] if found.selected else ["p", "z"]], found.record
+    genes: pd.DataFrame, references: References, run_folder: Path | None
+) -> tuple[pd.DataFrame, LookupRecord]:
+    """The columns of the references that may guide the conditional FDR, and the record of how they were found.
+
+    If the references list only their significant pairs, whether our lead is among them depends on its p-value there.
+    That p-value is then no fair guide, and the gene's best one is used.
+    """
+    lookup = references.look_up(genes, own_folder=run_folder)
+    return lookup.table[["best_p"] if lookup.selected else ["p", "z"]], lookup.record

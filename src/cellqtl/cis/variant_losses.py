@@ -17,7 +17,7 @@ _MOSTLY_MISSING = 0.5
 
 
 def warn_of_lost_variants(cell_type: str, counts: Counter[str], study: Study) -> None:
-    """`counts` are of the variants in the windows, by the first filter that they failed."""
+    """Warn of each filter that took a large share. `counts` has the variants by the first filter that they failed."""
     settings = study.settings
     if counts["call_rate"] > _LARGE_SHARE * counts.total():
         logger.warning(
@@ -40,12 +40,17 @@ def warn_of_lost_variants(cell_type: str, counts: Counter[str], study: Study) ->
         )
 
 
-def _missing_calls(study: Study) -> str:
-    """Whether a few donors or all lack calls, and what to do about it."""
+def sampled_dosages(study: Study) -> np.ndarray:
+    """The dosages of evenly spaced variants, by the study's donors, for estimates about all variants."""
     rows = np.unique(np.linspace(0, len(study.genotypes.variants) - 1, _VARIANTS_SAMPLED).astype(int))
-    is_missing = np.isnan(study.genotypes.read(rows, study.columns_of(study.donors)))
-    by_donor = pd.Series(is_missing.mean(axis=0), study.donors)
-    said = f"About {by_donor.mean():.0%} of all calls are missing"
-    if 0 < len(worst := by_donor.index[by_donor > _MOSTLY_MISSING]) < len(by_donor) / 2:
-        return f"{said}, and {len(worst)} donors ({examples(worst)}) lack most of theirs. Leave those donors out."
-    return f"{said}. Impute the genotypes, or lower --call-rate to test with the mean for a missing call."
+    return study.genotypes.read(rows, study.columns_of(study.donors))
+
+
+def _missing_calls(study: Study) -> str:
+    """Say whether a few donors or all of them lack calls, and what to do about it."""
+    share_missing = pd.Series(np.isnan(sampled_dosages(study)).mean(axis=0), study.donors)
+    overall = f"About {share_missing.mean():.0%} of all calls are missing"
+    worst = share_missing.index[share_missing > _MOSTLY_MISSING]
+    if 0 < len(worst) < len(study.donors) / 2:
+        return f"{overall}, and {len(worst)} donors ({examples(worst)}) lack most of theirs. Leave those donors out."
+    return f"{overall}. Impute the genotypes, or lower --call-rate to test with the mean for a missing call."

@@ -1,66 +1,80 @@
-"""The loop of the analyses of a finished run. Each job's table is kept as a checkpoint, for resuming."""
+"""The jobs of an analysis of a finished run. Each job's table is kept as a checkpoint, from which a command resumes."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellqtl.results.folder import replacing
+from cellqtl.running.jobs import Job, Outcome, run_jobs
 from cellqtl.running.reuse import digest_of
 from cellqtl.running.session import Session
 
-Job = TypeVar("Job")
+Summary = TypeVar("Summary")
 Work = Callable[[Job], pd.DataFrame | pa.Table]
+"""Does one job, and returns its rows. It runs on several threads at once."""
+
+
+class ParallelMap(Protocol):
+    """Python's `map`, on several threads."""
+
+    def __call__(self, function: Callable[[Job], Outcome], jobs: Iterable[Job], /) -> Iterator[Outcome]: ...
 
 
 def run_with_checkpoints(
-    session: Session, task: str, jobs: Sequence[Job], prepare: Callable[[Callable], Work[Job]], *, threads: int
+    session: Session, task: str, jobs: Sequence[Job], prepare: Callable[[ParallelMap], Work[Job]], *, threads: int
 ) -> list[Path]:
-    """The jobs' tables as Parquet files, in order. No two of a command's loops may have the same `task`.
+    """Do the jobs that have no checkpoint yet, and return every job's checkpoint, a Parquet file, in order.
 
-    `prepare` gets the threads' `map`, makes what all jobs share and returns the work, unless no job is left.
+    Parameters
+    ----------
+    task
+        The name that the progress is shown under. It also tells the checkpoints apart from those of the command's
+        other loops, so no two may have the same.
+    prepare
+        Makes what all jobs need, such as a cell type's eigenbases, and returns the work. It is not called if no job is
+        left. Where there is nothing to make, give `lambda _: work`.
     """
     folder = session.folder.checkpoints / digest_of(task)[:16]
     paths = [folder / f"{number}.parquet" for number in range(len(jobs))]
-    left = [number for number, path in enumerate(paths) if not _is_whole(path)]
-    if not left:
+    unfinished = [number for number, path in enumerate(paths) if not _is_whole(path)]
+    if not unfinished:
         return paths
     session.progress(task, 0)
     with session.stage("analysing"), ThreadPoolExecutor(threads) as pool:
         work = prepare(pool.map)
 
-        def write(number: int) -> None:
+        def write_checkpoint(number: int) -> None:
             table = pa.table(work(jobs[number]))
             with replacing(paths[number]) as temporary:
                 pq.write_table(table, temporary, use_dictionary=text_columns(table.schema))
 
-        # After an error or Ctrl-C, the jobs under way are finished and kept, and `map` begins no others.
-        for n_done, _ in enumerate(pool.map(write, left), 1):
-            session.progress(task, n_done / len(left))
+        run_jobs(write_checkpoint, unfinished, pool, partial(session.progress, task))
     return paths
 
 
 def _is_whole(path: Path) -> bool:
-    """A power cut can leave a checkpoint that is renamed but short, and so without its footer."""
-    with suppress(OSError, pa.ArrowInvalid):
+    """A power cut can leave a checkpoint that has its name but is short, and so lacks its footer."""
+    try:
         pq.read_metadata(path)
-        return True
-    return False
+    except (OSError, pa.ArrowInvalid):
+        return False
+    return True
 
 
 def text_columns(schema: pa.Schema) -> list[str]:
-    """Only these are worth Parquet's dictionaries."""
+    """The names of the text columns, which alone gain from Parquet's dictionaries."""
     return [column.name for column in schema if column.type == pa.string()]
 
 
 def read_checkpoints(paths: Iterable[Path], columns: Iterable[str]) -> pd.DataFrame:
-    """All their rows. A column that a checkpoint lacks is missing there."""
+    """The rows of all the checkpoints. A column that a checkpoint lacks is missing in its rows."""
     tables = [pa.table({})]
     for table in map(pq.read_table, paths):
         # An empty column's type is a guess, and may clash with another checkpoint's.
@@ -68,10 +82,12 @@ def read_checkpoints(paths: Iterable[Path], columns: Iterable[str]) -> pd.DataFr
     return pa.concat_tables(tables, promote_options="permissive").to_pandas().reindex(columns=list(columns))
 
 
-def with_summary(table: pd.DataFrame | pa.Table, summary: Any) -> pa.Table:
-    """A checkpoint that also has some JSON, which `summary_of` reads without the table."""
+def with_summary(table: pd.DataFrame | pa.Table, summary: object) -> pa.Table:
+    """A job's table with a summary attached, which must be fit for JSON."""
     return pa.table(table).replace_schema_metadata({"summary": json.dumps(summary)})
 
 
-def summary_of(path: Path) -> Any:
-    return json.loads(pq.read_schema(path).metadata[b"summary"])
+def summary_of(path: Path, summary_type: type[Summary]) -> Summary:
+    """A checkpoint's summary, read without its table. `summary_type` tells mypy what `with_summary` was given."""
+    metadata = pq.read_schema(path).metadata or {}
+    return json.loads(metadata[b"summary"])

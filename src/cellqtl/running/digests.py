@@ -1,42 +1,35 @@
-"""The SHA-256 of cellqtl's own code and of its inputs. Within `remembering`, a run's processes share the latter."""
+"""The SHA-256 of cellqtl's own code and of its inputs, by which one run is told from another."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
 from cellqtl.io.digest import sha256_of
+from cellqtl.results.record import Fingerprint
 
-_known: ContextVar[dict[str, str] | None] = ContextVar("known", default=None)
-
-
-@contextmanager
-def remembering(digests: dict[str, str]) -> Iterator[None]:
-    """Uses these digests, and adds to them."""
-    token = _known.set(digests)
-    try:
-        yield
-    finally:
-        _known.reset(token)
+KnownDigests = dict[str, str]
+"""Digests by a file's path, size and times. The processes of a run pass them on, so that only one reads every input."""
 
 
-def input_digest(path: Path) -> str:
-    if (known := _known.get()) is None:
-        return sha256_of(path)
-    status = path.stat()
+def fingerprints_of(source: object, known: KnownDigests | None = None) -> list[Fingerprint]:
+    """The fingerprints of a path or a list of paths. New digests are added to `known`."""
+    if isinstance(source, list):
+        return [fingerprint for path in source for fingerprint in fingerprints_of(path, known)]
+    if not isinstance(source, Path) or not source.is_file():  # data in memory, or a pipe
+        return [{"path": None, "sha256": None}]
+    known = {} if known is None else known
+    status = source.stat()
     # A program can set the time of modification back, but not the time of change.
-    state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path.resolve()}"
+    state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {source.resolve()}"
     if state not in known:
-        known[state] = sha256_of(path)
-    return known[state]
+        known[state] = sha256_of(source)
+    return [{"path": str(source.absolute()), "bytes": status.st_size, "sha256": known[state]}]
 
 
 @cache
 def code_digest() -> str:
-    """Tells apart two states of cellqtl, even under one version number."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
+    """A digest of the source, which tells two states of cellqtl apart even under one version number."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

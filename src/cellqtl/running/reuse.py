@@ -5,16 +5,19 @@ import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from types import SimpleNamespace
+from typing import Any, ParamSpec, TypeVar
 
 Product = TypeVar("Product")
+Arguments = ParamSpec("Arguments")
 
 _kept: ContextVar[dict[str, tuple[str, Any]] | None] = ContextVar("kept", default=None)
+"""By slot: the digest of a key, and the product that was made for it."""
 
 
 @contextmanager
 def reusing_work() -> Iterator[None]:
-    """For runs on the same cells, whose files do not change meanwhile."""
+    """Keep what `reused` makes, until the block ends. Its runs must read the same cells, which must not change."""
     token = _kept.set({})
     try:
         yield
@@ -22,39 +25,32 @@ def reusing_work() -> Iterator[None]:
         _kept.reset(token)
 
 
-def reused(make: Callable[[], Product], key: Any, *, slot: str | None = None) -> Product:
-    """`make()`, unless it was made for this `key`, which holds all that it depends on. Do not change the product.
+def reused(make: Callable[[], Product], key: object, *, slot: str | None = None) -> Product:
+    """The product of `make()`, or the one that was kept for this `key`. Callers must not change it.
 
-    Large products name a `slot`, which keeps only the latest.
+    `key` holds all that the product depends on. A large product names a `slot`, which keeps only the latest one.
     """
     kept = _kept.get()
     if kept is None:
         return make()
     digest = digest_of(key)
-    place = slot or digest
-    if place not in kept or kept[place][0] != digest:
-        kept.pop(place, None)
-        kept[place] = digest, make()
-    product: Product = kept[place][1]
-    return product
+    slot = slot or digest
+    if slot not in kept or kept[slot][0] != digest:
+        kept.pop(slot, None)  # so that two large products are never in memory together
+        kept[slot] = digest, make()
+    return kept[slot][1]
 
 
-def reused_call(function: Callable[..., Product], *arguments: Any, **keywords: Any) -> Product:
-    """For a function of its arguments alone, with a small product."""
-    return reused(lambda: function(*arguments, **keywords), (function, arguments, keywords))
+def reused_call(function: Callable[Arguments, Product], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Product:
+    """`reused` for a function that depends on its arguments alone, and whose product is small."""
+    return reused(lambda: function(*args, **kwargs), (function, args, kwargs))
 
 
-def digest_of(key: Any) -> str:
+def digest_of(key: object) -> str:
+    """The SHA-256 of any value that can be pickled. Arrays are hashed in place, without a copy."""
     digest = hashlib.sha256()
-    pickler = pickle.Pickler(_Hasher(digest.update), protocol=5)
-    pickler.fast = True  # or equal keys would differ in which of their parts are one object
+    file = SimpleNamespace(write=lambda data: digest.update(pickle.PickleBuffer(data).raw()))
+    pickler = pickle.Pickler(file, protocol=5)
+    pickler.fast = True  # or equal keys would differ in which of their members are one object
     pickler.dump(key)
     return digest.hexdigest()
-
-
-class _Hasher:
-    def __init__(self, update: Callable[[Any], None]) -> None:
-        self._update = update
-
-    def write(self, data: Any) -> None:
-        self._update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)

@@ -1,12 +1,16 @@
-"""A run on the workers of a Dask scheduler. Only names and numbers pass between machines."""
+"""Prepares and maps a run on the workers of a Dask scheduler.
+
+Only names and numbers pass between machines. The workers read the inputs and write the checkpoints themselves, on
+shared storage, as shards do. The process that started them then merges.
+"""
 
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +18,33 @@ from threadpoolctl import threadpool_limits
 
 from cellqtl._version import __version__
 from cellqtl.association.covariance import Basis, build_bases
-from cellqtl.cis.batch_mapping import map_batch
-from cellqtl.cis.cluster.prepared import Prepared
-from cellqtl.cis.mapping import OUTPUTS, files_read, map_inputs, plan_jobs
-from cellqtl.cis.report_data import Jobs
+from cellqtl.cis.batch_mapping import Checkpoint, map_batch
+from cellqtl.cis.cluster.prepared import PreparedStudy
+from cellqtl.cis.mapping import OUTPUTS, files_read, map_inputs, plan_checkpoints
 from cellqtl.errors import InputError
-from cellqtl.models.cell_type import CellType, JoinedCellType
+from cellqtl.models.cell_type import CellType
 from cellqtl.results.folder import TURN, OutputFolder, in_turn, locked
-from cellqtl.running.digests import code_digest, remembering
-from cellqtl.running.session import Launch, Session, fingerprints_of
+from cellqtl.results.record import Identity
+from cellqtl.running.digests import KnownDigests, code_digest, fingerprints_of
+from cellqtl.running.jobs import run_jobs
+from cellqtl.running.session import Launch, Session
 from cellqtl.settings.base import flag_of
 from cellqtl.settings.cluster import SpreadSettings
 from cellqtl.study.join import Inputs
 
 _loading = threading.Lock()
+"""Held by the one thread of a worker that loads what all its threads share."""
 
 
 @dataclass(frozen=True)
 class _Run:
-    """All that a worker is told. The token alone tells runs apart."""
+    """All that a worker is told about a run."""
 
-    token: str
-    identity: dict[str, Any]
-    digests: dict[str, str]
+    identity: Identity
+    digests: KnownDigests
     settings: SpreadSettings
     open_inputs: Callable[[Any], Inputs]
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __hash__(self) -> int:
         return hash(self.token)
@@ -48,99 +54,111 @@ class _Run:
         return OutputFolder(self.settings.out)
 
 
+class _Workers(Executor):
+    """Dask's workers as an executor. Unlike Dask's own, it keeps the jobs' order and releases finished tasks."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._n_submitted = 0
+
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()  # it cannot be cancelled; closing the client withdraws the tasks
+
+        def finish(task: Any) -> None:
+            try:
+                future.set_result(task.result())
+            except BaseException as error:
+                future.set_exception(error)
+            task.release()  # or Dask would run it again when its worker is lost
+
+        self._n_submitted += 1
+        task = self._client.submit(work, *arguments, **keywords, pure=False, priority=-self._n_submitted)
+        task.add_done_callback(finish)
+        return future
+
+
 def map_on_dask(settings: SpreadSettings, open_inputs: Callable[[Any], Inputs], launch: Launch) -> None:
-    """The workers share the folder as shards do; this process then takes it for the merge."""
+    """Have the workers of `--scheduler` prepare and map the study, then merge and publish it here."""
     try:
-        import distributed  # noqa: F401
+        import distributed
     except ImportError as error:
         raise InputError("--scheduler needs Dask. In a clone of cellqtl, run: pip install '.[dask]'") from error
-    inputs = open_inputs(settings)
-    digests: dict[str, str] = {}
-    seconds: dict[str, float] = {}
 
     def work(session: Session) -> None:
-        identity = session.folder.begun()
-        assert identity is not None
-        run = _Run(uuid.uuid4().hex, identity, digests, _for_workers(settings), open_inputs)
-        _submit(run, settings.scheduler, session)
-        seconds.update(session.seconds)
-
-    def cell_types(session: Session) -> Iterator[JoinedCellType]:
-        session.seconds["checking"] -= sum(seconds.values())  # it began as all the time up to the merge
-        session.seconds |= seconds
-        return Prepared(session.folder).cell_types(session)
-
-    with remembering(digests):
-        launch.contribute(work, inputs=files_read(inputs), outputs=OUTPUTS)
-        map_inputs(inputs, launch, cell_types, merging=True)
-
-
-def _submit(run: _Run, scheduler: Any, session: Session) -> None:
-    import distributed
-
-    try:
-        client = distributed.Client(scheduler, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"Cannot reach --scheduler {scheduler} ({error}). Check its address.") from error
-    with client:
+        run = _Run(session.folder.begun() or {}, launch.digests, _for_workers(settings), open_inputs)
         try:
-            with session.stage("preparing"):
-                session.progress("Preparing on a worker", 0)
-                costs = client.submit(_prepare, run, key=f"prepare-{run.token}").result()
-            with session.stage("mapping"):
-                # In order of cell type, so that a worker seldom builds another eigenbasis.
-                futures = [
-                    client.submit(_map, run, place, batch, key=f"map-{run.token}-{place}-{batch}", priority=-place)
-                    for place, own in enumerate(costs)
-                    for batch in range(len(own))
-                ]
-                for n_done, future in enumerate(distributed.as_completed(futures, loop=client.loop), 1):
-                    future.result()
-                    future.release()  # or Dask would run it again when its worker is lost
-                    session.progress("Mapping on the workers", n_done / len(futures))
-        except distributed.KilledWorker as error:
-            raise InputError(
-                "One task ended several workers. Give them more memory; the same command then resumes the run."
-            ) from error
-        except CancelledError as error:
-            raise InputError("The scheduler was lost. With a new one, the same command resumes the run.") from error
-        client.run(_forget, on_error="ignore")
+            client = distributed.Client(settings.scheduler, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"Cannot reach --scheduler {settings.scheduler} ({error}). Check its address.") from error
+        with client:
+            try:
+                _prepare_and_map(run, _Workers(client), session)
+            except distributed.KilledWorker as error:
+                message = (
+                    "One task ended several workers. Give them more memory; the same command then resumes the run."
+                )
+                raise InputError(message) from error
+            except CancelledError as error:
+                raise InputError("The scheduler was lost. With a new one, the same command resumes the run.") from error
+            client.run(_free_memory, on_error="ignore")
+
+    inputs = open_inputs(settings)
+    launch.contribute(work, inputs=files_read(inputs), outputs=OUTPUTS)
+    map_inputs(inputs, launch, lambda session: PreparedStudy(session.folder).cell_types(session))
+
+
+def _prepare_and_map(run: _Run, workers: Executor, session: Session) -> None:
+    with session.stage("preparing"):
+        [costs] = run_jobs(_prepare, [run], workers, partial(session.progress, "Preparing on a worker"))
+    with session.stage("mapping"):
+        # In order of cell type, so that a worker seldom builds another cell type's eigenbases.
+        jobs = [(cell_type, batch) for cell_type, of_batches in enumerate(costs) for batch in range(len(of_batches))]
+        run_jobs(partial(_map, run), jobs, workers, partial(session.progress, "Mapping on the workers"))
 
 
 def _for_workers(settings: SpreadSettings) -> SpreadSettings:
-    """They have another working directory."""
+    """The settings with absolute paths, since the workers have another working directory."""
 
-    def absolute(value: Any) -> Any:
+    def absolute(value: object) -> object:
         if isinstance(value, list):
             return list(map(absolute, value))
         return value.absolute() if isinstance(value, Path) else value
 
-    own = {"scheduler": None, "cache": absolute(settings.cache and settings.cache.expanduser())}
-    return settings.model_copy(update={name: absolute(value) for name, value in settings} | own)
+    changes = {name: absolute(value) for name, value in settings}
+    changes |= {"scheduler": None, "cache": absolute(settings.cache and settings.cache.expanduser())}
+    return settings.model_copy(update=changes)
+
+
+# The rest runs on the workers.
 
 
 def _prepare(run: _Run) -> list[list[int]]:
+    """Prepare the study, and return the costs of each cell type's batches."""
     with _claimed(run) as inputs, in_turn(run.folder.path / TURN):
-        costs: list[list[int]] = Prepared(run.folder).make(inputs, Session(run.folder, lambda *_: None, {}))["costs"]
-    return costs
+        return PreparedStudy(run.folder).make(inputs, Session(run.folder, lambda task, done: None, {}))["costs"]
 
 
-def _map(run: _Run, place: int, batch: int) -> None:
+def _map(run: _Run, job: tuple[int, int]) -> None:
+    cell_type_number, batch_number = job
     with _claimed(run) as inputs:
         with _loading:
-            cell_type, jobs = _cell_type(run, place)
-            if (checkpoint := jobs[batch][1]).done:
+            cell_type, checkpoints = _cell_type(run, cell_type_number)
+            if (checkpoint := checkpoints[batch_number]).is_done():
                 return
-            bases = _bases(run, place)
-        # Dask starts a task again when its worker falls silent, though that may still be writing.
+            bases = _bases(run, cell_type_number)
+        # Dask starts a task again when its worker falls silent, though that worker may still be writing.
         with in_turn(checkpoint.summary.with_suffix(".lock")):
-            if not checkpoint.done:
-                map_batch(*jobs[batch], cell_type, bases, inputs.study)
+            if not checkpoint.is_done():
+                map_batch(checkpoint, lambda: bases, cell_type, inputs.study)
 
 
 @contextmanager
 def _claimed(run: _Run) -> Iterator[Inputs]:
-    """A task outlives an interrupted command. Until it ends, no other run may begin in the folder and get its files."""
+    """Hold the run's folder, and give its inputs.
+
+    A task outlives an interrupted command. Until it ends, no other run may begin in the folder and get its files.
+    """
     unseen = InputError(f"A worker cannot see {run.folder.path}. Put --out and the inputs on shared storage.")
     if not run.folder.path.is_dir():
         raise unseen
@@ -154,36 +172,36 @@ def _claimed(run: _Run) -> Iterator[Inputs]:
 
 @lru_cache(maxsize=1)
 def _inputs(run: _Run) -> Inputs:
+    """Open the inputs, after checking that this worker has the run's code. They must be the run's data too."""
     from distributed import get_worker
 
     if run.identity["code"] != code_digest():
         raise InputError(
-            f"A worker's cellqtl ({__version__}) is not the code of this one ({run.identity['version']}). "
-            "Install the same on all."
+            f"A worker has other code of cellqtl ({__version__}) than this process ({run.identity['version']}). "
+            "Install the same on all machines."
         )
-    threadpool_limits(1)  # as in `Launch`, but for good: tasks overlap
+    threadpool_limits(1)  # as in `Launch`, but never undone, because tasks overlap
     inputs = run.open_inputs(run.settings.model_copy(update={"threads": get_worker().state.nthreads}))
-    with remembering(run.digests):
-        for name, files in inputs.files.items():
-            if [file["sha256"] for file in fingerprints_of(files)] != run.identity[name]:
-                raise InputError(f"A worker finds other data in {flag_of(name)}. Put the inputs on shared storage.")
+    for name, files in inputs.files.items():
+        if [file["sha256"] for file in fingerprints_of(files, run.digests)] != run.identity[name]:
+            raise InputError(f"A worker finds other data in {flag_of(name)}. Put the inputs on shared storage.")
     return inputs
 
 
 @lru_cache(maxsize=1)
-def _cell_type(run: _Run, place: int) -> tuple[CellType, Jobs]:
-    cell_type = Prepared(run.folder).cell_type(place)
+def _cell_type(run: _Run, number: int) -> tuple[CellType, list[Checkpoint]]:
+    cell_type = PreparedStudy(run.folder).cell_type(number)
     assert isinstance(cell_type, CellType)  # no other has gene batches
-    return cell_type, plan_jobs(cell_type, place, _inputs(run).study, run.folder)
+    return cell_type, plan_checkpoints(cell_type, number, _inputs(run).study, run.folder)
 
 
 @lru_cache(maxsize=1)
-def _bases(run: _Run, place: int) -> Sequence[Basis]:
-    design = _cell_type(run, place)[0].design
+def _bases(run: _Run, number: int) -> Sequence[Basis]:
+    design = _cell_type(run, number)[0].design
     with ThreadPoolExecutor(_inputs(run).study.settings.threads) as pool:  # the worker's own threads wait for these
         return build_bases(design, apply=pool.map)
 
 
-def _forget() -> None:
-    for kept in (_inputs, _cell_type, _bases):
-        kept.cache_clear()
+def _free_memory() -> None:
+    for cached in (_inputs, _cell_type, _bases):
+        cached.cache_clear()

@@ -4,10 +4,11 @@ They are individuals' data, so only their owner can read them. They are arrays, 
 """
 
 import json
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -21,23 +22,36 @@ from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType, JoinedCellType
 from cellqtl.models.prepare import IMPLEMENTATIONS
 from cellqtl.results.folder import OutputFolder, replacing, write_json
-from cellqtl.results.record import read_json
+from cellqtl.results.record import StudyRecord, read_json
 from cellqtl.running.session import Session, kept_warnings
 from cellqtl.study.fixed_effects import FixedEffects
 from cellqtl.study.join import Inputs
 
-_CLASSES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (JoinedCellType, CellType, FixedEffects, Design, GenotypeCovariance, *IMPLEMENTATIONS.values())
-}
+logger = logging.getLogger(__name__)
+
+_STORED_CLASSES = JoinedCellType, CellType, FixedEffects, Design, GenotypeCovariance, *IMPLEMENTATIONS.values()
+_CLASS_BY_NAME = {cls.__name__: cls for cls in _STORED_CLASSES}
 
 
-class Prepared:
+class _Index(TypedDict):
+    """The content of `index.json`, which is written last."""
+
+    record: StudyRecord
+    warnings: list[str]
+    costs: list[list[int]]
+    """For each cell type and gene batch, about its number of pairs times the donors."""
+    sizes: dict[str, int]
+    """Of the cell types' files."""
+
+
+class PreparedStudy:
+    """The prepared cell types in a run's unfinished folder. One process makes them, and all the others read them."""
+
     def __init__(self, folder: OutputFolder) -> None:
         self.path = folder.prepared
 
-    def index(self) -> dict[str, Any] | None:
-        """The `record` and `warnings` of the preparation, and the `costs` of each cell type's batches, once whole."""
+    def index(self) -> _Index | None:
+        """The index, or None unless the preparation is finished and its files are whole."""
         if not os.path.lexists(self.path):
             return None
         status = self.path.lstat()
@@ -47,9 +61,9 @@ class Prepared:
                 f"user, on a file system with permissions; remove {self.path.parent} to start afresh."
             )
         index = read_json(self.path / "index.json")
-        return index if index and index.get("sizes") == self._sizes() else None
+        return cast(_Index, index) if index and index.get("sizes") == self._sizes() else None
 
-    def make(self, inputs: Inputs, session: Session) -> dict[str, Any]:
+    def make(self, inputs: Inputs, session: Session) -> _Index:
         """The index, after doing the preparation if nobody has. One process at a time may call it."""
         self.path.mkdir(mode=0o700, exist_ok=True)
         if index := self.index():
@@ -61,21 +75,21 @@ class Prepared:
                 n_pairs = [int((batch.genes["stop"] - batch.genes["first"]).sum()) for batch in batches]
                 costs.append([(n + 1) * len(cell_type.donors) for n in n_pairs])
                 self._write(cell_type, number)
-        index = {"record": session.record, "warnings": warnings, "costs": costs, "sizes": self._sizes()}
+        index = _Index(record=session.record, warnings=warnings, costs=costs, sizes=self._sizes())
         write_json(index, self.path / "index.json")
         return index
 
     def cell_type(self, number: int) -> JoinedCellType:
         with np.load(self.path / f"{number:04d}.npz", allow_pickle=False) as arrays:
-            cell_type: JoinedCellType = _decoded(json.loads(arrays["layout"].tobytes()), dict(arrays))
-        return cell_type
+            return _decoded(json.loads(arrays["layout"].tobytes()), dict(arrays))
 
     def cell_types(self, session: Session) -> Iterator[JoinedCellType]:
-        """In place of `prepare_study`, and with the same additions to the record."""
+        """The cell types as `prepare_study` gives them, with the same additions to the record and the same warnings."""
         if (index := self.index()) is None:
             raise InputError(f"{self.path} is missing or damaged. Run the command again.")
         session.record |= index["record"]
-        session.warn_again(index["warnings"])
+        for message in index["warnings"]:
+            logger.warning("%s", message)
         return map(self.cell_type, range(len(index["costs"])))
 
     def _sizes(self) -> dict[str, int]:
@@ -91,26 +105,27 @@ class Prepared:
 
 
 def _encoded(value: Any, arrays: dict[str, Any]) -> list[Any]:
-    """A kind and its content, for JSON. What is large goes into `arrays`."""
+    """The value as a tag and its content, for JSON. Arrays and tables go into `arrays`, and are given by name."""
     name = f"a{id(value)}"  # so that an array that two objects share is stored once
-    if type(value) in _CLASSES.values():
-        return [type(value).__name__, {own.name: _encoded(getattr(value, own.name), arrays) for own in fields(value)}]
+    if type(value) in _STORED_CLASSES:
+        members = {field.name: _encoded(getattr(value, field.name), arrays) for field in fields(value)}
+        return [type(value).__name__, members]
     if isinstance(value, np.ndarray):
         # Rounding can depend on the order in memory, which NumPy would not keep for a slice.
         arrays[name] = value if value.flags.forc else value.copy(order="K")
         return ["array", name]
     if isinstance(value, pd.DataFrame):
-        arrays[name] = np.frombuffer(pa.ipc.serialize_pandas(value, preserve_index=True), np.uint8)
+        arrays[name] = np.frombuffer(pa.ipc.serialize_pandas(value, preserve_index=True).to_pybytes(), np.uint8)
         return ["table", name]
     return ["plain", value.item() if isinstance(value, np.generic) else value]
 
 
 def _decoded(layout: list[Any], arrays: Any) -> Any:
-    kind, content = layout
-    if kind == "plain":
+    tag, content = layout
+    if tag == "plain":
         return content
-    if kind == "array":
+    if tag == "array":
         return arrays[content]
-    if kind == "table":
+    if tag == "table":
         return pa.ipc.deserialize_pandas(arrays[content].tobytes()).copy()
-    return _CLASSES[kind](**{name: _decoded(own, arrays) for name, own in content.items()})
+    return _CLASS_BY_NAME[tag](**{name: _decoded(member, arrays) for name, member in content.items()})

@@ -1,7 +1,7 @@
 """Where `run` and `map` do their work: here, as one shard, or on Dask."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from cellqtl.cis.cluster.on_dask import map_on_dask
 from cellqtl.cis.cluster.shards import Shard, map_shard
@@ -11,10 +11,13 @@ from cellqtl.running.session import Launch, Progress
 from cellqtl.settings.cluster import SpreadSettings
 from cellqtl.study.join import Inputs
 
+SettingsType = TypeVar("SettingsType", bound=SpreadSettings)
+
 
 def map_anywhere(
-    command: str, settings: SpreadSettings, open_inputs: Callable[[Any], Inputs], progress: Progress | None
+    command: str, settings: SettingsType, open_inputs: Callable[[SettingsType], Inputs], progress: Progress | None
 ) -> Result | Shard:
+    """Map a study where `--shard` and `--scheduler` say. Without either, that is on this process's threads."""
     with Launch(command, settings, progress) as launch:
         if settings.shard is not None:
             return map_shard(open_inputs(settings), launch, *settings.shard_numbers)

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from cellqtl.association.covariance import N_SAMPLING_SHARES
 from cellqtl.cis.mapping import OUTPUTS
 from cellqtl.cis.plan import MOST_GENES, MOST_GENOTYPES, MOST_PAIRS, windows
+from cellqtl.cis.variant_losses import sampled_dosages
 from cellqtl.commands.check.settings import CheckSettings
 from cellqtl.errors import InputError
 from cellqtl.expression.breadth import LEAST_GENES, NARROW_FIX
@@ -18,6 +19,7 @@ from cellqtl.genetics.filters import filter_variants
 from cellqtl.results.folder import require_usable
 from cellqtl.running.session import Launch, Progress
 from cellqtl.samples.cell_labels import CellLabels
+from cellqtl.settings.base import CellsInput
 from cellqtl.study.from_cells import open_study, usable_samples
 from cellqtl.study.join import Study
 from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
@@ -30,55 +32,60 @@ _BYTES_OF_LIBRARIES = 300e6
 
 @dataclass(frozen=True)
 class Check:
+    """What a run would match, drop and need. The sizes are estimates."""
+
     counts: str
-    """Which matrix of which file."""
+    """Which matrix of which file would be read."""
     n_unlabelled_cells: int
     donors: dict[str, int]
+    """Their number in the cells, in the genotypes and in all inputs."""
     samples_left_out: dict[str, list[str]]
+    """The samples that another input lacks, by reason."""
     genes: dict[str, int]
-    """Before the expression filters, which need the counts."""
+    """Their number by status, before the expression filters, which need the counts."""
     n_variants: int
     needs_conversion: bool
+    """Whether the genotypes must first be converted into the cache. `n_variants` is then an estimate."""
     builds: dict[str, str | None]
+    """The genome build of the genes and of the genotypes, where their files show it."""
     cell_types: pd.DataFrame
+    """A row per cell type: the donors, samples and cells that it keeps and drops, and whether it would be mapped."""
     threads: int
     memory_bytes: float
     output_bytes: float
-    """If every gene passes the expression filters."""
+    """The size of the result if every gene passes the expression filters."""
     cache_bytes: float
     temporary_bytes: float
     free_bytes: int
+    """On the output folder's file system."""
 
 
-def check(cells: Any = None, *, progress: Progress | None = None, **options: Any) -> Check:
-    """Report on a run beforehand, and raise what it would raise at its start. The keywords are those of `run`."""
+def check(cells: CellsInput = None, *, progress: Progress | None = None, **options: object) -> Check:
+    """Report what `run` would match, drop and need, without running it.
+
+    It takes the settings of `run`, and raises the errors that `run` would raise at its start. It is quick, since it
+    neither reads the counts nor converts the genotypes.
+
+    Returns
+    -------
+    Check
+        The donors, genes and cell types that would be mapped, and the memory and disk that this would take.
+    """
     settings = CheckSettings.resolve(cells=cells, **options)
     with Launch("check", settings, progress):
         source, labels, study = open_study(settings)
         if require_usable(settings.out, OUTPUTS) and not settings.overwrite:
             logger.warning("%s holds a finished result. A different run will need --overwrite.", settings.out)
-        if len(source.genes) < LEAST_GENES:
-            raise InputError(f"{source.name} has {len(source.genes)} genes, too few to normalise. {NARROW_FIX}")
-        genotypes = study.genotypes
-        cell_types = _cell_types(labels, study, settings)
+        if (n_genes := len(source.genes)) < LEAST_GENES:
+            raise InputError(f"{source.name} has {n_genes} genes, too few to normalise. {NARROW_FIX}")
+        genotypes, cell_types = study.genotypes, _cell_types(labels, study, settings)
         mapped = cell_types[cell_types["mapped"] == "yes"]
-        genes, n_in_window = _genes_and_windows(study)
-        n_variants, pairs_of_a_type = genotypes.estimated_n_variants, n_in_window.sum() * _passing_share(study)
-
-        n_genes, n_donors, n_samples = len(source.genes), mapped["donors"].max(), mapped["samples"].max()
-        in_a_batch = np.sort(n_in_window)[-MOST_GENES:].sum()
-        batch = 8 * min(MOST_GENOTYPES, min(in_a_batch, n_variants) * n_donors) + 110 * min(MOST_PAIRS, in_a_batch)
-        bases = (
-            16
-            * N_SAMPLING_SHARES
-            * n_donors**2
-            * (settings.model_traits.is_mixed and settings.model != "nb" and settings.kinship != "none")
-        )
-        held = 300 * len(source.obs) + 4 * n_genes * len(labels.samples) + 100 * n_variants
-        phenotypes = 32 * n_genes * n_samples + 24 * n_samples**2
-        existing = next(
-            folder for folder in [settings.out.absolute(), *settings.out.absolute().parents] if folder.exists()
-        )
+        genes_by_status, window_sizes = _genes_and_windows(study)
+        n_variants, n_sums = genotypes.estimated_n_variants, n_genes * len(labels.samples)
+        n_written_pairs = window_sizes.sum() * _passing_share(study) if settings.pairs else 0
+        # Held throughout: each cell's labels, each gene's sum in each sample, and each variant's description.
+        held_bytes = _BYTES_OF_LIBRARIES + 300 * len(source.obs) + 4 * n_sums + 100 * n_variants
+        out = settings.out.absolute()
         return Check(
             counts=f"{len(source.obs):,} cells and {n_genes:,} genes in {source.matrix_name} of {source.name}",
             n_unlabelled_cells=labels.n_unlabelled,
@@ -88,68 +95,80 @@ def check(cells: Any = None, *, progress: Progress | None = None, **options: Any
                 "in all inputs": len(study.donors),
             },
             samples_left_out=study.left_out,
-            genes=genes,
+            genes=genes_by_status,
             n_variants=n_variants,
             needs_conversion=genotypes.needs_conversion,
             builds=study.builds,
             cell_types=cell_types,
             threads=settings.threads,
-            memory_bytes=float(_BYTES_OF_LIBRARIES + held + phenotypes + bases + settings.threads * batch),
-            output_bytes=float(
-                len(mapped) * (settings.pairs * _BYTES_PER_WRITTEN_PAIR * pairs_of_a_type + 300 * n_genes)
-            ),
-            cache_bytes=genotypes.needs_conversion * 2.25 * n_variants * len(genotypes.donors),
-            temporary_bytes=(settings.aggregate != "sum")
-            * (2 * source.n_stored_values + 8 * n_genes * len(labels.samples) * (1 + (settings.model == "cell-lmm")))
-            + (settings.model == "zinb") * 6 * source.n_stored_values,
-            free_bytes=shutil.disk_usage(existing).free,
+            memory_bytes=float(held_bytes + _mapping_bytes(settings, mapped, n_genes, n_variants, window_sizes)),
+            output_bytes=float(len(mapped) * (_BYTES_PER_WRITTEN_PAIR * n_written_pairs + 300 * n_genes)),
+            cache_bytes=2.25 * n_variants * len(genotypes.donors) if genotypes.needs_conversion else 0,
+            temporary_bytes=_temporary_bytes(settings, source.n_stored_values, n_sums),
+            free_bytes=shutil.disk_usage(next(filter(Path.exists, [out, *out.parents]))).free,
         )
 
 
+def _mapping_bytes(
+    settings: CheckSettings, mapped: pd.DataFrame, n_genes: int, n_variants: int, window_sizes: np.ndarray
+) -> float:
+    """The memory of the largest cell type: its phenotypes and factors, its eigenbases, and a gene batch per thread."""
+    n_donors, n_samples, model = mapped["donors"].max(), mapped["samples"].max(), settings.model_traits
+    phenotypes = 32 * n_genes * n_samples + 24 * n_samples**2
+    has_eigenbases = model.is_mixed and model.response != "summed_counts" and settings.kinship != "none"
+    eigenbases = 16 * N_SAMPLING_SHARES * n_donors**2 if has_eigenbases else 0
+    n_pairs = np.sort(window_sizes)[-MOST_GENES:].sum()
+    batch = 8 * min(MOST_GENOTYPES, min(n_pairs, n_variants) * n_donors) + 110 * min(MOST_PAIRS, n_pairs)
+    return phenotypes + eigenbases + settings.threads * batch
+
+
+def _temporary_bytes(settings: CheckSettings, n_counts: int, n_sums: int) -> float:
+    """The disk for single cells' counts, where these are needed again, and for the samples' values made from them."""
+    if settings.model_traits.response == "cell_counts":
+        return 6 * n_counts
+    if settings.aggregate == "sum":
+        return 0
+    n_tables = 2 if settings.model_traits.fits_cells else 1  # a model of cells also keeps sums of squares
+    return 2 * n_counts + 8 * n_sums * n_tables
+
+
 def _cell_types(labels: CellLabels, study: Study, settings: CheckSettings) -> pd.DataFrame:
-    every, usable = (
-        samples.groupby("cell_type") for samples in (labels.samples, usable_samples(labels, study, settings))
-    )
-    table = pd.DataFrame(
-        {"donors": usable["donor"].nunique(), "samples": usable.size(), "cells": usable["n_cells"].sum()}
-    )
-    if settings.cells_per_donor is not None:
-        by_donor = usable.obj.groupby(["cell_type", "donor"])["n_cells"].sum()
-        table["cells"] = by_donor.clip(upper=settings.cells_per_donor).groupby("cell_type").sum()
-    table = table.reindex(pd.Index(labels.cell_types, name="cell_type"), fill_value=0)
-    table["samples_dropped"] = every.size().reindex(table.index, fill_value=0) - table["samples"]
-    table["cells_dropped"] = every["n_cells"].sum().reindex(table.index, fill_value=0) - table["cells"]
+    usable = usable_samples(labels, study, settings)
+    donors = usable.groupby(["cell_type", "donor"])["n_cells"].agg(samples="size", cells="sum").assign(donors=1)
+    donors["cells"] = donors["cells"].clip(upper=settings.cells_per_donor)
+    names = pd.Index(labels.cell_types, name="cell_type")
+    table = donors[["donors", "samples", "cells"]].groupby("cell_type").sum().reindex(names, fill_value=0)
+    given = labels.samples.groupby("cell_type")["n_cells"].agg(samples="size", cells="sum").reindex(names, fill_value=0)
+    table[["samples_dropped", "cells_dropped"]] = given - table[["samples", "cells"]]
     table["mapped"] = np.where(table["donors"] >= settings.min_donors, "yes", "too few donors")
     return table.reset_index()
 
 
 def _genes_and_windows(study: Study) -> tuple[dict[str, int], np.ndarray]:
-    """The genes by their fate, and the number of variants in each located gene's window."""
+    """The number of genes by status, and the number of variants in the window of each gene that could be mapped."""
     status = study.genes["status"]
     status = status.mask((status == "") & unselected_genes(study), NOT_SELECTED)
     genotypes, genes = study.genotypes, study.genes[status == ""]
-    fates = status[status != ""].value_counts().to_dict()
     if genotypes.needs_conversion:
+        # The positions are not yet known, so the variants are taken to be spread evenly over the genes' span.
         located = study.genes[study.genes["status"] == ""]
         genotyped = located[located["chromosome"].isin(genotypes.declared_chromosomes or located["chromosome"])]
         span = genotyped.groupby("chromosome")["tss"].agg(np.ptp).add(2 * study.settings.window + 1).sum()
         n_genes = genes.index.isin(genotyped.index).sum()
-        n_in_window = np.full(n_genes, genotypes.estimated_n_variants * 2 * study.settings.window / span)
+        window_sizes = np.full(n_genes, genotypes.estimated_n_variants * 2 * study.settings.window / span)
     else:
         study.load_genotypes()
-        found = [table["stop"] - table["first"] for _, table in windows(genes, genotypes, study.settings)]
-        n_in_window = np.concatenate([np.empty(0, int), *found])
-    fates |= {"no_genotypes": len(genes) - len(n_in_window), "no_variants": int((n_in_window == 0).sum())}
-    return {"can be mapped": int(np.count_nonzero(n_in_window))} | {
-        str(fate): n for fate, n in fates.items() if n
-    }, n_in_window
+        by_chromosome = [table["stop"] - table["first"] for _, table in windows(genes, genotypes, study.settings)]
+        window_sizes = np.concatenate([np.empty(0, int), *by_chromosome])
+    unmapped = status[status != ""].value_counts().to_dict()
+    unmapped |= {"no_genotypes": len(genes) - len(window_sizes), "no_variants": int((window_sizes == 0).sum())}
+    counts = {"can be mapped": int(np.count_nonzero(window_sizes))}
+    return counts | {str(reason): n_genes for reason, n_genes in unmapped.items() if n_genes}, window_sizes
 
 
 def _passing_share(study: Study) -> float:
+    """About the share of the variants that pass the filters."""
     if study.genotypes.needs_conversion:
         return 1
-    rows = np.unique(np.linspace(0, len(study.genotypes.variants) - 1, 1000).astype(int))
-    dosages = study.genotypes.read(rows, study.columns_of(study.donors))
-    return len(filter_variants(dosages, maf=study.settings.maf, hwe=0, call_rate=study.settings.call_rate).kept) / len(
-        rows
-    )
+    dosages, settings = sampled_dosages(study), study.settings
+    return len(filter_variants(dosages, maf=settings.maf, hwe=0, call_rate=settings.call_rate).kept) / len(dosages)

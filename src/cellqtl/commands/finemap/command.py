@@ -73,7 +73,7 @@ class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
         checkpoints = analyse_egenes(
             session, self.reopened, partial(_analyse, settings=self.settings), task="Fine-mapping"
         )
-        genes = [gene for checkpoint in checkpoints for gene in summary_of(checkpoint)]
+        genes = [gene for checkpoint in checkpoints for gene in summary_of(checkpoint, list)]
         sets = pd.DataFrame([member for gene in genes for member in gene["members"]], columns=CREDIBLE_SETS.names)
         if not_converged := [gene["gene_id"] for gene in genes if not gene["converged"]]:
             logger.warning("The fits of %s did not converge, so they have no credible sets.", examples(not_converged))

@@ -1,18 +1,25 @@
 """`map`: from a table of phenotypes to eGenes."""
 
-from typing import Any
-
+from cellqtl.cis.cluster.shards import Shard
 from cellqtl.cis.cluster.spread import map_anywhere
 from cellqtl.commands.map.settings import SpreadMapSettings
 from cellqtl.results.result import Result
 from cellqtl.running.session import Progress
+from cellqtl.settings.base import PhenotypesInput
 from cellqtl.study.from_table import open_inputs, with_own_label
 
 
-def map(phenotypes: Any = None, *, progress: Progress | None = None, **options: Any) -> Result | Any:
-    """Map cis-eQTLs from an AnnData of samples, or a table of genes by samples.
+def map(phenotypes: PhenotypesInput = None, *, progress: Progress | None = None, **options: object) -> Result | Shard:
+    """Map cis-eQTLs from a table of genes by samples, or from an AnnData of samples.
 
-    With `shard` there is no result yet: `merge` gives it.
+    The models and tests are those of `run`, which starts from cells. Use `map` for bulk expression, or for samples
+    that were aggregated beforehand, such as by `pseudobulk`. If it is interrupted, the same call resumes.
+
+    Returns
+    -------
+    Result or Shard
+        The finished run, whose `genes` has a row per gene. With `shard`, it is a `Shard`, and `merge` gives the result
+        once all shards are done.
     """
     settings = with_own_label(SpreadMapSettings.resolve(phenotypes=phenotypes, **options))
     return map_anywhere("map", settings, open_inputs, progress)

@@ -18,7 +18,8 @@ from cellqtl.io.sumstats.matching import STATUSES
 from cellqtl.results.files import PAIRS_FOLDER, read_result_table
 from cellqtl.results.legacy_columns import GENES
 from cellqtl.results.result import Result, open_result
-from cellqtl.running.session import Launch, Progress, Session, fingerprints_of
+from cellqtl.running.digests import fingerprints_of
+from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.settings.references import OTHER_CELL_TYPES
 
 _PAIRS = (

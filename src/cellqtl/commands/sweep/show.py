@@ -1,21 +1,18 @@
 """What `sweep` prints."""
 
 from collections.abc import Iterator
-from typing import Any
+
+import pandas as pd
 
 from cellqtl.reporting.text import text_table
 
 
-def summary(table: Any) -> Iterator[str]:
+def summary(curves: pd.DataFrame) -> Iterator[str]:
     rows = []
-    for name, curve in table.groupby("cell_type"):
-        chosen = [
-            curve.iloc[0],
-            curve[curve["is_auto"]].iloc[0],
-            curve[curve["is_greedy"]].iloc[0],
-            curve.loc[curve["n_egenes"].idxmax()],
-        ]
-        rows.append([name, *(f"{row['n_egenes']:,} ({row['n_factors']})" for row in chosen)])
-    yield ("eGenes (factors):")
+    for cell_type, curve in curves.groupby("cell_type"):
+        labels = [f"{row['n_egenes']:,} ({row['n_factors']})" for _, row in curve.iterrows()]
+        auto, greedy, best = (curve[column].argmax() for column in ("is_auto", "is_greedy", "n_egenes"))
+        rows.append([cell_type, labels[0], labels[auto], labels[greedy], labels[best]])
+    yield "eGenes, with the number of factors in brackets:"
     yield text_table(["cell type", "none", "auto", "greedy", "most"], rows)
-    yield ("The table and the plot are in the output folder.")
+    yield "The table and the plot are in the output folder."

@@ -53,7 +53,7 @@ def scan_cell_type(
 
     task, parts = f"Testing {cell_type.name} in trans", list(_parts(rows, study))
     files = run_with_checkpoints(session, task, parts, prepare, threads=settings.threads)
-    for summary in map(summary_of, files):
+    for summary in (summary_of(file, dict) for file in files):
         counts |= {name: counts[name] + n for name, n in summary.items()}
     return files, counts
 
