@@ -78,7 +78,7 @@ def test_the_reference_that_guided_the_run_is_refused(run, other, tmp_path):
 
 def test_the_command_adds_to_the_runs_folder(run, other, tmp_path, capsys):
     main(["replicate", str(run.folder), "--reference", str(save(other, tmp_path / "a.txt"))])
-    assert "For 1, the reference lacks the gene." in capsys.readouterr().out
+    assert "For 1 of the eGenes, the reference lacks the gene." in capsys.readouterr().out
     assert (run.folder / "replication.tsv").exists()
 
 

@@ -1,195 +1,145 @@
 """`coloc`: whether a finished run's eGenes share their causal variants with a GWAS."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
 from cellqtl.cis.references import build_of_run
+from cellqtl.commands.coloc.gwas import PRIOR_SD, AlignedGwas, align_gwas, open_checked_gwas
 from cellqtl.commands.coloc.settings import ColocSettings
-from cellqtl.commands.coloc.signals import COLUMNS, distinct_variants, genes_in, signal_rows, whole_gene_groups
+from cellqtl.commands.coloc.signals import signal_rows
 from cellqtl.commands.coloc.statistics import trait_sd
+from cellqtl.commands.coloc.tables import SIGNALS, TABLES, ColocDetails, ColocRecord
+from cellqtl.commands.coloc.variants import distinct_variants, genes_in, row_groups_of_whole_genes
 from cellqtl.commands.finemap.command import finemap
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.tables import VARIANTS
-from cellqtl.errors import InputError
-from cellqtl.followup.legacy import FollowUp, is_of_run, run_files, stage_table
+from cellqtl.followup.analysis import Analysis, FollowUp
 from cellqtl.io.chromosomes import had_plink_codes
-from cellqtl.io.sumstats.gwas_layouts import Gwas, open_gwas
-from cellqtl.io.sumstats.gwas_matching import match_gwas
-from cellqtl.io.sumstats.matching import other_build
+from cellqtl.io.digest import sha256_of
 from cellqtl.io.sumstats.stream import numbers
-from cellqtl.results.files import read_result_table
-from cellqtl.results.record import read_record
-from cellqtl.results.result import Result, open_result
+from cellqtl.results.lineage import RUN, result_id, sources_of
+from cellqtl.results.record import Record, read_record
+from cellqtl.results.tables import GENES
 from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
-from cellqtl.running.session import Launch, Progress, Session
+from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.settings.reopening import INPUTS, ReopeningSettings
 
 logger = logging.getLogger(__name__)
 
-_FILE = "coloc.tsv"
-_PRIOR_SD, _PRIOR_SD_OF_LOG_ODDS = 0.15, 0.2
-"""Of a causal variant's effect: in standard deviations of a quantitative trait, and in log odds."""
-_SD_OF_BALANCED_STUDY = 2.0
-"""With as many cases as controls, log odds have the standard errors of a quantitative trait with this spread."""
-
 
 @dataclass(frozen=True)
 class Colocalised(FollowUp):
+    """The outcome of `coloc`."""
+
+    record: ColocRecord = field(repr=False)
     signals: pd.DataFrame = field(repr=False)
     """A row per cell type and eGene, and one for each of its credible sets."""
 
 
-def coloc(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Colocalised:
-    """Test whether eGenes share a causal variant with a GWAS. The keywords are the flags of `cellqtl coloc`."""
+def coloc(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Colocalised:
+    """Test whether eGenes share a causal variant with a GWAS.
+
+    The variants' Bayes factors in both studies give the probabilities of the five hypotheses of Giambartolomei et al.
+    (2014). Each eGene is tested as a single signal, and again for each of its credible sets (Wallace 2021). The GWAS is
+    taken to have at most one causal variant per region. `finemap` is run first if the folder lacks its result.
+
+    Returns
+    -------
+    Colocalised
+        `signals` is the table of `coloc.tsv`.
+    """
     settings = ColocSettings.resolve(folder=folder, **options)
-    run, gwas = open_result(settings.folder), open_gwas(settings.gwas, settings.gwas_columns)
-    if gwas.build and (ours := build_of_run(run.record)) and gwas.build != ours:
-        raise other_build(str(settings.gwas), f"it is on {gwas.build}, and ours are on {ours}")
-    gwas = replace(gwas, n=settings.gwas_n or gwas.n)
-    gwas = replace(gwas, trait=_trait(gwas, settings))
-    fine_mapped = _fine_mapped(settings, progress)
-    inputs: dict[str, Any] = {name: [] for name in INPUTS}  # not read here, so their paths do not tell runs apart
-    inputs |= {"gwas": gwas.table.files + ([gwas.metadata] if gwas.metadata else []), "finemap": fine_mapped}
-    with Launch("coloc", settings, progress) as launch:
-        work = partial(_write, run=run, gwas=gwas, fine_mapped=fine_mapped, settings=settings)
-        launch.write(work, inputs=inputs | {"run": run_files(settings.folder)}, outputs=[_FILE])
-    return Colocalised.of(launch, read_result_table(settings.out / _FILE, COLUMNS))
+    record = Colocalisation(settings).launch(progress)
+    return Colocalised(settings.out, record, SIGNALS.read(settings.out))
 
 
-def _trait(gwas: Gwas, settings: ColocSettings) -> str:
-    given = "quantitative" if settings.gwas_sd else None if settings.gwas_trait == "auto" else settings.gwas_trait
-    if given and gwas.trait and given != gwas.trait:
-        raise InputError(
-            f"The columns of {settings.gwas} are those of a {gwas.trait} trait, not a {given} one. Leave out "
-            "--gwas-trait and --gwas-sd. A case-control study that was fitted by linear regression is quantitative."
-        )
-    if (trait := given or gwas.trait or (None if gwas.has_effects else "quantitative")) is None:
-        raise InputError(
-            f"{settings.gwas} does not show the scale of its effects, on which their prior depends. Give "
-            "--gwas-trait binary if they are log odds or log hazards, or else --gwas-trait quantitative."
-        )
-    needs_n = not gwas.has_effects or (trait == "quantitative" and not settings.gwas_sd)
-    if needs_n and not gwas.n and "n" not in gwas.table.columns.by_role:
-        raise _unknown_scale(gwas)
-    return trait
+class Colocalisation(Analysis[ColocSettings, ColocRecord]):
+    name = "coloc"
+    tables = TABLES
 
+    def launch(self, progress: Progress | None) -> ColocRecord:
+        # A fault in the GWAS should show before the slow fine-mapping, which is a command with a record of its own.
+        self.gwas = open_checked_gwas(self.settings, our_build=build_of_run(self.run.record))
+        self.variants_file = self._fine_mapped_folder(progress) / VARIANTS.file
+        return super().launch(progress)
 
-def _unknown_scale(gwas: Gwas) -> InputError:
-    instead = ", or the trait's standard deviation with --gwas-sd (1 if it was standardised)" * gwas.has_effects
-    return InputError(
-        f"{gwas.table.path} has no sample sizes, so the trait's scale is unknown. Give --gwas-n{instead}."
-    )
+    def open_inputs(self) -> InputFiles:
+        # Only fine-mapping reads the run's inputs, so naming them does not make this another result.
+        unread: InputFiles = {name: [] for name in INPUTS}
+        metadata = [self.gwas.metadata] if self.gwas.metadata else []
+        return {**unread, "gwas": self.gwas.table.files + metadata, "finemap": self.variants_file}
 
+    def work(self, session: Session) -> ColocDetails:
+        if not pq.read_metadata(self.variants_file).num_rows:
+            SIGNALS.write(pd.DataFrame(), session.folder.staged)
+            return ColocDetails(summary=["The run has no eGenes, so there is nothing to colocalise."])
+        with session.stage("matching"):
+            session.progress("Reading the GWAS", 0)
+            variants = distinct_variants(self.variants_file)
+            gwas = align_gwas(self.gwas, variants, self.settings, plink_codes=had_plink_codes(self.run.record))
+            session.progress("Reading the GWAS", 1)
+        egenes = self.run.genes[self.run.genes["is_egene"]].set_index(["cell_type", "gene_id"])
+        test_genes = partial(self._test_genes, gwas, egenes)
+        jobs = row_groups_of_whole_genes(self.variants_file)
+        # The work is pandas' look-ups, which threads cannot share safely.
+        checkpoints = run_with_checkpoints(session, "Colocalising", jobs, lambda _: test_genes, threads=1)
+        integers = {column.name: "Int64" for column in SIGNALS.columns if column.type == "integer"}
+        signals = read_checkpoints(checkpoints, SIGNALS.names).astype(integers)
+        SIGNALS.write(signals, session.folder.staged)
+        return ColocDetails(gwas=gwas.record, summary=self._summary(signals, gwas))
 
-def _fine_mapped(settings: ColocSettings, progress: Progress | None) -> Path:
-    """This run's table of fine-mapped variants. One that was deleted is made again with its own settings."""
-    run = open_result(settings.folder)
-    own: dict[str, Any] = {}
-    for folder in (settings.folder, settings.out):
-        record = read_record(folder / "finemap.json")
-        if record and is_of_run(record, run):
-            if (folder / VARIANTS.file).exists():
-                return folder / VARIANTS.file
-            names = FinemapSettings.model_fields.keys() - ReopeningSettings.model_fields.keys()
-            own = {name: record["settings"].get(name) for name in names}
-    logger.info("Fine-mapping first, since %s has no current result of `cellqtl finemap`.", settings.folder)
-    passed = {name: getattr(settings, name) for name in ReopeningSettings.model_fields}
-    passed["overwrite"] = settings.overwrite or bool(own)
-    return finemap(**passed | own, progress=progress).folder / VARIANTS.file
+    def _fine_mapped_folder(self, progress: Progress | None) -> Path:
+        """Find this run's fine-mapping, or make it. If only its table was deleted, its settings are used again."""
+        shared_names = ReopeningSettings.model_fields.keys()
+        options = {name: getattr(self.settings, name) for name in shared_names}
+        for folder in (self.settings.folder, self.settings.out):
+            record = read_record(folder / "finemap.json")
+            if record and self._is_of_this_run(record):
+                if (folder / VARIANTS.file).exists():
+                    return folder
+                options |= {name: record["settings"].get(name) for name in FinemapSettings.model_fields - shared_names}
+                options["overwrite"] = True
+        logger.info("Fine-mapping first, since %s has no current result of `cellqtl finemap`.", self.run.folder)
+        return finemap(**options, progress=progress).folder
 
+    def _is_of_this_run(self, record: Record) -> bool:
+        """Whether an analysis was made from the run, and from its `genes.tsv` as that is now."""
+        has_same_genes = record["inputs"][RUN][0]["sha256"] == sha256_of(self.run.folder / GENES.file)
+        return has_same_genes and sources_of(record["identity"])[RUN] == result_id(self.run.folder, self.run.record)
 
-def _write(session: Session, *, run: Result, gwas: Gwas, fine_mapped: Path, settings: ColocSettings) -> None:
-    has_egenes = pq.read_metadata(fine_mapped).num_rows > 0
-    signals = read_checkpoints(_test(session, run, gwas, fine_mapped, settings) if has_egenes else [], COLUMNS)
-    signals = signals.astype({name: "Int64" for name, kind in COLUMNS.items() if kind == "int64"})
-    session.record["summary"] = (
-        _summary(signals, session.record["gwas"], settings) if has_egenes else ["The run has no eGenes to colocalise."]
-    )
-    stage_table(session, signals, _FILE)
-
-
-def _test(session: Session, run: Result, gwas: Gwas, fine_mapped: Path, settings: ColocSettings) -> list[Path]:
-    with session.stage("matching"):
-        session.progress("Reading the GWAS", 0)
-        variants = distinct_variants(fine_mapped)
-        matched = match_gwas(gwas.table, variants.reset_index(drop=True), plink_codes=had_plink_codes(run.record))
-        session.progress("Reading the GWAS", 1)
-    effects = _completed(matched.effects, variants["effect_allele_freq"].to_numpy(), gwas, settings)
-    prior_sd, scale = _gwas_prior(effects, gwas, settings)
-    columns = gwas.table.columns
-    session.record["gwas"] = matched.counts | {"layout": columns.layout, "columns": columns.by_role}
-    session.record["gwas"] |= {"build": gwas.build, "trait": gwas.trait, "prior_sd": prior_sd, "scale": scale}
-    test = partial(signal_rows, gwas=replace(matched, effects=effects), gwas_prior_sd=prior_sd, settings=settings)
-
-    egenes = run.genes[run.genes["is_egene"]].set_index(["cell_type", "gene_id"])
-
-    def work(groups: list[int]) -> pd.DataFrame:
+    def _test_genes(self, gwas: AlignedGwas, egenes: pd.DataFrame, row_groups: list[int]) -> pd.DataFrame:
         rows = []
-        for (cell_type, gene_id), gene in genes_in(fine_mapped, groups):
-            about, sd = egenes.loc[cell_type, gene_id], 1.0
-            if run.record["settings"]["transform"] == "none":  # the others standardise
-                sd = trait_sd(numbers(gene["se"]), numbers(gene["effect_allele_freq"]), about["n_donors"])
-            names = {"cell_type": cell_type, "gene_id": gene_id, "gene_name": about["gene_name"]}
-            rows += [
-                names | row for row in test(gene, str(about["variant_id"]), variants, eqtl_prior_sd=_PRIOR_SD * sd)
-            ]
+        for (cell_type, gene_id), variants in genes_in(self.variants_file, row_groups):
+            egene = egenes.loc[cell_type, gene_id]
+            expression_sd = 1.0
+            if self.run.settings.transform == "none":  # every other transform standardises
+                frequency = numbers(variants["effect_allele_freq"])
+                expression_sd = trait_sd(numbers(variants["se"]), frequency, np.asarray(egene["n_donors"]))
+            labels = {"cell_type": cell_type, "gene_id": gene_id, "gene_name": egene["gene_name"]}
+            signals = signal_rows(variants, str(egene["variant_id"]), gwas, PRIOR_SD * expression_sd, self.settings)
+            rows += [labels | signal for signal in signals]
         return pd.DataFrame(rows)
 
-    # The work is pandas' look-ups, which threads cannot share safely.
-    return run_with_checkpoints(session, "Colocalising", whole_gene_groups(fine_mapped), lambda _: work, threads=1)
-
-
-def _completed(effects: pd.DataFrame, our_frequencies: np.ndarray, gwas: Gwas, settings: ColocSettings) -> pd.DataFrame:
-    """Our donors' frequencies stand in for missing ones, and frequencies give the standard errors that are missing."""
-    frequency = effects["frequency"].where(effects["frequency"].between(0, 1, inclusive="neither"))
-    frequency = frequency.fillna(pd.Series(our_frequencies[effects.index], effects.index))
-    spread = np.sqrt(2 * frequency * (1 - frequency))
-    n = effects["n"].where((effects["n"] > 0) & (settings.gwas_n is None))
-    n = n.fillna(gwas.n or n.dropna().median())
-    beta, z = effects["beta"], effects["z"]
-    if gwas.has_effects or effects["se"].notna().any():
-        se = effects["se"].fillna((effects["se"] * spread).dropna().median() / spread)
-        z = z.mask(effects["floored"], np.fmax(z, effects["effect_size"] / se))
-    elif n.isna().all():
-        raise _unknown_scale(gwas)
-    else:
-        sd = _SD_OF_BALANCED_STUDY if gwas.trait == "binary" else settings.gwas_sd or 1.0
-        se = sd / (spread * np.sqrt(n))
-        beta = beta * z * se
-    return effects.assign(frequency=frequency, beta=beta, se=se, z=z, n=n).dropna(subset="se")
-
-
-def _gwas_prior(effects: pd.DataFrame, gwas: Gwas, settings: ColocSettings) -> tuple[float, str]:
-    """The prior standard deviation of an effect, and its reason in words."""
-    if gwas.trait == "binary":
-        return _PRIOR_SD_OF_LOG_ODDS, "in log odds"
-    sd = settings.gwas_sd or trait_sd(*effects[["se", "frequency", "n"]].to_numpy(np.float64).T)
-    if np.isnan(sd):
-        raise _unknown_scale(gwas)
-    source = "as given" if settings.gwas_sd else "estimated from its standard errors"
-    return _PRIOR_SD * sd, f"or {_PRIOR_SD} times the trait's ({sd:.3g}, {source})"
-
-
-def _summary(signals: pd.DataFrame, gwas: dict[str, Any], settings: ColocSettings) -> list[str]:
-    genes, sets = (signals[signals["signal"] == kind] for kind in ("gene", "credible_set"))
-    cautious_p12 = min(settings.p12, settings.cautious_p12)
-    sentences = [
-        f"{genes['colocalised'].sum():,} of {len(genes):,} eGenes and {sets['colocalised'].sum():,} of {len(sets):,} "
-        f"credible sets colocalise (H4 of at least {settings.min_h4:g}, even at p12 = {cautious_p12:g}).",
-        f"The GWAS has {gwas['shared']:,} of their {gwas['our_variants']:,} variants.",
-        f"Its trait is {gwas['trait']}: effects have a prior standard deviation of {gwas['prior_sd']:.3g}, "
-        f"{gwas['scale']}.",
-        "It is taken to have at most one causal variant per region, since it comes without LD.",
-    ]
-    if n_flagged := (signals["flag"] != "ok").sum():
-        sentences.append(f"{n_flagged:,} rows lack important variants or exact p-values: see the column flag.")
-    if gwas["without_sign"]:
-        sentences.append(f"{gwas['without_sign']:,} shared variants have no sure effect allele, and so no direction.")
-    return sentences
+    def _summary(self, signals: pd.DataFrame, gwas: AlignedGwas) -> list[str]:
+        genes = signals["colocalised"][signals["signal"] == "gene"]
+        sets = signals["colocalised"][signals["signal"] == "credible_set"]
+        counts = gwas.matched.counts
+        sentences = [
+            f"{genes.sum():,} of {len(genes):,} eGenes and {sets.sum():,} of {len(sets):,} credible sets colocalise: "
+            f"their H4 is at least {self.settings.min_h4:g}, even at p12 = {self.settings.cautious_priors[2]:g}.",
+            f"The GWAS has {counts['shared']:,} of the {counts['our_variants']:,} variants tested for these eGenes.",
+            f"Its trait is {self.gwas.trait}. A causal effect on it has a prior standard deviation of "
+            f"{gwas.prior_sd:.3g}, {gwas.record['scale']}.",
+            "The GWAS comes without LD, so it is taken to have at most one causal variant per region.",
+        ]
+        if n_flagged := (signals["flag"] != "ok").sum():
+            sentences.append(f"{n_flagged:,} rows lack important variants or exact p-values: see the column flag.")
+        if n_unsigned := counts["without_sign"]:
+            sentences.append(f"For {n_unsigned:,} shared variants the GWAS's effect allele, and direction, is unknown.")
+        return sentences

@@ -36,6 +36,14 @@ class ColocSettings(ReopeningSettings):
     )
     min_h4: float = option(Group.SIGNIFICANCE, "the smallest H4 of a colocalised signal", 0.8, gt=0, lt=1)
 
+    @property
+    def priors(self) -> tuple[float, float, float]:
+        return self.p1, self.p2, self.p12
+
+    @property
+    def cautious_priors(self) -> tuple[float, float, float]:
+        return self.p1, self.p2, min(self.p12, self.cautious_p12)
+
     def refuse_conflicts(self) -> None:
         if self.gwas_trait == "binary" and self.gwas_sd:
             raise InputError("--gwas-sd scales a quantitative trait, but --gwas-trait is binary. Leave one out.")

@@ -2,34 +2,43 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from cellqtl.reporting.markup import Section, gene_labels, labelled, searchable, tag
-from cellqtl.results.files import read_result_table
+from cellqtl.commands.coloc.settings import ColocSettings
+from cellqtl.commands.coloc.tables import SIGNALS, ColocRecord
+from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
+
+if TYPE_CHECKING:
+    from cellqtl.commands.coloc.command import Colocalised
+
+_HEADINGS = {
+    "cell_type": "cell type",
+    "gene": "gene",
+    "signal": "signal",
+    "pp_h3": "H3",
+    "pp_h4": "H4",
+    "variant_id": "likeliest shared variant",
+    "direction": "trait with more expression",
+    "flag": "flag",
+}
 
 
-def summary(result: Any) -> Iterator[str]:
-    yield from result.record["summary"]
-    yield (f"coloc.tsv is in {result.folder}.")
+def summary(outcome: "Colocalised") -> Iterator[str]:
+    yield from outcome.record["summary"]
+    yield f"{SIGNALS.file} is in {outcome.folder}."
 
 
-_TYPES = labelled(signal="string", flag="string", direction="string", pp_h3="float64", pp_h4="float64")
-
-_SHOWN = {"cell_type": "cell type", "gene": "gene", "signal": "signal", "pp_h3": "H3", "pp_h4": "H4"}
-
-_SHOWN |= {"variant_id": "likeliest shared variant", "direction": "trait with more expression", "flag": "flag"}
-
-
-def section(folder: Path, record: dict[str, Any]) -> Section:
-    signals = read_result_table(folder / "coloc.tsv", _TYPES).dropna(subset="pp_h4")
+def section(folder: Path, record: ColocRecord) -> Section:
+    signals = SIGNALS.read(folder).dropna(subset="pp_h4")
     signals = signals.sort_values("pp_h4", ascending=False).assign(gene=gene_labels)
-    parts = [tag("p", " ".join(record["summary"]))]
+    content = [tag("p", " ".join(record["summary"]))]
     if len(signals):
-        parts.append(searchable(signals, _SHOWN, "coloc.tsv"))
+        content.append(searchable(signals, _HEADINGS, SIGNALS.file))
+    settings = ColocSettings.as_recorded(record["settings"])
     method = (
         "Colocalisation was tested from Bayes factors for each eGene and each of its credible sets, with one causal "
-        "GWAS variant per region and the priors p1 = {p1:g}, p2 = {p2:g} and p12 = {p12:g}."
+        f"GWAS variant per region and the priors p1 = {settings.p1:g}, p2 = {settings.p2:g} and p12 = {settings.p12:g}."
     )
-    if "cautious_p12" in record["settings"]:
-        method += " Signals were called colocalised only if they remained so with p12 at most {cautious_p12:g}."
-    return Section("Colocalisation", parts, method=method.format(**record["settings"]))
+    if "cautious_p12" in settings.model_fields_set:  # the first format had no such rule
+        method += f" A colocalised signal had to remain so with p12 at most {settings.cautious_p12:g}."
+    return Section("Colocalisation", content, method=method)

@@ -1,170 +1,205 @@
-"""`replicate`: a finished run's eGenes in other studies."""
+"""`replicate`: whether a finished run's eQTLs hold in other studies."""
 
 import filecmp
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cellqtl.cis.references import References, build_of_run, open_references
+from cellqtl.cis.references import Lookup, build_of_run, open_references
 from cellqtl.commands.replicate.settings import ReplicateSettings
 from cellqtl.commands.replicate.statistics import correlation, pi1, rank_groups, replication_q
+from cellqtl.commands.replicate.tables import (
+    BY_RANK,
+    LEADS,
+    REASONS_NOT_TESTABLE,
+    SUMMARY,
+    TABLES,
+    ReplicateDetails,
+    ReplicateRecord,
+)
 from cellqtl.errors import InputError
-from cellqtl.followup.legacy import LEAD, FollowUp, run_files, stage_table
-from cellqtl.io.sumstats.matching import STATUSES
-from cellqtl.results.files import PAIRS_FOLDER, read_result_table
-from cellqtl.results.legacy_columns import GENES
-from cellqtl.results.result import Result, open_result
+from cellqtl.followup.analysis import Analysis, FollowUp
+from cellqtl.results.tables import PAIRS
 from cellqtl.running.digests import fingerprints_of
-from cellqtl.running.session import Launch, Progress, Session
+from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.settings.references import OTHER_CELL_TYPES
 
-_PAIRS = (
-    {name: GENES[name] for name in ("cell_type", *LEAD, "beta", "se", "p_nominal", "p_gene", "q")}
-    | {"rank": "int64", "status": "string", "n_references": "int64"}
-    | dict.fromkeys(("beta_reference", "se_reference", "z_reference", "p_reference", "q_reference"), "float64")
-    | {"outcome": "string"}
-)
-_RATES = dict.fromkeys(("n_egenes", "n_testable", "n_replicated", "n_opposite"), "int64") | dict.fromkeys(
-    ("replication_rate", "same_sign_rate", "pi1", "effect_correlation", "z_correlation"), "float64"
-)
-UNTESTABLE = [f"n_{reason}" for reason in ("no_sign", *STATUSES[1:])]
-_FILES = {
-    "replication.tsv": _PAIRS,
-    "replication_summary.tsv": {"cell_type": "string"} | _RATES | dict.fromkeys(UNTESTABLE, "int64"),
-    "replication_by_rank.tsv": {"cell_type": "string", "first_rank": "int64", "last_rank": "int64"} | _RATES,
-}
-_SELECTED = (
+_SELECTED_NOTE = (
     "The reference lists only leads or significant pairs. eGenes whose lead it lacks count as not replicated, so the "
     "rate is a lower bound. pi1, signs and correlations need a file of all pairs."
 )
-_SAME_RUN = "The other cell types have the same donors, so this shows sharing, and is no independent replication."
+_SAME_RUN_NOTE = "The other cell types have the same donors, so this shows sharing, not independent replication."
 
 
 @dataclass(frozen=True)
 class Replication(FollowUp):
+    """The outcome of `replicate`."""
+
+    record: ReplicateRecord = field(repr=False)
     pairs: pd.DataFrame = field(repr=False)
-    """A row per eGene and cell type."""
+    """A row per cell type and eGene."""
     summary: pd.DataFrame
+    """A row per cell type."""
     by_rank: pd.DataFrame = field(repr=False)
+    """The summary's rates for groups of each cell type's eGenes, the strongest first."""
 
 
-def replicate(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Replication:
-    """Look each eGene's lead up in other studies. The keywords are the flags of `cellqtl replicate`."""
+def replicate(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Replication:
+    """Look each eGene's lead variant up in other studies.
+
+    As in Cuomo et al. (2021), an eGene replicates if its lead is significant in the reference, by Benjamini-Hochberg's
+    FDR over the cell type's leads, and has the same sign there. The summary also has pi1 (Storey and Tibshirani 2003)
+    and the correlation of effects.
+
+    Returns
+    -------
+    Replication
+        `pairs`, `summary` and `by_rank` are the tables of `replication.tsv`, `replication_summary.tsv` and
+        `replication_by_rank.tsv`.
+    """
     settings = ReplicateSettings.resolve(folder=folder, **options)
-    with Launch("replicate", settings, progress) as launch:
-        run = open_result(settings.folder)
-        references = open_references(settings, build=build_of_run(run.record))
-        _require_usable(references, run)
-        inputs = {"run": run_files(run.folder), "reference_files": references.files}
-        launch.write(lambda session: _write(session, run, references, settings), inputs=inputs, outputs=list(_FILES))
-    tables = (read_result_table(settings.out / name, columns) for name, columns in _FILES.items())
-    return Replication.of(launch, *tables)
+    record = Replicating(settings).launch(progress)
+    out = settings.out
+    return Replication(out, record, LEADS.read(out), SUMMARY.read(out), BY_RANK.read(out))
 
 
-def _require_usable(references: References, run: Result) -> None:
-    for source in references.sources:
-        if not (
-            source.pairs.columns.has_variants and source.pairs.columns.by_role.keys() & {"p", "neg_log10_p", "z", "se"}
-        ):
+class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
+    name = "replicate"
+    tables = TABLES
+
+    def open_inputs(self) -> InputFiles:
+        self.references = open_references(self.settings, build=build_of_run(self.run.record))
+        for source in self.references.sources:
+            columns = source.pairs.columns
+            has_tests = any(role in columns.by_role for role in ("p", "neg_log10_p", "z", "se"))
+            if not (columns.has_variants and has_tests):
+                raise InputError(
+                    f"{source.path} has no results of single variants, which replication needs. Name their columns "
+                    "with --reference-columns, such as variant_id=SNP p=PVAL, or chrom=CHR pos=BP p=PVAL."
+                )
+        self._refuse_circular_reference()
+        return {"reference_files": self.references.files}
+
+    def work(self, session: Session) -> ReplicateDetails:
+        genes, details = self.run.genes, ReplicateDetails(notes=[])
+        tested = genes[genes["status"] == "tested"]
+        leads = tested[tested["is_egene"]].sort_values(["p_gene", "p_nominal"], kind="stable")
+        selected = False
+        if len(leads):
+            with session.stage("looking up"):
+                session.progress("Reading the reference", 0)
+                # Every tested gene's lead, since more of them show better what the file lists and on which build.
+                lookup = self.references.look_up(tested, own_folder=self.run.folder)
+                session.progress("Reading the reference", 1)
+            leads, selected = self._with_reference(leads, lookup), lookup.selected
+            details["lookup"] = lookup.record
+            if selected:
+                details["notes"].append(_SELECTED_NOTE)
+            if any(reference["same_run"] for reference in lookup.record["references"]):
+                details["notes"].append(_SAME_RUN_NOTE)
+        leads = leads.reindex(columns=LEADS.names)
+
+        judged_leads, summary, by_rank = [], [], []
+        for cell_type in genes["cell_type"].unique():
+            judged = _judge(leads[leads["cell_type"] == cell_type], self.settings.replication_fdr, selected=selected)
+            summary.append({"cell_type": cell_type} | _rates(judged, selected=selected) | _untestable_counts(judged))
+            for rows in rank_groups(len(judged)):
+                group = {"cell_type": cell_type, "first_rank": rows[0] + 1, "last_rank": rows[-1] + 1}
+                by_rank.append(group | _rates(judged.iloc[rows], selected=selected))
+            if len(judged):
+                judged_leads.append(judged)
+                _, pi1_note = pi1(judged["p_reference"].to_numpy(np.float64))
+                if pi1_note and not selected:
+                    details["notes"].append(f"{cell_type}: {pi1_note}")
+        LEADS.write(pd.concat(judged_leads) if judged_leads else leads, session.folder.staged)
+        SUMMARY.write(pd.DataFrame(summary, columns=SUMMARY.names), session.folder.staged)
+        BY_RANK.write(pd.DataFrame(by_rank, columns=BY_RANK.names), session.folder.staged)
+        return details
+
+    def _refuse_circular_reference(self) -> None:
+        """Refuse a copy of this run, and a reference that guided its conditional FDR."""
+        record, files = self.run.record, self.references.files
+        is_this_run = Path(OTHER_CELL_TYPES) in self.settings.reference
+        if our_pairs := [self.run.folder / name for name in record["files"] if name.startswith(PAIRS.file)]:
+            for file in files:
+                if file.resolve() == our_pairs[0].resolve():
+                    is_this_run = True
+                elif filecmp.cmp(file, our_pairs[0], shallow=False):
+                    raise InputError(
+                        f"{file} is from this very mapping. To compare cell types, give {OTHER_CELL_TYPES}."
+                    )
+        guidance = record.get("reference")
+        was_guided_by_itself = guidance and any(guide["same_run"] for guide in guidance["references"])
+        guides = [guide for guide in record["inputs"].get("reference", []) if guide["path"]]
+        sizes, digests = {guide["bytes"] for guide in guides}, {guide["sha256"] for guide in guides}
+        # Digests are slow, so only files of a guide's size get one.
+        candidates = fingerprints_of([file for file in files if file.stat().st_size in sizes])
+        if (is_this_run and was_guided_by_itself) or any(file["sha256"] in digests for file in candidates):
             raise InputError(
-                f"{source.path} has no results of single variants, which replication needs. Name their columns with "
-                "--reference-columns, such as variant_id=SNP p=PVAL, or chrom=CHR pos=BP p=PVAL."
+                f"This reference helped to choose the eGenes of {self.run.folder}, so they would replicate in it by "
+                "design. Give another --reference, or correct the run without it."
             )
-    own = [run.folder / name for name in run.record["files"] if name.startswith(PAIRS_FOLDER)][:1]
-    is_own_run = Path(OTHER_CELL_TYPES) in references.settings.reference
-    for file, ours in product(references.files, own):
-        is_own_run |= file.resolve() == ours.resolve()
-        if file.resolve() != ours.resolve() and filecmp.cmp(file, ours, shallow=False):
-            raise InputError(f"{file} is from this very mapping. To compare cell types, give {OTHER_CELL_TYPES}.")
-    guides = (run.record.get("reference") or {}).get("references", [])
-    hashes = {(file["bytes"], file["sha256"]) for file in run.record["inputs"].get("reference", []) if file["path"]}
-    alike = [file for file in references.files if file.stat().st_size in dict(hashes)]
-    if (is_own_run and any(guide["same_run"] for guide in guides)) or any(
-        (file["bytes"], file["sha256"]) in hashes for file in fingerprints_of(alike)
-    ):
-        raise InputError(
-            f"This reference helped to choose the eGenes of {run.folder}, so they would replicate in it by design. "
-            "Give another --reference, or correct the run without it."
+
+    def _with_reference(self, leads: pd.DataFrame, lookup: Lookup) -> pd.DataFrame:
+        theirs = lookup.table.loc[leads.index]
+        tests_pooled_effect = self.settings.independent_references and not lookup.selected
+        return leads.assign(
+            status=theirs["status"],
+            n_references=theirs["n_studies"],
+            p_reference=theirs["p" if tests_pooled_effect else "p_shared"],
+            beta_reference=theirs["beta"],
+            se_reference=theirs["se"],
+            z_reference=theirs["z"],
         )
 
 
-def _write(session: Session, run: Result, references: References, settings: ReplicateSettings) -> None:
-    # All leads, since more of them show better what kind of file it is and on which build.
-    leads = run.genes[run.genes["status"] == "tested"]
-    pairs = leads[leads["is_egene"]].sort_values(["p_gene", "p_nominal"], kind="stable")
-    notes: list[str] = []
-    selected = False
-    if len(pairs):
-        with session.stage("looking up"):
-            lookup = references.look_up(leads, own_folder=run.folder)
-        selected = lookup.selected
-        found = lookup.table.loc[pairs.index]
-        pairs = pairs.assign(
-            status=found["status"],
-            n_references=found["n_studies"],
-            p_reference=found["p" if settings.independent_references and not selected else "p_shared"],
-            **{f"{name}_reference": found[name] for name in ("beta", "se", "z")},
-        )
-        session.record["lookup"] = lookup.record
-        notes += [_SELECTED] * selected + [_SAME_RUN] * any(own["same_run"] for own in lookup.record["references"])
-    pairs = pairs.reindex(columns=list(_PAIRS))
+def _judge(leads: pd.DataFrame, fdr: float, *, selected: bool) -> pd.DataFrame:
+    """Add `rank`, `q_reference` and `outcome` to one cell type's leads, which come with the strongest first.
 
-    judged, summary, by_rank = [], [], []
-    for name in run.genes["cell_type"].unique():
-        own = _judge(pairs[pairs["cell_type"] == name], level=settings.replication_fdr, selected=selected)
-        reasons = own["status"].mask((own["status"] == "matched") & own["z_reference"].isna(), "no_sign")
-        summary.append(
-            {"cell_type": name}
-            | _rates(own, selected=selected)
-            | {column: int((reasons == column.removeprefix("n_")).sum()) for column in UNTESTABLE}
-        )
-        by_rank += [
-            {"cell_type": name, "first_rank": rows[0] + 1, "last_rank": rows[-1] + 1}
-            | _rates(own.iloc[rows], selected=selected)
-            for rows in rank_groups(len(own))
-        ]
-        if len(own):
-            judged.append(own)
-            if not selected and (note := pi1(own["p_reference"].to_numpy(np.float64))[1]):
-                notes.append(f"{name}: {note}")
-    session.record["notes"] = notes
-    tables = [pd.concat(judged) if judged else pairs, pd.DataFrame(summary), pd.DataFrame(by_rank)]
-    for (name, columns), table in zip(_FILES.items(), tables, strict=True):
-        stage_table(session, table.reindex(columns=list(columns)), name)
-
-
-def _judge(pairs: pd.DataFrame, *, level: float, selected: bool) -> pd.DataFrame:
-    """One cell type's eGenes, the strongest first, with their verdicts."""
-    p, z, beta = pairs[["p_reference", "z_reference", "beta"]].to_numpy(np.float64).T
-    q = replication_q(p, selected=selected)
-    outcome = np.select(
-        [np.isnan(p) & selected & ~np.isnan(z).all(), np.isnan(z), q >= level, z * beta > 0],
-        ["not_listed", "not_testable", "not_significant", "replicated"],
-        "opposite_sign",
+    A `selected` reference lists only leads or significant pairs.
+    """
+    their_p, their_z, our_beta = leads[["p_reference", "z_reference", "beta"]].to_numpy(np.float64).T
+    q = replication_q(their_p, selected=selected)
+    # Without any signs no lead could have replicated, so its absence is no failure.
+    absence_counts = selected and not np.isnan(their_z).all()
+    outcomes = {  # the first that applies
+        "not_listed": np.isnan(their_p) & absence_counts,
+        "not_testable": np.isnan(their_z),
+        "not_significant": q >= fdr,
+        "replicated": their_z * our_beta > 0,
+    }
+    return leads.assign(
+        rank=np.arange(len(leads)) + 1,
+        q_reference=np.where(np.isnan(their_p), np.nan, q),
+        outcome=np.select(list(outcomes.values()), list(outcomes), "opposite_sign"),
     )
-    return pairs.assign(rank=np.arange(len(pairs)) + 1, q_reference=np.where(np.isnan(p), np.nan, q), outcome=outcome)
 
 
-def _rates(pairs: pd.DataFrame, *, selected: bool) -> dict[str, float]:
-    n_testable, n_replicated = (pairs["outcome"] != "not_testable").sum(), (pairs["outcome"] == "replicated").sum()
+def _untestable_counts(leads: pd.DataFrame) -> dict[str, int]:
+    lacks_sign = (leads["status"] == "matched") & leads["z_reference"].isna()
+    reasons = leads["status"].mask(lacks_sign, "no_sign")
+    return {f"n_{reason}": int((reasons == reason).sum()) for reason in REASONS_NOT_TESTABLE}
+
+
+def _rates(leads: pd.DataFrame, *, selected: bool) -> dict[str, float]:
+    n_testable = (leads["outcome"] != "not_testable").sum()
+    n_replicated = (leads["outcome"] == "replicated").sum()
     rates = {
-        "n_egenes": len(pairs),
+        "n_egenes": len(leads),
         "n_testable": n_testable,
         "n_replicated": n_replicated,
-        "n_opposite": (pairs["outcome"] == "opposite_sign").sum(),
+        "n_opposite": (leads["outcome"] == "opposite_sign").sum(),
         "replication_rate": n_replicated / n_testable if n_testable else np.nan,
     }
     if selected:  # what is listed was chosen for being strong, which would raise each figure below
         return rates
-    columns = ["beta", "se", "p_reference", "z_reference", "beta_reference"]
-    beta, se, p, z, their_beta = pairs[columns].to_numpy(np.float64).T
+    our_beta, our_se = leads[["beta", "se"]].to_numpy(np.float64).T
+    their_p, their_z, their_beta = leads[["p_reference", "z_reference", "beta_reference"]].to_numpy(np.float64).T
     return rates | {
-        "same_sign_rate": np.count_nonzero(z * beta > 0) / n_testable if n_testable else np.nan,
-        "pi1": pi1(p)[0],
-        "effect_correlation": correlation(beta, their_beta),
-        "z_correlation": correlation(beta / se, z),
+        "same_sign_rate": np.count_nonzero(their_z * our_beta > 0) / n_testable if n_testable else np.nan,
+        "pi1": pi1(their_p)[0],
+        "effect_correlation": correlation(our_beta, their_beta),
+        "z_correlation": correlation(our_beta / our_se, their_z),
     }

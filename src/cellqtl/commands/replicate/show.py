@@ -3,72 +3,70 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from cellqtl.commands.replicate.settings import ReplicateSettings
+from cellqtl.commands.replicate.tables import BY_RANK, LEADS, REASONS_NOT_TESTABLE, SUMMARY, ReplicateRecord
 from cellqtl.figures.chart import bars
 from cellqtl.reporting.markup import Section, note, row, table
 from cellqtl.reporting.text import text_table
-from cellqtl.results.files import read_result_table
 
-_REASONS = {
-    "n_gene_absent": "the reference lacks the gene",
-    "n_gene_ambiguous": "the gene's name fits several genes",
-    "n_variant_absent": "it has the gene, but not our lead variant",
-    "n_allele_mismatch": "it has other alleles at the lead's position",
-    "n_not_tested": "it lists the pair without a test",
-    "n_ambiguous": "it has several results for the pair",
-    "n_no_sign": "its effect cannot be tied to an allele (these do count for pi1; see --reference-columns)",
+if TYPE_CHECKING:
+    from cellqtl.commands.replicate.command import Replication
+
+_HEADINGS = {
+    "cell_type": "cell type",
+    "n_egenes": "eGenes",
+    "n_testable": "testable",
+    "n_replicated": "replicated",
+    "n_opposite": "opposite sign",
+    "same_sign_rate": "share with the same sign",
+    "pi1": "pi1",
+    "effect_correlation": "correlation of effects",
 }
 
 
-def summary(result: Any) -> Iterator[str]:
-    summary = result.summary
-    if result.pairs.empty:
-        yield (f"The run has no eGenes, so there is nothing to replicate. The tables in {result.folder} list none.")
+def summary(outcome: "Replication") -> Iterator[str]:
+    if outcome.pairs.empty:
+        yield f"The run has no eGenes, so there is nothing to replicate. The tables in {outcome.folder} list none."
         return
-    yield text_table(
-        ["cell type", "eGenes", "testable", "replicated", "rate", "opposite", "pi1", "effect r"],
-        [
-            [
-                row.cell_type,
-                *map(int, (row.n_egenes, row.n_testable, row.n_replicated)),
-                _number(row.replication_rate, ".1%"),
-                int(row.n_opposite),
-                _number(row.pi1, ".2f"),
-                _number(row.effect_correlation, ".2f"),
-            ]
-            for row in summary.itertuples()
-        ],
+    shown = outcome.summary[["cell_type", "n_egenes", "n_testable", "n_replicated"]].assign(
+        rate=[_number(rate, ".1%") for rate in outcome.summary["replication_rate"]],
+        opposite=outcome.summary["n_opposite"],
+        pi1=[_number(pi1, ".2f") for pi1 in outcome.summary["pi1"]],
+        correlation=[_number(r, ".2f") for r in outcome.summary["effect_correlation"]],
     )
-    level = result.record["settings"]["replication_fdr"]
-    yield (f"An eGene replicates if its lead has an FDR under {level} in the reference, and the same sign.")
-    for column, reason in _REASONS.items():
-        if n := int(summary[column].sum()):
-            yield (f"For {n:,}, {reason}.")
-    yield from result.record["notes"]
-    yield (f"replication.tsv, its summary and the rates by rank are in {result.folder}.")
+    header = ["cell type", "eGenes", "testable", "replicated", "rate", "opposite", "pi1", "effect r"]
+    yield text_table(header, shown.to_numpy(object).tolist())
+    yield _rule(ReplicateSettings.as_recorded(outcome.record["settings"]))
+    for name, reason in REASONS_NOT_TESTABLE.items():
+        if n_egenes := outcome.summary[f"n_{name}"].sum():
+            yield f"For {n_egenes:,} of the eGenes, {reason}."
+    if outcome.summary["n_no_sign"].any():
+        yield "Leads without a sign still count for pi1. Name the reference's effect allele with --reference-columns."
+    yield from outcome.record["notes"]
+    yield f"{LEADS.file}, {SUMMARY.file} and {BY_RANK.file} are in {outcome.folder}."
+
+
+def section(folder: Path, record: ReplicateRecord) -> Section:
+    settings, rates = ReplicateSettings.as_recorded(record["settings"]), SUMMARY.read(folder)
+    percent = 100 * rates["replication_rate"]
+    labels = ["none testable" if math.isnan(value) else f"{value:.0f}%" for value in percent]
+    chart = bars("eGenes that replicate", "% of those testable", list(rates["cell_type"]), {"": percent}, labels)
+    references = ", ".join(Path(path).name for path in settings.reference)
+    content = [
+        note(f"The reference is {references}. {_rule(settings)}"),
+        *map(note, record["notes"]),
+        row(chart),
+        table(_HEADINGS.values(), rates[list(_HEADINGS)].itertuples(index=False)),
+    ]
+    return Section("Replication", content, is_check=True)
+
+
+def _rule(settings: ReplicateSettings) -> str:
+    fdr = settings.replication_fdr
+    return f"An eGene replicates if its lead has an FDR under {fdr:g} in the reference, and the same sign."
 
 
 def _number(value: float, style: str) -> str:
     return "NA" if math.isnan(value) else format(value, style)
-
-
-_NUMBERS = {"n_egenes": "eGenes", "n_testable": "testable", "n_replicated": "replicated", "n_opposite": "opposite sign"}
-
-_NUMBERS |= {"same_sign_rate": "share with the same sign", "pi1": "pi1", "effect_correlation": "correlation of effects"}
-
-
-def section(folder: Path, record: dict[str, Any]) -> Section:
-    columns = {"cell_type": "string"} | dict.fromkeys([*_NUMBERS, "replication_rate"], "float64")
-    summary = read_result_table(folder / "replication_summary.tsv", columns)
-    rates = 100 * summary["replication_rate"]
-    labels = [f"{rate:.0f}%" if n else "none testable" for rate, n in zip(rates, summary["n_testable"], strict=True)]
-    chart = bars("eGenes that replicate", "% of those testable", list(summary["cell_type"]), {"": rates}, labels)
-    references = ", ".join(Path(path).name for path in record["settings"]["reference"])
-    content = [
-        note(f"In {references}, with the same sign and q below {record['settings']['replication_fdr']:g}."),
-        *map(note, record["notes"]),
-        row(chart),
-        table(["cell type", *_NUMBERS.values()], summary[["cell_type", *_NUMBERS]].itertuples(index=False)),
-    ]
-    return Section("Replication", content, is_check=True)
