@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from shared.imputation import impute_poorly
 
+from benchmarks.shared.imputation import impute_poorly
 from cellqtl.simulation.genotypes import simulate_genotypes
 
 
