@@ -72,7 +72,7 @@ def test_an_interruption_stays_one(monkeypatch):
 
 
 def test_impossible_requests_are_explained():
-    adata = study()
+    adata = study().copy()
     adata.X[(adata.obs["donor"] == "D1").to_numpy()] = 0
     with pytest.raises(InputError, match="no 'T' cell with reads for 'D1'"):
         factors(adata)

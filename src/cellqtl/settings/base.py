@@ -2,10 +2,10 @@
 
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, overload
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -14,8 +14,12 @@ from cellqtl.settings.limits import available_cores
 from cellqtl.settings.presets import PRESETS
 
 
-def as_list(value: Any) -> Any:
-    """One name or path as a list of one. Anything else stays as it is."""
+@overload
+def as_list(value: str | Iterable[str]) -> Iterable[str]: ...
+@overload
+def as_list(value: object) -> Iterable[str | Path]: ...
+def as_list(value: object) -> object:
+    """A setting that takes several names or paths may be given just one, which this makes a list of one."""
     return [value] if isinstance(value, str | os.PathLike) else value
 
 

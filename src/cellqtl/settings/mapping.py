@@ -47,7 +47,8 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     )
     kinship: Literal["auto", "ibd", "none"] | Path = option(
         Group.MODEL,
-        "estimate it from standardised genotypes (auto) or by descent (ibd), assume none, or read a matrix file",
+        "estimate kinship from standardised genotypes (auto) or by descent (ibd), read it from a matrix file, "
+        "or take donors as unrelated (none)",
         "auto",
         metavar="auto|ibd|none|FILE",
         union_mode="left_to_right",

@@ -44,7 +44,7 @@ class PseudobulkSettings(PresetSettings):
         Group.CELLS, "--cell-qc drops cells whose median correlation is lower", 0.5, ge=-1, le=1
     )
     top_cv2: float = option(
-        Group.CELLS, "keep this share of genes, with the largest squared coefficient of variation", 1.0, gt=0, le=1
+        Group.CELLS, "keep this top share of genes, ranked by squared coefficient of variation", 1.0, gt=0, le=1
     )
     min_cells: int = option(Group.CELLS, "drop samples with fewer cells than this", 5, ge=1)
     min_detected: float = option(Group.CELLS, "drop genes seen in less than this share of samples", 0.1, ge=0, le=1)
