@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cellqtl.association.forest import BLOCK
 from cellqtl.association.forest_growth import grow_forest
-from cellqtl.association.packed import pack, stacked
+from cellqtl.association.packed import concatenate_dosages, pack
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.simd import tiled
 
@@ -55,7 +55,7 @@ def test_calls_are_the_rounded_dosages(fractional):
     changed = rng.random(given_dosages.shape) < fractional
     given_dosages[changed] = rng.integers(0, 9, changed.sum()) / 4
     given_dosages[::2] = 2 - given_dosages[::2]
-    calls = stacked([pack(block.copy()) for block in np.split(given_dosages, [0, 25])])
+    calls = concatenate_dosages([pack(block.copy()) for block in np.split(given_dosages, [0, 25])])
 
     dosages = np.where(given_dosages.mean(axis=1, keepdims=True) > 1, 2 - given_dosages, given_dosages)
     np.testing.assert_array_equal(calls[[7, 3, 49]], dosages[[7, 3, 49]])

@@ -11,7 +11,7 @@ from cellqtl.association.permutations import Permutations, arrange, gene_generat
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
 from cellqtl.association.structure import GenotypeCovariance
-from cellqtl.association.tails.donor_scale import donor_scale, scales_of_genes
+from cellqtl.association.tails.donor_scale import donor_scale, donor_scales
 from cellqtl.significance.gene_test import evaluate_gene
 
 
@@ -91,7 +91,7 @@ def test_a_gene_has_the_same_model_and_scale_alone_as_among_others():
     genotypes = GenotypeCovariance(np.linalg.qr(axes - axes.mean(axis=0))[0], np.array([5.0, 3.0]), 0.7, 0.3)
     models = fit_null_models(bases, phenotypes, restricted=True)
     assert 1 < len({model.basis for model in models}) < len(models)
-    for phenotype, model, scale in zip(phenotypes, models, scales_of_genes(models, genotypes), strict=True):
+    for phenotype, model, scale in zip(phenotypes, models, donor_scales(models, genotypes), strict=True):
         (alone,) = fit_null_models(bases, phenotype[None], restricted=True)
         np.testing.assert_allclose(model.table, alone.table, atol=1e-6)
         expected = donor_scale(model, genotypes)

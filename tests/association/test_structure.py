@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cellqtl.association.structure import fit_genotype_covariance, seen_covariance
+from cellqtl.association.structure import fit_genotype_covariance, sample_covariance
 from cellqtl.simulation.genotypes import simulate_genotypes
 
 FAMILY = np.arange(100) // 2
@@ -19,24 +19,24 @@ def markers(**population):
 
 def test_a_right_kinship_is_told_from_a_wrong_one():
     dosages, shuffled = markers(sibling_pairs=50), np.random.default_rng(0).permutation(100)
-    assert fit_genotype_covariance(seen_covariance(dosages), PEDIGREE).kinship == pytest.approx(1, abs=0.1)
-    assert fit_genotype_covariance(seen_covariance(dosages), PEDIGREE[np.ix_(shuffled, shuffled)]).kinship < 0.1
+    assert fit_genotype_covariance(sample_covariance(dosages), PEDIGREE).kinship == pytest.approx(1, abs=0.1)
+    assert fit_genotype_covariance(sample_covariance(dosages), PEDIGREE[np.ix_(shuffled, shuffled)]).kinship < 0.1
 
 
 def test_two_ancestries_give_one_axis():
-    (axis,) = fit_genotype_covariance(seen_covariance(markers(fst=0.1)), None).axes.T
+    (axis,) = fit_genotype_covariance(sample_covariance(markers(fst=0.1)), None).axes.T
     assert abs(np.corrcoef(axis, np.arange(100) < 50)[0, 1]) > 0.98
 
 
 def test_a_block_of_ld_is_not_ancestry():
     dosages = markers()
     dosages[:300] = dosages[0]
-    assert fit_genotype_covariance(seen_covariance(dosages), None).axes.size == 0
+    assert fit_genotype_covariance(sample_covariance(dosages), None).axes.size == 0
 
 
 def test_few_blocks_of_ld_are_not_ancestry():
     rng = np.random.default_rng(0)
     calls = np.vstack([simulate_genotypes(rng, n_donors=120, n_variants=300, length=10**7).calls for _ in range(10)])
     assert (
-        fit_genotype_covariance(seen_covariance(calls[calls.std(axis=1) > 0].astype(np.float32)), None).axes.size == 0
+        fit_genotype_covariance(sample_covariance(calls[calls.std(axis=1) > 0].astype(np.float32)), None).axes.size == 0
     )

@@ -18,7 +18,11 @@ def cohort(seed, *, repeats=1, donor_sd=0.0, effect=1.0, n_donors=N_DONORS):
 def weigh(values, dosages, donor):
     intercept = np.full((len(donor), 1), len(donor) ** -0.5)
     precisions, redundancy = identity.sample_noise(values, intercept, donor, expected=np.ones(len(donor)))
-    return identity.weigh_eqtls(values, dosages, intercept, donor, precisions=precisions), precisions, redundancy
+    return (
+        identity.genotype_likelihoods(values, dosages, intercept, donor, precisions=precisions),
+        precisions,
+        redundancy,
+    )
 
 
 def swaps(values, dosages, donor, *, n_blocks=1):
@@ -30,7 +34,7 @@ def swaps(values, dosages, donor, *, n_blocks=1):
 
 def test_ratios_are_those_of_the_true_model_in_a_large_cohort():
     values, dosages, donor = cohort(0, n_donors=3000)
-    evidence = identity.weigh_eqtls(values, dosages, np.ones((3000, 1)), donor, precisions=np.ones(3000))
+    evidence = identity.genotype_likelihoods(values, dosages, np.ones((3000, 1)), donor, precisions=np.ones(3000))
     scores = identity.score_candidates(evidence.log_likelihoods, dosages[:, :30])[:30]
     exact = stats.t.logpdf(values[:, :30, None] - dosages[:, None, :30], 10).sum(axis=0)
     ours, theirs = (matrix - np.diag(matrix)[:, None] for matrix in (scores, exact))
@@ -84,11 +88,11 @@ def test_weak_samples_of_a_donor_add_up_unless_their_noise_is_shared():
 def test_copies_of_an_eqtl_count_once_and_independent_noise_four_times_at_most():
     noise = np.random.default_rng(0).normal(size=(20, 2000))
     links = np.ones((20, 20), bool)
-    assert identity.shares_of_evidence(noise[[0] * 20], links).sum(axis=0) == pytest.approx(1)
-    assert identity.shares_of_evidence(noise, links).sum(axis=0) == pytest.approx(20 / (1 + 19 / 4))
-    assert identity.shares_of_evidence(noise, np.eye(20, dtype=bool)) == pytest.approx(1)
+    assert identity.eqtl_weights(noise[[0] * 20], links).sum(axis=0) == pytest.approx(1)
+    assert identity.eqtl_weights(noise, links).sum(axis=0) == pytest.approx(20 / (1 + 19 / 4))
+    assert identity.eqtl_weights(noise, np.eye(20, dtype=bool)) == pytest.approx(1)
 
 
 def test_one_variant_is_kept_for_each_locus():
     first, second = cohort(0, n_donors=500)[1][:2]
-    assert identity.first_of_each_locus(identity.linked(np.array([first, 2 - first, second, first]))).tolist() == [0, 2]
+    assert identity.clump(identity.in_ld(np.array([first, 2 - first, second, first]))).tolist() == [0, 2]

@@ -11,7 +11,7 @@ from small_study import SmallStudy, pairs_of
 import cellqtl
 from cellqtl import plots
 from cellqtl.cis.report_data import boxes
-from cellqtl.figures.chart import thinned
+from cellqtl.figures.chart import visible_points
 from cellqtl.reporting.methods import methods
 from cellqtl.reporting.problems import _histogram_fault
 
@@ -78,8 +78,8 @@ def test_thinning_keeps_the_first_of_each_cells_highest_points():
         cell = round(x[point] / 99 * 10), round(y[point] / 99 * 5)
         if cell not in best or y[point] > y[best[cell]]:
             best[cell] = point
-    assert thinned(x, y, 10, 5).tolist() == sorted(best.values())
-    assert thinned(x[:0], y[:0], 10, 5).tolist() == []
+    assert visible_points(x, y, 10, 5).tolist() == sorted(best.values())
+    assert visible_points(x[:0], y[:0], 10, 5).tolist() == []
 
 
 def test_boxes_hide_small_groups_and_extremes():

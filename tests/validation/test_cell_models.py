@@ -8,7 +8,7 @@ import pytest
 from cell_data import make_store
 from validation.oracles.sctransform.sctransform_cases import sctransform_cases
 
-from cellqtl.expression.baynorm import fit_baynorm, likeliest_sizes
+from cellqtl.expression.baynorm import fit_baynorm, maximum_likelihood_sizes
 from cellqtl.expression.count_summary import summarise_counts
 from cellqtl.expression.sctransform import fit_genes, fit_sctransform
 
@@ -77,5 +77,5 @@ def test_baynorm_matches_the_package():
     summary = summarise_counts(store, cells, np.log(capture.to_numpy()))
     summary = summary.take(np.flatnonzero(model.modelled[summary.genes]))
     bounds = priors["size_moment"].min(), np.ceil(priors["size_moment"].max())
-    sizes = likeliest_sizes(summary, model.means[summary.genes], *bounds)
+    sizes = maximum_likelihood_sizes(summary, model.means[summary.genes], *bounds)
     np.testing.assert_allclose(sizes, priors["size_ml"].iloc[summary.genes], rtol=1e-2)

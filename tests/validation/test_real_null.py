@@ -15,7 +15,7 @@ from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.permutations import Permutations
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.structure import fit_genotype_covariance, seen_covariance
+from cellqtl.association.structure import fit_genotype_covariance, sample_covariance
 from cellqtl.association.tails.supported import supported_scan
 from cellqtl.expression.tmm import log_cpm
 from cellqtl.expression.transforms import transform
@@ -117,7 +117,7 @@ def test_genes_that_one_ancestry_expresses_are_null():
     frequencies = np.where(is_minority, *rng.beta(0.8, 2, (2, 4000, 1)))
     calls = rng.binomial(2, frequencies).astype(np.float32)
     calls = calls[np.abs(calls.mean(axis=1) - 1) < 0.9]
-    covariance = fit_genotype_covariance(seen_covariance(calls), None)
+    covariance = fit_genotype_covariance(sample_covariance(calls), None)
     groups = covariance.ancestry_groups()
     assert (groups == is_minority).all() or (groups != is_minority).all()
 

@@ -88,7 +88,7 @@ def pack(dosages: np.ndarray) -> PackedDosages:
     return PackedDosages(n_donors, flipped, bits, call_squares, r2, starts, donor[:-1], remainder[:-1])
 
 
-def stacked(blocks: Sequence[PackedDosages]) -> PackedDosages:
+def concatenate_dosages(blocks: Sequence[PackedDosages]) -> PackedDosages:
     """The variants of several blocks with the same donors, one block after the other."""
     names = "flipped", "bits", "sum_of_squares", "r2", "donor", "remainder"
     joined = {name: np.concatenate([getattr(block, name) for block in blocks]) for name in names}

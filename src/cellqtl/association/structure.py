@@ -57,7 +57,7 @@ def _best_split(coordinates: np.ndarray) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class SeenCovariance:
+class SampleCovariance:
     """The sample covariance among donors of standardised variants from all over the genome."""
 
     products: np.ndarray | None
@@ -68,7 +68,7 @@ class SeenCovariance:
     """The axes' eigenvalues."""
 
 
-def seen_covariance(dosages: np.ndarray, *, one_locus: bool = False) -> SeenCovariance:
+def sample_covariance(dosages: np.ndarray, *, one_locus: bool = False) -> SampleCovariance:
     """The donors' sample covariance, and the axes of ancestry in it.
 
     Parameters
@@ -81,14 +81,14 @@ def seen_covariance(dosages: np.ndarray, *, one_locus: bool = False) -> SeenCova
     n_variants, n_donors = dosages.shape
     no_axes = np.empty((n_donors, 0)), np.empty(0)
     if n_variants < n_donors // 4:
-        return SeenCovariance(None, *no_axes)
+        return SampleCovariance(None, *no_axes)
     centred = dosages - dosages.mean(axis=1, keepdims=True, dtype=np.float64)
     centred *= np.sqrt((n_donors - 1) / n_variants / np.einsum("ij,ij->i", centred, centred))[:, None]
-    return SeenCovariance(centred.T @ centred, *(no_axes if one_locus else _axes_of_ancestry(centred)))
+    return SampleCovariance(centred.T @ centred, *(no_axes if one_locus else _axes_of_ancestry(centred)))
 
 
 def fit_genotype_covariance(
-    seen: SeenCovariance, kinship: np.ndarray | None, *, least_eigenvalue: float = 0.0
+    seen: SampleCovariance, kinship: np.ndarray | None, *, least_eigenvalue: float = 0.0
 ) -> GenotypeCovariance:
     """Fit the donors' sample covariance as a sum of the identity, the kinship and axes of ancestry, by least squares.
 
@@ -97,7 +97,7 @@ def fit_genotype_covariance(
     Parameters
     ----------
     seen
-        From `seen_covariance`.
+        From `sample_covariance`.
     kinship : (donors, donors) or None
         The mixed model's K.
     least_eigenvalue

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cellqtl.association.packed import PackedDosages, pack, stacked
+from cellqtl.association.packed import PackedDosages, concatenate_dosages, pack
 from cellqtl.association.permutations import Permutations, gene_generator
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.cis.plan import GeneBatch
-from cellqtl.expression.transforms import ranks_on_own_scale
+from cellqtl.expression.transforms import rescaled_ranks
 from cellqtl.genetics.filters import FilteredVariants, filter_variants
 from cellqtl.genetics.inheritance import hwe_applies
 from cellqtl.models.cell_type import CellTypeWithDesign
@@ -78,7 +78,7 @@ def read_batch(
     first, stop = np.searchsorted(passed, batch.genes["first"]), np.searchsorted(passed, batch.genes["stop"])
     genes = batch.genes.assign(first=first, stop=stop)[stop > first]
     groups = exchangeable_groups(batch.chromosome, cell_type, study)
-    return BatchGenotypes(stacked(packed), frequency, variants, genes, failed_filter, n_imputed, groups)
+    return BatchGenotypes(concatenate_dosages(packed), frequency, variants, genes, failed_filter, n_imputed, groups)
 
 
 def exchangeable_groups(chromosome: str, cell_type: CellTypeWithDesign, study: Study) -> np.ndarray | None:
@@ -111,5 +111,5 @@ def _ranks(dosages: np.ndarray, cell_type: CellTypeWithDesign) -> np.ndarray:
     donor_of_sample = cell_type.design.donor_of_sample
     first_sample = np.searchsorted(donor_of_sample, np.arange(dosages.shape[1]))
     if len(dosages):
-        dosages[:] = ranks_on_own_scale(dosages[:, donor_of_sample].astype(np.float64))[:, first_sample]
+        dosages[:] = rescaled_ranks(dosages[:, donor_of_sample].astype(np.float64))[:, first_sample]
     return dosages

@@ -11,12 +11,12 @@ import numpy as np
 
 from cellqtl.association.covariance import Basis, Design, basis_makers
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.tails.donor_scale import scales_of_genes
+from cellqtl.association.tails.donor_scale import donor_scales
 from cellqtl.association.tails.supported import supported_scan
 from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
 from cellqtl.cis.batch_pairs import TestedGene, write_all_pairs, write_candidates
 from cellqtl.cis.plan import GeneBatch
-from cellqtl.figures.chart import thinned
+from cellqtl.figures.chart import visible_points
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import holds_nominal_tests
@@ -137,7 +137,7 @@ def _test_genes(
     region, permutations = genotypes.engine(cell_type, study)
     models = gene_models.fit(get_bases(), rows)
     scans = scan_genes(region, models, genotypes.windows, likelihood_ratio=likelihood_ratio)
-    scales = scales_of_genes(models, permutations.genotypes)
+    scales = donor_scales(models, permutations.genotypes)
     for gene, (gene_id, model, scan, scale) in enumerate(zip(genes["gene_id"], models, scans, scales, strict=True)):
         if len(scan.variants) == 0 or genes["status"].iat[gene] == NOT_SELECTED:
             continue
@@ -186,6 +186,6 @@ def _strongest_loci(genes: list[TestedGene], positions: np.ndarray) -> dict[str,
     loci = {}
     for gene in (genes[number] for number in order[:N_TOP_GENES]):
         x, y = positions[gene.scan.variants], -np.log10(gene.scan.p_nominal)
-        shown = thinned(x, y, 90, 50)
+        shown = visible_points(x, y, 90, 50)
         loci[gene.gene_id] = [x[shown].tolist(), y[shown].round(2).tolist()]
     return loci

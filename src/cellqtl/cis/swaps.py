@@ -60,8 +60,8 @@ class SwapCheck:
         eqtls = egenes[["gene_id", "chrom"]].assign(variant=self._rows_of(egenes["variant_id"].tolist()))
         dosages = self._dosages(eqtls, cell_type.donors)
         chromosome = pd.factorize(eqtls["chrom"])[0]
-        in_ld = identity.linked(dosages) & (chromosome[:, None] == chromosome)
-        independent = identity.first_of_each_locus(in_ld)[:_MOST_EQTLS]
+        in_ld = identity.in_ld(dosages) & (chromosome[:, None] == chromosome)
+        independent = identity.clump(in_ld)[:_MOST_EQTLS]
         eqtls, dosages = eqtls.iloc[independent], dosages[independent]
 
         row_of_gene = cell_type.genes[cell_type.genes["status"] == "tested"].set_index("gene_id")["row"]
@@ -70,7 +70,7 @@ class SwapCheck:
         covariates, donor = cell_type.covariates, cell_type.design.donor_of_sample
         precisions, redundancy = identity.sample_noise(spaced_genes, covariates, donor, expected=expected)
         phenotypes = cell_type.phenotypes[row_of_gene.loc[eqtls["gene_id"]].to_numpy()]
-        evidence = identity.weigh_eqtls(phenotypes, dosages, covariates, donor, precisions=precisions)
+        evidence = identity.genotype_likelihoods(phenotypes, dosages, covariates, donor, precisions=precisions)
         samples = cell_type.samples[["donor", "sample"]].assign(redundancy=redundancy[donor])
         self._cell_types.append(_CellTypeEvidence(eqtls, samples, evidence))
 
@@ -145,8 +145,8 @@ class SwapCheck:
         dosages, gene = self._dosages(eqtls, donors), pd.factorize(eqtls["gene_id"])[0]
         n_loci = np.zeros(len(samples))
         for on_chromosome in eqtls.groupby("chrom").indices.values():
-            same_locus = identity.linked(dosages[on_chromosome]) | (gene[on_chromosome, None] == gene[on_chromosome])
-            shares = identity.shares_of_evidence(residuals[on_chromosome], same_locus)
+            same_locus = identity.in_ld(dosages[on_chromosome]) | (gene[on_chromosome, None] == gene[on_chromosome])
+            shares = identity.eqtl_weights(residuals[on_chromosome], same_locus)
             information[on_chromosome] *= shares
             log_likelihoods[:, on_chromosome] *= shares
             is_measured = (residuals[on_chromosome] != 0).astype(np.float64)

@@ -54,7 +54,9 @@ def fit_baynorm(store: CellStore, cells: np.ndarray) -> BayNorm:
         summary = summarise_counts(store, cells, np.log(capture))
         summary = summary.take(np.flatnonzero(means[summary.genes] > 0))
         ml_sizes = sizes.copy()
-        ml_sizes[summary.genes] = likeliest_sizes(summary, means[summary.genes], sizes.min(), math.ceil(sizes.max()))
+        ml_sizes[summary.genes] = maximum_likelihood_sizes(
+            summary, means[summary.genes], sizes.min(), math.ceil(sizes.max())
+        )
         inside = summary.genes[((ml_sizes > ml_sizes.min()) & (ml_sizes < ml_sizes.max()))[summary.genes]]
         if len(inside) and np.ptp(np.log(sizes[inside])) > 1e-6:
             slope, intercept = np.polyfit(np.log(sizes[inside]), np.log(ml_sizes[inside]), 1)
@@ -62,7 +64,7 @@ def fit_baynorm(store: CellStore, cells: np.ndarray) -> BayNorm:
     return BayNorm(means, sizes, per_read, capture.max())
 
 
-def likeliest_sizes(summary: CountSummary, means: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+def maximum_likelihood_sizes(summary: CountSummary, means: np.ndarray, lowest: float, highest: float) -> np.ndarray:
     """Each gene's maximum likelihood size between two bounds, by bisection.
 
     A maximum at a bound is returned as exactly that bound, since the trend must leave such genes out.

@@ -38,7 +38,7 @@ def average_ranks(values: np.ndarray) -> np.ndarray:
     return _unsorted((first + last) / 2 + 1, order)
 
 
-def ranks_on_own_scale(values: np.ndarray) -> np.ndarray:
+def rescaled_ranks(values: np.ndarray) -> np.ndarray:
     """Each row's ranks, rescaled to the row's mean and standard deviation, so that slopes keep the row's units."""
     spread = values.std(axis=1, ddof=1, keepdims=True)
     return standardised(average_ranks(values)) * spread + values.mean(axis=1, keepdims=True)

@@ -137,7 +137,7 @@ def heat_map(
     return Chart(title, "", "", marks, *limits, shortened(columns), shortened(rows), size)
 
 
-def thinned(x: np.ndarray, y: np.ndarray, across: int, up: int) -> np.ndarray:
+def visible_points(x: np.ndarray, y: np.ndarray, across: int, up: int) -> np.ndarray:
     """The indices of the points worth drawing: the highest in each cell of a grid of `across` x `up` cells."""
     finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
     if not len(finite):

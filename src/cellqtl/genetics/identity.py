@@ -37,14 +37,14 @@ class Evidence:
     """Roughly the log likelihood ratio to expect if the sample is an unrelated donor's."""
 
 
-def linked(dosages: np.ndarray) -> np.ndarray:
+def in_ld(dosages: np.ndarray) -> np.ndarray:
     """Whether each pair of variants is in LD. `dosages` (variants x donors) are neither constant nor missing."""
     centred = dosages - dosages.mean(axis=1, keepdims=True, dtype=np.float64)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True)
     return np.square(centred @ centred.T) > _LINKED_R2
 
 
-def first_of_each_locus(links: np.ndarray) -> np.ndarray:
+def clump(links: np.ndarray) -> np.ndarray:
     """Clump variants: the rows of `links` (from `linked`) that are not in LD with an earlier row that was kept."""
     kept = np.ones(len(links), bool)
     for row in range(len(links)):
@@ -85,7 +85,7 @@ def sample_noise(
     return precisions, np.maximum(1, squared_sums / np.maximum(summed_squares, 1e-12))
 
 
-def weigh_eqtls(
+def genotype_likelihoods(
     phenotypes: np.ndarray,
     dosages: np.ndarray,
     covariates: np.ndarray,
@@ -141,7 +141,7 @@ def weigh_eqtls(
     return Evidence(*(values.astype(np.float32) for values in (residuals, log_likelihoods, information)))
 
 
-def shares_of_evidence(residuals: np.ndarray, links: np.ndarray) -> np.ndarray:
+def eqtl_weights(residuals: np.ndarray, links: np.ndarray) -> np.ndarray:
     """Weigh eQTLs so that correlated ones do not count twice.
 
     An eQTL's weight is 1 over the sum of its residuals' correlations with those of the eQTLs linked to it.

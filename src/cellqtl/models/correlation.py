@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from cellqtl.expression.transforms import ranks_on_own_scale
+from cellqtl.expression.transforms import rescaled_ranks
 from cellqtl.models.gene_models import SharedEffects
 from cellqtl.models.linear import LinearModels, residuals
 
@@ -28,5 +28,5 @@ class SpearmanModels(PearsonModels):
         responses, rows = super()._adjusted(shared), shared.tested_rows
         spread = responses[rows].std(axis=1, keepdims=True)
         # Rounding restores the ties that the subtraction has broken.
-        responses[rows] = spread * ranks_on_own_scale((responses[rows] / spread).round(10))
+        responses[rows] = spread * rescaled_ranks((responses[rows] / spread).round(10))
         return responses

@@ -10,7 +10,7 @@ import pandas as pd
 from cellqtl.association.covariance import Design, mixed_kinship, scaled_kinship
 from cellqtl.association.null_model import independent_share
 from cellqtl.association.power import relative_power
-from cellqtl.association.structure import SeenCovariance, fit_genotype_covariance, seen_covariance
+from cellqtl.association.structure import SampleCovariance, fit_genotype_covariance, sample_covariance
 from cellqtl.models.cell_type import CellType, PreparedCellType
 from cellqtl.models.gene_models import SharedEffects
 from cellqtl.models.linear import residuals
@@ -102,9 +102,9 @@ def _checksum(by_sample: np.ndarray) -> float:
     return float(np.square(by_sample @ weights).sum())
 
 
-def seen_genotypes(donors: list[str], study: Study) -> SeenCovariance:
+def seen_genotypes(donors: list[str], study: Study) -> SampleCovariance:
     """The covariance of these donors' genotypes, as a few thousand common variants across the genome show it."""
     positions = study.genotypes.variants["pos"]
     span = positions[-1].as_py() - positions[0].as_py()
     one_locus = len(study.genotypes.chromosomes) == 1 and span < _BASES_IN_A_LOCUS
-    return seen_covariance(sample_variants(study.genotypes, study.columns_of(donors)), one_locus=one_locus)
+    return sample_covariance(sample_variants(study.genotypes, study.columns_of(donors)), one_locus=one_locus)

@@ -6,7 +6,19 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError
-from cellqtl.figures.chart import BLUE, GREY, ORANGE, Chart, Line, Points, bars, heat_map, histogram, thinned, up_to
+from cellqtl.figures.chart import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Chart,
+    Line,
+    Points,
+    bars,
+    heat_map,
+    histogram,
+    up_to,
+    visible_points,
+)
 from cellqtl.reporting.view import View
 
 
@@ -36,7 +48,7 @@ def sharing(view: View) -> Chart:
 def qq(view: View, cell_type: str | None) -> Chart:
     observed = -np.log10(np.sort(view.genes_of(cell_type)["p_gene"].to_numpy(float)))
     expected = -np.log10((np.arange(len(observed)) + 0.5) / max(len(observed), 1))
-    shown, end = thinned(expected, observed, 200, 120), expected.max(initial=1)
+    shown, end = visible_points(expected, observed, 200, 120), expected.max(initial=1)
     marks = Line([0, end], [0, end], GREY), Points(expected[shown], observed[shown])
     limits = (0, 1.04 * end), up_to(observed.max(initial=end))
     return Chart("QQ plot of gene-level p-values", "expected -log10 p", "observed -log10 p", marks, *limits)
@@ -87,7 +99,7 @@ def guidance(view: View, cell_type: str | None) -> Chart:
     for is_egene, colour, label in ((False, BLUE, "other genes"), (True, ORANGE, "eGenes")):
         group = genes[genes["is_egene"] == is_egene]
         x, y = (-np.log10(group[name].to_numpy(float).clip(1e-6)) for name in ("p_gene", "p_reference"))
-        shown = thinned(x, y, 50, 30)
+        shown = visible_points(x, y, 50, 30)
         marks.append(Points(x[shown], y[shown], colour, label))
     labels = "-log10 p here (capped at 6)", "-log10 p in the reference"
     return Chart("What the conditional FDR weighed", *labels, marks, (0, 6.2), (0, 6.2))

@@ -55,11 +55,11 @@ class _Products(NamedTuple):
 
 
 def donor_scale(model: NullModel, genotypes: GenotypeCovariance) -> DonorScale:
-    """One gene's curve from explained sums of squares to the permutations' z^2; see `scales_of_genes`."""
-    return scales_of_genes([model], genotypes)[0]
+    """One gene's curve from explained sums of squares to the permutations' z^2; see `donor_scales`."""
+    return donor_scales([model], genotypes)[0]
 
 
-def scales_of_genes(models: Sequence[NullModel], genotypes: GenotypeCovariance) -> list[DonorScale]:
+def donor_scales(models: Sequence[NullModel], genotypes: GenotypeCovariance) -> list[DonorScale]:
     """Each gene's curve from explained sums of squares to the permutations' z^2.
 
     Parameters
