@@ -8,21 +8,27 @@ import pytest
 from small_study import SmallStudy
 
 import cellqtl
-from cellqtl.followup.legacy import reopen
+from cellqtl.followup.analysis import ReopeningAnalysis
 from cellqtl.models import model
-from cellqtl.running.session import Launch
 from cellqtl.settings.base import Settings
 from cellqtl.settings.reopening import ReopeningSettings
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.files import write_cohort
 
 
+class Look(ReopeningAnalysis):
+    name = "look"
+
+    def work(self, session):
+        self.cell_types = [cell_type for cell_type, _ in self.reopened.cell_types(session)]
+        return {}
+
+
 def models_of(folder, **moved):
-    settings, found = ReopeningSettings.resolve(folder=folder, overwrite=True, **moved), []
-    with Launch("look", settings, None) as launch:
-        reopened = reopen(settings)
-        launch.write(lambda session: found.extend(reopened.cell_types(session)), inputs=reopened.files, outputs=[])
-    return [cell_type for cell_type, _ in found]
+    analysis = Look(ReopeningSettings.resolve(folder=folder, overwrite=True, **moved))
+    (analysis.settings.out / "look.json").unlink(missing_ok=True)  # or the work would be skipped as done
+    analysis.launch(None)
+    return analysis.cell_types
 
 
 def test_inputs_are_found_from_elsewhere_and_after_a_move_but_never_changed(tmp_path, monkeypatch):

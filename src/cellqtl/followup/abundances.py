@@ -1,9 +1,12 @@
-"""A mapped cell type's untransformed expression, and covariates that cannot absorb a gene's own eQTL."""
+"""A mapped cell type's untransformed expression, and covariates that cannot absorb a gene's own eQTL.
+
+A factor that was learnt from a gene takes up part of that gene's eQTL, and so shrinks its fold change. The genes are
+therefore dealt into folds, and each fold gets principal components of the other folds in place of the run's factors.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 
 from cellqtl.errors import InputError, examples
 from cellqtl.expression.tmm import tmm_factors
@@ -15,98 +18,109 @@ from cellqtl.study.fixed_effects import sample_sizes
 from cellqtl.study.join import Expression, Study
 
 GeneCovariates = Callable[[int, np.ndarray], np.ndarray | None]
+"""Given a gene's number and its values: its covariates, or None if it is too sparse to be fitted."""
 
-_FOLDS = 5
-_LEAST_SPARE_SAMPLES = 10
-_SAMPLES_PER_FACTOR = 4
-_LARGEST_LOG = 50
-_UNDO: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+TO_ABUNDANCES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linear": np.asarray,
     "log2": np.exp2,
     "ln": np.exp,
     "log2p1": lambda values: np.expm1(np.log(2) * values),
     "log1p": np.expm1,
 }
+"""For each value of `--scale`, the function that undoes it."""
+
+_FOLDS = 5
+_LEAST_SPARE_SAMPLES = 10
+_SAMPLES_PER_FACTOR = 4
+_LARGEST_LOG = 50
 
 
-def check_scale(reopened: Reopened, scale: str | None, *, needed: bool) -> None:
-    run, counted = reopened.run, reopened.inputs.has_counts
-    if counted and scale not in (None, "linear"):
-        raise InputError(f"--scale {scale} has no effect on {run.folder}, whose counts are known. Leave it out.")
-    if needed and not counted and not scale:
+def refuse_needless_scale(reopened: Reopened, scale: str | None) -> None:
+    """Refuse a `--scale` that would be ignored, since the run has counts."""
+    if reopened.inputs.has_counts and scale not in (None, "linear"):
         raise InputError(
-            f"{run.folder} was mapped from a table, whose scale is unknown. State it with --scale "
-            f"({', '.join(_UNDO)}). Ranks, residuals and standardised values have no fold change."
+            f"--scale {scale} has no effect on {reopened.run.folder}, whose counts are known. Leave it out."
         )
 
 
 class Abundances:
-    """Samples are in the cell type's order, and genes are numbered as in the study."""
+    """One cell type's expression. Samples are in the cell type's order, and genes are numbered as in the study."""
 
     def __init__(self, cell_type: CellType, expression: Expression, study: Study, scale: str | None) -> None:
         self._cell_type, self._expression, self._scale = cell_type, expression, scale
         self._samples = cell_type.samples.index.to_numpy()
         self.multiplicative = expression.counts is not None or scale is not None
+        """Whether `of` gives true abundances, on which effects multiply. Otherwise it gives a table's own values."""
         sampling = study.settings.sampling
         sizes = sample_sizes(cell_type.samples, "auto" if sampling == "none" else sampling)
         self.depths = np.ones(len(self._samples)) if sizes is None else sizes.to_numpy(np.float64)
-        self._factors = _held_out_factors(cell_type, None if sizes is None else 1 / self.depths, study)
+        """What each sample's sampling variance is inversely proportional to. For counts, the TMM library sizes."""
+        sampling_variance = None if sizes is None else 1 / self.depths
+        self._factors_of_fold = [_held_out_factors(cell_type, fold, sampling_variance, study) for fold in range(_FOLDS)]
         if expression.counts is not None:
             self.depths = (expression.counts.sum(axis=0) * tmm_factors(expression.counts))[self._samples]
 
-    def of(self, genes: pd.Index) -> np.ndarray:
+    def of(self, genes: np.ndarray) -> np.ndarray:
+        """The values of the genes with these numbers, as genes x samples."""
         if self._expression.counts is not None:
             return self._expression.counts[np.ix_(genes, self._samples)] / self.depths
-        values = self._expression.values_of(genes.to_numpy())[:, self._samples]
+        values = self._expression.values_of(genes)[:, self._samples]
         if self._scale is None:
             return values
-        wrong = (values < 0) & (self._scale not in ("log2", "ln")) | (values > _LARGEST_LOG) & (self._scale != "linear")
-        if wrong.any():
-            names = examples(self._cell_type.genes["gene_id"][genes[wrong.any(axis=1)]])
+        smallest = -np.inf if self._scale in ("log2", "ln") else 0
+        largest = np.inf if self._scale == "linear" else _LARGEST_LOG
+        is_impossible = (values < smallest) | (values > largest)
+        if is_impossible.any():
+            gene_ids = self._cell_type.genes["gene_id"][genes[is_impossible.any(axis=1)]]
             raise InputError(
-                f"--scale {self._scale} cannot be right: {names} have values such as {values[wrong][0]:g}. "
-                "State the scale that the phenotypes have."
+                f"--scale {self._scale} cannot be right: {examples(gene_ids)} have values such as "
+                f"{values[is_impossible][0]:g}. State the scale that the phenotypes have."
             )
-        return _UNDO[self._scale](values)
+        return TO_ABUNDANCES[self._scale](values)
 
     def covariates(self, samples: np.ndarray | slice = slice(None), traits: np.ndarray | None = None) -> GeneCovariates:
-        """Orthonormal, for a gene and its values in these samples. A sparse gene gets fewer factors, or no model."""
-        effects = self._cell_type.fixed_effects
-        known = effects.basis[samples, 1 : effects.n_known]
-        known = known if traits is None else np.column_stack([traits, known])
-        bases = [orthonormal_basis(np.column_stack([known, factors[samples]])) for factors in self._factors]
+        """Gives a gene's orthonormal covariates in these samples: intercept, traits, known covariates and factors.
+
+        A sparse gene gets fewer factors.
+        """
+        known = _known_covariates(self._cell_type)[samples]
+        if traits is not None:
+            known = np.column_stack([traits, known])
+        bases = [orthonormal_basis(np.column_stack([known, factors[samples]])) for factors in self._factors_of_fold]
 
         def of_gene(gene: int, values: np.ndarray) -> np.ndarray | None:
-            spare = (np.count_nonzero(values) if self.multiplicative else len(values)) - known.shape[1]
-            if spare < _LEAST_SPARE_SAMPLES or not np.ptp(values) > 0:
+            n_informative = np.count_nonzero(values) if self.multiplicative else len(values)
+            n_spare = n_informative - known.shape[1]
+            if n_spare < _LEAST_SPARE_SAMPLES or not np.ptp(values) > 0:
                 return None
-            # The basis of the leading columns is the start of that of all.
-            basis, used = bases[self._cell_type.genes["row"].at[gene] % _FOLDS]
-            return basis[:, : 1 + used[: known.shape[1] + spare // _SAMPLES_PER_FACTOR].sum()]
+            basis, is_in_basis = bases[self._cell_type.genes["row"].at[gene] % _FOLDS]
+            n_columns = known.shape[1] + n_spare // _SAMPLES_PER_FACTOR
+            # The basis of the leading columns is the start of the basis of all columns.
+            return basis[:, : 1 + is_in_basis[:n_columns].sum()]
 
         return of_gene
 
 
-def _held_out_factors(cell_type: CellType, noise: np.ndarray | None, study: Study) -> list[np.ndarray]:
-    """For each fold of the genes, as many principal components of the other genes as the run had factors."""
-    effects, settings, folds = cell_type.fixed_effects, study.settings, []
-    known = effects.basis[:, 1 : effects.n_known]
-    for fold in range(_FOLDS):
-        others = np.arange(len(cell_type.phenotypes)) % _FOLDS != fold
-        n_factors = min(cell_type.record["n_factors"], most_factors(len(known), int(others.sum()), known.shape[1]))
-        if n_factors <= 0:
-            folds.append(known[:, :0])
-            continue
-        learnt = learn_factors(
-            cell_type.phenotypes[others],
-            method="pca",
-            recipe=None,
-            n_factors=n_factors,
-            known=known,
-            sampling_variance=None if settings.pca == "plain" else noise,
-            top_genes=settings.top_genes,
-            keep_redundant=True,
-            seed=settings.seed,
-        )
-        folds.append(learnt.scores)
-    return folds
+def _known_covariates(cell_type: CellType) -> np.ndarray:
+    """Samples x known covariates, without the intercept."""
+    return cell_type.fixed_effects.with_factors(0)[:, 1:]
+
+
+def _held_out_factors(cell_type: CellType, fold: int, sampling_variance: np.ndarray | None, study: Study) -> np.ndarray:
+    """Samples x principal components of the genes outside this fold, as many as the run had factors."""
+    settings, known = study.settings, _known_covariates(cell_type)
+    is_outside = np.arange(len(cell_type.phenotypes)) % _FOLDS != fold
+    n_factors = min(cell_type.record["n_factors"], most_factors(len(known), int(is_outside.sum()), known.shape[1]))
+    if n_factors <= 0:
+        return np.empty((len(known), 0))
+    return learn_factors(
+        cell_type.phenotypes[is_outside],
+        method="pca",
+        recipe=None,
+        n_factors=n_factors,
+        known=known,
+        sampling_variance=None if settings.pca == "plain" else sampling_variance,
+        top_genes=settings.top_genes,
+        keep_redundant=True,
+        seed=settings.seed,
+    ).scores

@@ -12,8 +12,8 @@ from typing import ClassVar, Generic, TypeVar, cast
 
 from cellqtl.errors import InputError
 from cellqtl.followup.reopen import Reopened, reopen
-from cellqtl.results.record import Record, read_record
-from cellqtl.results.result import open_result
+from cellqtl.results.record import CellTypeRecord, Record, read_record
+from cellqtl.results.result import Result, open_result
 from cellqtl.results.table import Table
 from cellqtl.results.tables import GENES
 from cellqtl.running.session import InputFiles, Launch, Progress, Session
@@ -59,6 +59,9 @@ class Analysis(ABC, Generic[SettingsType, RecordType]):
         """Whether a run with this model can be analysed."""
         return True
 
+    def check_run(self) -> None:
+        """Raise an `InputError` if the run cannot be analysed for another reason than its model."""
+
     def open_inputs(self) -> InputFiles:
         """Open and check what else is read, without doing anything slow, and return its files by setting.
 
@@ -78,12 +81,16 @@ class Analysis(ABC, Generic[SettingsType, RecordType]):
     def launch(self, progress: Progress | None) -> RecordType:
         """Do the analysis, unless the folder has its result already, and return its record."""
         with Launch(self.name, self.settings, progress) as launch:
-            launch.write(self.work, inputs=self._all_inputs(), outputs=self.outputs)
+            self.check_run()
+            launch.write(self._start_work, inputs=self._all_inputs(), outputs=self.outputs)
         return cast(RecordType, read_record(self.settings.out / f"{self.name}.json"))
 
     def _all_inputs(self) -> InputFiles:
         # The run's record is left out, since its timings differ when the same run is made again.
         return {**self.open_inputs(), "run": [self.run.folder / GENES.file]}
+
+    def _start_work(self, session: Session) -> Mapping[str, object]:
+        return self.work(session)
 
 
 class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
@@ -94,6 +101,7 @@ class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
 
     @property
     def needs_permutations(self) -> bool:
+        """Whether a run that was mapped with `--permutations 0` is refused."""
         return False
 
     def _all_inputs(self) -> InputFiles:
@@ -103,3 +111,22 @@ class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
             )
         self.reopened = reopen(self.run, self.settings)
         return {**self.reopened.inputs.files, **super()._all_inputs()}
+
+    def _start_work(self, session: Session) -> Mapping[str, object]:
+        self.reopened.require_same_inputs(session.fingerprints)
+        return self.work(session)
+
+
+def mapped_cell_types(run: Result) -> dict[str, CellTypeRecord]:
+    """The records of the run's cell types, without those that could not be mapped."""
+    return {name: record for name, record in run.record["cell_types"].items() if "not_mapped" not in record}
+
+
+def require_donor_effect(run: Result, *, consequence: str) -> None:
+    """Refuse a run whose model takes several samples of one donor to be independent."""
+    for name, record in mapped_cell_types(run).items():
+        if record["n_samples"] > record["n_donors"] and not run.model.is_mixed:
+            raise InputError(
+                f"In {run.folder}, {name!r} has repeated donors, but --model {run.model.name} takes its samples to be "
+                f"independent. {consequence} Map again with --model lmm."
+            )

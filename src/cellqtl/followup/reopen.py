@@ -4,15 +4,16 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cellqtl.errors import InputError, examples
 from cellqtl.models.cell_type import CellType, PreparedCellType
 from cellqtl.models.model import with_model
 from cellqtl.models.prepare import prepare_cell_type
 from cellqtl.results.first_format import donors_by_cell_type
+from cellqtl.results.record import Fingerprints
 from cellqtl.results.result import Result, has_first_format
 from cellqtl.running.locations import locate
 from cellqtl.running.session import Session
@@ -23,106 +24,139 @@ from cellqtl.study import from_cells, from_table
 from cellqtl.study.join import Expression, Inputs, Study
 from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
 
-_FROM_CELLS: tuple[Any, Any] = RunSettings, from_cells.open_inputs
-_FROM_TABLE: tuple[Any, Any] = MapSettings, from_table.open_inputs
+_WITHOUT_REFERENCE = {"fdr_method": "bh", "reference": [], "reference_columns": [], "reference_cell_types": []}
+"""The models do not depend on the correction over genes, so the reference that guided it need not exist any more."""
 
 
 @dataclass(frozen=True)
 class Reopened:
+    """A finished run, with its inputs open."""
+
     run: Result
     inputs: Inputs
 
     @property
     def study(self) -> Study:
-        """With the run's own settings."""
+        """What all cell types share. Its settings are the run's, but for the threads and the output folder."""
         return self.inputs.study
+
+    def require_same_inputs(self, fingerprints: Fingerprints) -> None:
+        """Refuse input files whose content is not what the run read. Data in memory cannot be compared."""
+        for setting in self.inputs.files:
+            then = [file["sha256"] for file in self.run.record["inputs"].get(setting, [])]
+            now = [file["sha256"] for file in fingerprints.get(setting, [])]
+            if None not in then + now and sorted(then, key=str) != sorted(now, key=str):
+                raise InputError(
+                    f"The content of {flag_of(setting)} has changed since {self.run.folder} was made. Give the files "
+                    "that the run read, or map again."
+                )
 
     def cell_types(
         self, session: Session, only: Collection[str] | None = None
     ) -> Iterator[tuple[CellType, Expression]]:
-        """Those that were mapped, one at a time and with their models. Stops if an input is not the run's."""
-        for name in self.inputs.files:
-            then, now = (
-                [file["sha256"] for file in side.get(name, [])]
-                for side in (self.run.record["inputs"], session.fingerprints)
-            )
-            if None not in then + now and sorted(then) != sorted(now):
-                raise InputError(
-                    f"{flag_of(name)} has changed since {self.run.folder} was made. Give its files, or map again."
-                )
+        """Each mapped cell type with its model and its expression. One is in memory at a time."""
         if only is not None and not only:
             return
         self.study.load_genotypes()
+        # Reading the cells adds to the record, which is the run's business and not the analysis's.
         for expression in self.inputs.expressions(replace(session, record={})):
-            record = self.run.record["cell_types"].get(expression.cell_type, {})
-            if "not_mapped" in record or (only is not None and expression.cell_type not in only):
-                continue
-            prepared = prepare_cell_type(expression, self.study)
-            if (
-                record
-                and isinstance(prepared, PreparedCellType)
-                and record["n_factors"] <= prepared.fixed_effects.n_factors
-            ):
-                prepared.record |= {name: record[name] for name in record.keys() & {"independent_share"}}
-                if has_first_format(self.run):
-                    prepared.record["frequency_donors"] = next(iter(donors_by_cell_type(self.run).values()), [])
-                cell_type = with_model(prepared, self.study, record["n_factors"])
-                if np.allclose(cell_type.record["checksums"], record["checksums"], rtol=1e-6):
-                    cell_type.mark(unselected_genes(self.study), NOT_SELECTED)
-                    yield cell_type, expression
-                    continue
-            raise self._other_model(expression.cell_type)
+            name = expression.cell_type
+            is_wanted = only is None or name in only
+            if is_wanted and "not_mapped" not in self.run.record["cell_types"].get(name, {}):
+                task = f"Modelling {name}"
+                session.progress(task, 0)
+                cell_type = self._model_as_mapped(expression)
+                session.progress(task, 1)
+                yield cell_type, expression
 
-    def _other_model(self, cell_type: str) -> InputError:
+    def cell_types_of(
+        self, session: Session, genes: pd.DataFrame
+    ) -> Iterator[tuple[CellType, Expression, pd.DataFrame]]:
+        """The cell types that have any of these rows of the run's genes, each with its expression and its rows."""
+        for cell_type, expression in self.cell_types(session, only=set(genes["cell_type"])):
+            yield cell_type, expression, genes[genes["cell_type"] == cell_type.name]
+
+    def _model_as_mapped(self, expression: Expression) -> CellType:
+        """The cell type's model, with the choices that the run recorded. Checksums show that it is the run's."""
+        record = self.run.record["cell_types"].get(expression.cell_type)
+        prepared = prepare_cell_type(expression, self.study)
+        if not record or not isinstance(prepared, PreparedCellType):
+            raise self._different_model(expression.cell_type)
+        if record["n_factors"] > prepared.fixed_effects.n_factors:
+            raise self._different_model(expression.cell_type)
+        if "independent_share" in record:
+            prepared.record["independent_share"] = record["independent_share"]
+        if has_first_format(self.run):
+            # First format: allele frequencies are those of the largest cell type, as in that run's exports.
+            prepared.record["frequency_donors"] = next(iter(donors_by_cell_type(self.run).values()), [])
+        cell_type = with_model(prepared, self.study, record["n_factors"])
+        if not np.allclose(cell_type.record["checksums"], record["checksums"], rtol=1e-6):
+            raise self._different_model(expression.cell_type)
+        cell_type.mark(unselected_genes(self.study), NOT_SELECTED)
+        return cell_type
+
+    def _different_model(self, cell_type: str) -> InputError:
         fact = f"The model of {cell_type!r} is not the one in {self.run.folder}"
         if not all(file["sha256"] for files in self.run.record["inputs"].values() for file in files):
             return InputError(f"{fact}: the data in memory or cellqtl have changed. Give the same data, or map again.")
         return InputError(
-            f"{fact}, although the inputs are the same: cellqtl now reads or models them otherwise than version "
-            f"{self.run.record['version']} did when it made that folder. Map again, and analyse the new result."
+            f"{fact}, although the inputs are the same. That folder was made by cellqtl {self.run.record['version']}, "
+            "which read or modelled them differently. Map again, and analyse the new result."
         )
 
 
 def reopen(run: Result, settings: ReopeningSettings) -> Reopened:
     """Find and open a run's inputs. Nothing slow is done yet."""
-    options = dict(run.record["settings"])
-    lost = []
-    for name in INPUTS:
-        if (given := getattr(settings, name)) is not None and not (isinstance(given, list) and not given):
-            if name not in run.record["inputs"] or not options.get(name):
-                raise InputError(f"{run.folder} was made without {flag_of(name)}. These flags only name moved files.")
-            options[name] = given
-        elif name in run.record["inputs"]:
-            if (paths := _where_it_is(name, run)) is None:
-                lost.append(name)
-            options[name] = paths
-    if lost:
-        raise _not_found(lost, run)
-    options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache, "fdr_method": "bh"}
-    options |= {"reference": [], "reference_columns": [], "reference_cell_types": []}
-    recorded = run.record.get("cells", {}).get("counts", "").split(", ")
-    if has_first_format(run) and (places := [place for place in recorded if re.fullmatch("X|raw/X|layers/.+", place)]):
-        options["layer"] = options["layer"] or ", ".join(places)  # today's search may settle on other matrices
-    kind, open_inputs = _FROM_CELLS if "cells" in options else _FROM_TABLE
-    as_mapped = kind.resolve(**options)
-    return Reopened(run, open_inputs(as_mapped.in_first_format() if has_first_format(run) else as_mapped))
+    options = {**run.record["settings"], **_present_inputs(run, settings), **_WITHOUT_REFERENCE}
+    options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache}
+    if has_first_format(run) and "cells" in run.record:
+        # First format: the search for counts had other rules, so name the matrices that it found.
+        found_in = run.record["cells"].get("counts", "").split(", ")
+        matrices = [name for name in found_in if re.fullmatch("X|raw/X|layers/.+", name)]
+        options["layer"] = options["layer"] or ", ".join(matrices) or None
+    as_mapped = (RunSettings if "cells" in options else MapSettings).resolve(**options)
+    if has_first_format(run):
+        as_mapped = as_mapped.in_first_format()
+    if isinstance(as_mapped, RunSettings):
+        return Reopened(run, from_cells.open_inputs(as_mapped))
+    return Reopened(run, from_table.open_inputs(as_mapped))
 
 
-def _where_it_is(name: str, run: Result) -> Path | list[Path] | None:
-    files = run.record["inputs"][name]
-    if not all(file["path"] for file in files):
-        raise InputError(f"{run.folder} was made from data in memory. Give it again, as {flag_of(name)}.")
-    typed = run.record["settings"][name]
+def _present_inputs(run: Result, settings: ReopeningSettings) -> dict[str, object]:
+    """Each of the run's inputs, by setting: what the user gives now, or else the run's files where they are found."""
+    inputs: dict[str, object] = {}
+    for setting in INPUTS:
+        given, was_read = getattr(settings, setting), setting in run.record["inputs"]
+        if given is None or (isinstance(given, list) and not given):
+            if was_read:
+                inputs[setting] = _find(setting, run)
+        elif was_read and run.record["settings"].get(setting):
+            inputs[setting] = given
+        else:
+            raise InputError(
+                f"{run.folder} was made without {flag_of(setting)}. Here that flag only says where the run's file has "
+                "moved. Leave it out, or map again with it."
+            )
+    if lost := [setting for setting, paths in inputs.items() if paths is None]:
+        flags = ", ".join(f"{flag_of(setting)} ({examples(_file_names(setting, run))})" for setting in lost)
+        raise InputError(
+            f"Cannot find inputs of {run.folder}. They or that folder may have moved, or their directories cannot be "
+            f"searched. Name them with {flags}."
+        )
+    return inputs
+
+
+def _find(setting: str, run: Result) -> Path | list[Path] | None:
+    """Where the files of one of the run's settings are now. None if any is lost."""
+    files = run.record["inputs"][setting]
     if not files:
         return []
-    paths = locate(name, run.folder, run.record)
-    return paths if paths is None or isinstance(typed, list) else paths[0]
+    if not all(file["path"] for file in files):
+        raise InputError(f"{run.folder} was made from data in memory. Give it again, as {flag_of(setting)}.")
+    paths = locate(setting, run.folder, run.record)
+    takes_several = isinstance(run.record["settings"][setting], list)
+    return paths if paths is None or takes_several else paths[0]
 
 
-def _not_found(settings: list[str], run: Result) -> InputError:
-    files = {flag_of(name): [Path(path).name for path in as_list(run.record["settings"][name])] for name in settings}
-    listed = ", ".join(f"{flag} ({examples(names)})" for flag, names in files.items())
-    return InputError(
-        f"Cannot find inputs of {run.folder}. They or that folder may have moved, or their directories cannot be "
-        f"searched. Name them with {listed}."
-    )
+def _file_names(setting: str, run: Result) -> list[str]:
+    return [Path(str(path)).name for path in as_list(run.record["settings"][setting])]

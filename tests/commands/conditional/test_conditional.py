@@ -5,6 +5,7 @@ import cellqtl
 from cellqtl.cis import plan
 from cellqtl.cli.main import main
 from cellqtl.commands.conditional import command
+from cellqtl.commands.conditional.tables import SIGNALS
 from cellqtl.errors import InputError
 
 
@@ -46,7 +47,7 @@ def test_an_interrupted_command_resumes_to_the_same_bytes(study, tmp_path, monke
         cellqtl.conditional(run.folder, threads=1)
     cellqtl.conditional(run.folder, threads=1)
     assert [calls.count(gene) for gene in calls[:3]] == [1, 1, 2]
-    assert (run.folder / command.SIGNALS_FILE).read_bytes() == (whole.folder / command.SIGNALS_FILE).read_bytes()
+    assert (run.folder / SIGNALS.file).read_bytes() == (whole.folder / SIGNALS.file).read_bytes()
 
 
 def test_no_egenes_give_a_header_and_a_sentence(study, capsys):
@@ -54,7 +55,7 @@ def test_no_egenes_give_a_header_and_a_sentence(study, capsys):
     run = study.map(threads=1, fdr=0.001)
     main(["conditional", str(run.folder), "--threads", "1"])
     assert "no eGenes" in capsys.readouterr().out
-    assert (run.folder / command.SIGNALS_FILE).read_text() == "\t".join(command.SIGNALS) + "\n"
+    assert (run.folder / SIGNALS.file).read_text() == "\t".join(SIGNALS.names) + "\n"
 
 
 def test_a_model_of_counts_is_refused(study):

@@ -35,7 +35,7 @@ def test_sets_hold_the_causal_variants_and_agree_with_the_table_of_variants(stud
 def test_an_interrupted_analysis_resumes_to_the_same_bytes_on_other_threads(study, monkeypatch):
     whole, broken = study.map(threads=1).folder, study.map(threads=1).folder
     cellqtl.finemap(whole, threads=2)
-    analyse, seen = finemap._analyse, []
+    analyse, seen = finemap.fine_map_batch, []
 
     def failing_once(batch, **options):
         seen.append(batch.genotypes.genes["chromosome"].iat[0])
@@ -43,7 +43,7 @@ def test_an_interrupted_analysis_resumes_to_the_same_bytes_on_other_threads(stud
             raise RuntimeError("interrupted")
         return analyse(batch, **options)
 
-    monkeypatch.setattr(finemap, "_analyse", failing_once)
+    monkeypatch.setattr(finemap, "fine_map_batch", failing_once)
     with pytest.raises(RuntimeError, match="interrupted"):
         cellqtl.finemap(broken, threads=1)
     cellqtl.finemap(broken, threads=1)

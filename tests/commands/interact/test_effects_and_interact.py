@@ -101,3 +101,11 @@ def test_the_unit_of_a_trait_changes_only_the_unit_of_the_difference(tmp_path):
         found.append([tests["p_interaction"], tests["beta"], tests["difference"] * unit, tests["se"] * unit])
     assert np.size(found) and np.isfinite(found).all()
     np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-3)
+
+
+def test_no_egenes_give_an_empty_comparison_of_cell_types(study, tmp_path):
+    strict = cellqtl.fdr(study[0].folder, fdr=1e-300, out=tmp_path / "strict")
+    tests = cellqtl.interact(strict.folder, with_="cell-type", threads=1).tests
+    assert tests.empty
+    assert "other_log2_afc" in tests
+    assert "term" not in tests

@@ -9,7 +9,7 @@ from small_study import N_DONORS, N_GENES, SmallStudy
 import cellqtl
 from cellqtl.cli.main import main
 from cellqtl.commands.joint import command
-from cellqtl.commands.joint import scores as joint_scores
+from cellqtl.followup import egenes
 from cellqtl.running.reuse import digest_of
 
 SHARED, ONLY_IN_B, SILENT_BUT_IN_A = 1, 4, 7
@@ -80,7 +80,7 @@ def test_other_models(study, options, tmp_path):
 
 
 def test_an_interrupted_command_resumes_and_threads_change_nothing(run, result, tmp_path, monkeypatch):
-    real_batch, real_fitter, chromosomes, fitted = command.joint_batch, joint_scores._fitter, [], []
+    real_batch, real_bases, chromosomes, n_donors_fitted = command.joint_batch, egenes.build_bases, [], []
 
     def stopping(batch, **options):
         chromosomes.append(batch.chromosome)
@@ -91,11 +91,17 @@ def test_an_interrupted_command_resumes_and_threads_change_nothing(run, result, 
     monkeypatch.setattr(command, "joint_batch", stopping)
     with pytest.raises(KeyboardInterrupt):
         cellqtl.joint(run.folder, out=tmp_path, threads=1)
-    cut_short = next(tmp_path.rglob(f"{digest_of('Fitting B')[:16]}/0.parquet"))
+    cut_short = next(tmp_path.rglob(f"{digest_of('Fitting genes in B')[:16]}/0.parquet"))
     cut_short.write_bytes(cut_short.read_bytes()[:200])
-    monkeypatch.setattr(joint_scores, "_fitter", lambda own, *rest: fitted.append(own.name) or real_fitter(own, *rest))
+
+    def noting(design, **options):
+        n_donors_fitted.append(len(design.donor_of_sample))
+        return real_bases(design, **options)
+
+    monkeypatch.setattr(egenes, "build_bases", noting)
     cellqtl.joint(run.folder, out=tmp_path, threads=2)
-    assert (chromosomes, fitted) == (["1", "2", "2"], ["B"])
+    assert chromosomes == ["1", "2", "2"]
+    assert n_donors_fitted == [run.record["cell_types"]["B"]["n_donors"]]
     assert (tmp_path / "joint.tsv").read_bytes() == (result.folder / "joint.tsv").read_bytes()
     assert not list(tmp_path.rglob("*.parquet"))
 

@@ -54,7 +54,7 @@ def test_a_resumed_scan_on_other_threads_gives_the_same_bytes(study, tmp_path, m
 
     with pytest.raises(KeyboardInterrupt):
         cellqtl.trans(run.folder, threshold=1e-2, threads=1, progress=interrupt)
-    monkeypatch.delattr(trans_scan, "_test_part")
+    monkeypatch.delattr(trans_scan, "_test_block")
     cellqtl.trans(run.folder, threshold=1e-2, threads=1)
     assert len(whole.pairs) > 20
     assert (run.folder / "trans_pairs.tsv.gz").read_bytes() == (whole.folder / "trans_pairs.tsv.gz").read_bytes()
@@ -70,7 +70,11 @@ def test_no_egenes_give_an_empty_table(study, caplog):
 
 @pytest.mark.parametrize(
     ("model", "options", "message"),
-    [("lmm", {"distance": 10}, "inside the run's"), ("lm", {}, "several samples"), ("spearman", {}, "needs one of")],
+    [
+        ("lmm", {"distance": 10}, "inside the run's"),
+        ("lm", {}, "repeated donors"),
+        ("spearman", {}, "one of: lmm, lm, pearson."),
+    ],
 )
 def test_wrong_analyses_are_refused(study, model, options, message):
     with pytest.raises(InputError, match=message):

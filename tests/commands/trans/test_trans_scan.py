@@ -10,6 +10,7 @@ from cellqtl.association.covariance import build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.commands.trans import statistics as trans
+from cellqtl.significance.fdr import q_values
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,6 @@ def test_hits_are_the_dense_models(kinship, fractional, widest, monkeypatch):
 def test_q_values_of_the_kept_tests_bound_those_of_all():
     p = np.append(np.geomspace(1e-12, 1e-4, 50), np.random.default_rng(3).random(5000))
     kept, whole = p <= 1e-3, stats.false_discovery_control(p)
-    q = trans.bounded_q_values(p[kept], len(p))
+    q = q_values(p[kept], method="bh", n_tests=len(p)).q
     assert (q >= whole[kept] * (1 - 1e-12)).all()
     np.testing.assert_allclose(q[:40], whole[:40])

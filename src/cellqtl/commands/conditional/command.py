@@ -4,106 +4,115 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cellqtl.association.covariance import Basis
+from cellqtl.association.covariance import Basis, has_variance_components
 from cellqtl.association.null_model import NullModel
 from cellqtl.commands.conditional.settings import ConditionalSettings
 from cellqtl.commands.conditional.statistics import GeneWindow, Signal, independent_signals
-from cellqtl.errors import InputError
+from cellqtl.commands.conditional.tables import SIGNALS, TABLES, ConditionalDetails, ConditionalRecord
+from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis
 from cellqtl.followup.egenes import FittedBatch, analyse_egenes
-from cellqtl.followup.legacy import FollowUp, reopen, stage_table
-from cellqtl.followup.reopen import Reopened
 from cellqtl.models.gene_models import GeneModels, holds_nominal_tests
-from cellqtl.results.files import read_result_table
-from cellqtl.results.legacy_columns import PAIRS
-from cellqtl.results.result import Result, open_result
 from cellqtl.running.checkpoints import read_checkpoints
-from cellqtl.running.session import Launch, Progress, Session
-
-SIGNALS_FILE = "conditional_signals.tsv"
-SIGNALS = (
-    {"cell_type": "string", "gene_id": "string", "gene_name": "string", "rank": "int64", "n_signals": "int64"}
-    | PAIRS
-    | {"p_gene": "float64"}
-)
+from cellqtl.running.session import Progress, Session
+from cellqtl.settings.models import Model
 
 
 @dataclass(frozen=True)
 class Conditional(FollowUp):
+    """The outcome of `conditional`."""
+
+    record: ConditionalRecord = field(repr=False)
     signals: pd.DataFrame = field(repr=False)
     """A row per cell type, eGene and signal."""
 
 
-def conditional(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Conditional:
-    """Find each eGene's independent eQTLs. The keywords are the flags of `cellqtl conditional`."""
+def conditional(
+    folder: Path | str | None = None, *, progress: Progress | None = None, **options: object
+) -> Conditional:
+    """Find each eGene's independent eQTLs.
+
+    A forward pass makes each lead variant a covariate and repeats the run's gene-level test, until no variant passes.
+    A backward pass then searches the window again for each lead, given all the others, as tensorQTL's
+    `map_independent` does. Before each search, a mixed model's variance components are fitted again without the leads'
+    effects. The run's inputs are read again.
+
+    Returns
+    -------
+    Conditional
+        `signals` is the table of `conditional_signals.tsv`.
+    """
     settings = ConditionalSettings.resolve(folder=folder, **options)
-    with Launch("conditional", settings, progress) as launch:
-        if (model := open_result(settings.folder).record["settings"]["model"]) in ("nb", "zinb"):
-            raise InputError(
-                f"{settings.folder} was made with --model {model}. Conditioning would leave part of a strong effect on "
-                "counts behind, to pass for another signal. Map with --model lmm for this analysis."
-            )
-        reopened = reopen(settings)
-        work = partial(_write, reopened=reopened, settings=settings)
-        launch.write(work, inputs=reopened.files, outputs=[SIGNALS_FILE])
-    return Conditional.of(launch, read_result_table(settings.out / SIGNALS_FILE, SIGNALS))
+    record = Conditioning(settings).launch(progress)
+    return Conditional(settings.out, record, SIGNALS.read(settings.out))
 
 
-def _write(session: Session, *, reopened: Reopened, settings: ConditionalSettings) -> None:
-    egenes = reopened.run.genes[reopened.run.genes["is_egene"]]
-    thresholds = {
-        str(name): settings.signal_p or _run_threshold(reopened.run, str(name), p_genes)
-        for name, p_genes in egenes.groupby("cell_type")["p_gene"]
-    }
-    analyse = partial(batch_signals, egenes=egenes, thresholds=thresholds, most=settings.max_signals)
-    checkpoints = analyse_egenes(session, reopened, analyse, task="Conditioning")
-    signals = read_checkpoints(checkpoints, (name for name in SIGNALS if name != "gene_name"))
-    if len(signals):
-        signals = egenes[["cell_type", "gene_id", "gene_name"]].merge(signals)
-    session.record["thresholds"] = thresholds
-    stage_table(session, signals.reindex(columns=list(SIGNALS)), SIGNALS_FILE)
+class Conditioning(ReopeningAnalysis[ConditionalSettings, ConditionalRecord]):
+    name = "conditional"
+    tables = TABLES
+    needs_of_model = "Conditioning would leave part of a strong effect on counts behind, to pass for another signal."
+
+    def suits(self, model: Model) -> bool:
+        return model.is_linear
+
+    def work(self, session: Session) -> ConditionalDetails:
+        egenes = self.run.genes.query("is_egene")
+        thresholds = {
+            str(name): self._threshold(str(name), p_genes) for name, p_genes in egenes.groupby("cell_type")["p_gene"]
+        }
+        analyse = partial(batch_signals, egenes=egenes, thresholds=thresholds, max_signals=self.settings.max_signals)
+        checkpoints = analyse_egenes(session, self.reopened, analyse, task="Finding independent signals in")
+        signals = read_checkpoints(checkpoints, SIGNALS.names)
+        if len(signals):
+            signals = egenes[["cell_type", "gene_id"]].merge(signals)  # into the order of genes.tsv
+        SIGNALS.write(signals, session.folder.staged)
+        return ConditionalDetails(thresholds=thresholds)
+
+    def _threshold(self, cell_type: str, p_of_egenes: pd.Series) -> float:
+        """The largest gene-level p-value of a further signal."""
+        if self.settings.signal_p:
+            return self.settings.signal_p
+        run_threshold = self.run.record["cell_types"][cell_type].get("p_gene_threshold") or p_of_egenes.max()
+        # With few genes, the gap after the last eGene can put the run's threshold far above its false discovery rate.
+        return float(min(run_threshold, self.run.settings.fdr))
 
 
-def _run_threshold(run: Result, cell_type: str, p_of_egenes: pd.Series) -> float:
-    """With few genes, the gap after the last eGene can put the run's threshold far above its false discovery rate."""
-    threshold = run.record["cell_types"][cell_type].get("p_gene_threshold") or p_of_egenes.max()
-    return float(min(threshold, run.record["settings"]["fdr"]))
-
-
-def batch_signals(batch: FittedBatch, *, egenes: pd.DataFrame, thresholds: dict[str, float], most: int) -> pd.DataFrame:
-    genotypes, settings = batch.genotypes, batch.study.settings
-    leads = egenes[egenes["cell_type"] == batch.cell_type.name].set_index("gene_id").to_dict("index")
+def batch_signals(
+    batch: FittedBatch, *, egenes: pd.DataFrame, thresholds: dict[str, float], max_signals: int
+) -> pd.DataFrame:
+    """The rows of `conditional_signals.tsv` for one batch. Each gene starts from its lead in `egenes`."""
+    genotypes, cell_type, settings = batch.genotypes, batch.cell_type, batch.study.settings
+    leads = egenes[egenes["cell_type"] == cell_type.name].set_index("gene_id").to_dict("index")
     variant_ids = genotypes.variants["variant_id"].to_pylist()
-    engine, rows = genotypes.engine(batch.cell_type, batch.study), []
-    mixed = len(batch.bases) > 1 or len(batch.bases[0].ratios) > 1
+    region, permutations = genotypes.engine(cell_type, batch.study)
+    rows = []
     for gene, (gene_id, span) in enumerate(zip(genotypes.genes["gene_id"], genotypes.windows, strict=True)):
+        refit = partial(fit_without, cell_type.gene_models, batch.bases, genotypes.genes["row"].iloc[gene])
         window = GeneWindow(
-            batch.models[gene],
-            *engine,
+            batch.null_models[gene],
+            region,
+            permutations,
             span,
-            genotypes.distances(gene, span),
-            genotypes.frequency[span],
-            partial(genotypes.generator, gene, settings.seed),
+            distances=genotypes.distances(gene, span),
+            frequencies=genotypes.frequency[span],
+            new_generator=partial(genotypes.generator, gene, settings.seed),
             weigh_by_distance=settings.gene_test == "distance",
             likelihood_ratio=settings.test == "lrt",
-            fit_without=partial(fit_without, batch.kind, batch.bases, genotypes.genes["row"].iat[gene])
-            if mixed
-            else None,
+            fit_without=refit if has_variance_components(batch.bases) else None,
             supported=holds_nominal_tests(settings),
         )
         lead = leads[gene_id]
-        first = Signal(
-            variant_ids.index(lead["variant_id"]), lead["p_gene"], lead["beta"], lead["se"], lead["p_nominal"]
-        )
-        signals = independent_signals(window, first, thresholds[batch.cell_type.name], most)
+        lead_variant = variant_ids.index(lead["variant_id"])
+        first = Signal(lead_variant, lead["p_gene"], lead["beta"], lead["se"], lead["p_nominal"])
+        signals = independent_signals(window, first, thresholds[cell_type.name], max_signals)
+        gene_columns = {"cell_type": cell_type.name, "gene_id": gene_id, "gene_name": lead["gene_name"]}
         for rank, signal in enumerate(signals, 1):
-            row = {"cell_type": batch.cell_type.name, "gene_id": gene_id, "rank": rank, "n_signals": len(signals)}
-            row["tss_distance"] = window.distances[signal.variant - span.start]
-            rows.append(row | genotypes.variants.slice(signal.variant, 1).to_pylist()[0] | asdict(signal))
+            (variant,) = genotypes.variants.slice(signal.variant, 1).to_pylist()
+            variant["tss_distance"] = window.distances[signal.variant - span.start]
+            rows.append(gene_columns | {"rank": rank, "n_signals": len(signals)} | variant | asdict(signal))
     return pd.DataFrame(rows)
 
 

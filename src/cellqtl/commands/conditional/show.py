@@ -2,46 +2,49 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from cellqtl.reporting.markup import Section, gene_labels, labelled, searchable, tag
-from cellqtl.results.files import read_result_table
+from cellqtl.commands.conditional.tables import SIGNALS, ConditionalRecord
+from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
 
-
-def summary(result: Any) -> Iterator[str]:
-    if result.signals.empty:
-        yield ("The run has no eGenes, so there are no signals.")
-    for name, signals in result.signals.groupby("cell_type"):
-        ranks, threshold = signals["rank"], result.record["thresholds"][name]
-        yield (
-            f"{name}: {len(ranks):,} signals in {(ranks == 1).sum():,} eGenes; "
-            f"{(ranks == 2).sum():,} have more than one at a gene-level p of {threshold:.2g}."
-        )
-    yield (f"conditional_signals.tsv is in {result.folder}.")
-
+if TYPE_CHECKING:
+    from cellqtl.commands.conditional.command import Conditional
 
 _TITLE = "Independent signals"
-
-_FILE = "conditional_signals.tsv"
-
-_TYPES = labelled(rank="int64", n_signals="int64", beta="float64", se="float64", p_gene="float64")
-
-_SHOWN = {"cell_type": "cell type", "gene": "gene", "rank": "rank", "variant_id": "lead variant"}
-
-_SHOWN |= {"effect_allele": "effect allele", "beta": "beta", "se": "se", "p_gene": "p gene"}
-
+_NO_EGENES = "The run has no eGenes, so there are no signals."
+_HEADINGS = {
+    "cell_type": "cell type",
+    "gene": "gene",
+    "rank": "rank",
+    "variant_id": "lead variant",
+    "effect_allele": "effect allele",
+    "beta": "beta",
+    "se": "se",
+    "p_gene": "p gene",
+}
 _METHOD = (
     "Each eGene's independent signals were found by forward and backward selection, repeating the gene-level "
     "test with the other leads as covariates and the variance components refitted without their effects."
 )
 
 
-def section(folder: Path, record: dict[str, Any]) -> Section:
-    signals = read_result_table(folder / _FILE, _TYPES)
+def summary(outcome: "Conditional") -> Iterator[str]:
+    if outcome.signals.empty:
+        yield _NO_EGENES
+    for name, ranks in outcome.signals.groupby("cell_type")["rank"]:
+        yield (
+            f"{name}: {len(ranks):,} signals in {(ranks == 1).sum():,} eGenes, of which {(ranks == 2).sum():,} have "
+            f"more than one. A signal needed a gene-level p of at most {outcome.record['thresholds'][str(name)]:.2g}."
+        )
+    yield f"{SIGNALS.file} is in {outcome.folder}."
+
+
+def section(folder: Path, record: ConditionalRecord) -> Section:
+    signals = SIGNALS.read(folder)
     if signals.empty:
-        return Section(_TITLE, [tag("p", "The run has no eGenes, so there are no signals.")])
-    ranks = signals["rank"]
-    text = f"{(ranks == 2).sum():,} of {(ranks == 1).sum():,} eGenes have several signals, counting each cell type."
-    several = signals[signals["n_signals"] > 1].assign(gene=gene_labels)
-    hits = [searchable(several, _SHOWN, _FILE)] if len(several) else []
-    return Section(_TITLE, [tag("p", text), *hits], method=_METHOD)
+        return Section(_TITLE, [tag("p", _NO_EGENES)])
+    n_egenes, n_with_several = (signals["rank"] == 1).sum(), (signals["rank"] == 2).sum()
+    content = [tag("p", f"{n_with_several:,} of {n_egenes:,} eGenes have several signals, counting each cell type.")]
+    if n_with_several:
+        content.append(searchable(signals.query("n_signals > 1").assign(gene=gene_labels), _HEADINGS, SIGNALS.file))
+    return Section(_TITLE, content, method=_METHOD)

@@ -1,50 +1,65 @@
 """`effects`: each eQTL's allelic fold change in every cell type."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from cellqtl.commands.effects.settings import EffectsSettings
-from cellqtl.followup.abundances import check_scale
-from cellqtl.followup.lead_effects import FITTED, lead_effects
-from cellqtl.followup.legacy import LEAD, FollowUp, reopen, stage_table
-from cellqtl.followup.reopen import Reopened
-from cellqtl.results.files import read_result_table
-from cellqtl.results.legacy_columns import GENES
-from cellqtl.running.session import Launch, Progress, Session
-
-FILE = "effects.tsv"
-COLUMNS = {"lead_cell_type": "string"} | {name: GENES[name] for name in (*LEAD, "cell_type")} | FITTED
+from cellqtl.commands.effects.tables import EFFECTS, TABLES
+from cellqtl.errors import InputError
+from cellqtl.followup.abundances import TO_ABUNDANCES, refuse_needless_scale
+from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis
+from cellqtl.followup.lead_effects import lead_effects
+from cellqtl.results.columns import GENE_AND_VARIANT_NAMES
+from cellqtl.results.record import Record
+from cellqtl.running.session import InputFiles, Progress, Session
 
 
 @dataclass(frozen=True)
 class Effects(FollowUp):
+    """The outcome of `effects`."""
+
     effects: pd.DataFrame = field(repr=False)
     """A row per eGene's lead and cell type."""
 
 
-def effects(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Effects:
-    """Estimate each eQTL's allelic fold change in every cell type. The keywords are the flags of `cellqtl effects`."""
+def effects(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Effects:
+    """Estimate the allelic fold change of each eGene's lead variant in every cell type.
+
+    Untransformed expression is fitted by quasi-likelihood, with the mean `exp(X a) (2 - g + g k) / 2` for covariates X,
+    dosage g and fold change k. Unlike a run's `beta`, k can be compared between cell types. Standard errors are
+    clustered by family, with Bell and McCaffrey's corrections. The run's inputs are read again.
+
+    Returns
+    -------
+    Effects
+        `effects` is the table of `effects.tsv`.
+    """
     settings = EffectsSettings.resolve(folder=folder, **options)
-    with Launch("effects", settings, progress) as launch:
-        reopened = reopen(settings)
-        check_scale(reopened, settings.scale, needed=True)
-        launch.write(partial(_write, reopened=reopened, scale=settings.scale), inputs=reopened.files, outputs=[FILE])
-    return Effects.of(launch, read_result_table(settings.out / FILE, COLUMNS))
+    record = FoldChanges(settings).launch(progress)
+    return Effects(settings.out, record, EFFECTS.read(settings.out))
 
 
-def _write(session: Session, *, reopened: Reopened, scale: str | None) -> None:
-    tables = [
-        part.leads[LEAD].assign(
-            lead_cell_type=part.leads["cell_type"],
-            cell_type=name,
-            **{column: fits[column].to_numpy() for column in FITTED},
-        )
-        for part in lead_effects(session, reopened, scale)
-        for name, fits in part.fits.items()
-    ]
-    table = pd.concat(tables).sort_index(kind="stable") if tables else pd.DataFrame()
-    stage_table(session, table.reindex(columns=list(COLUMNS)), FILE)
+class FoldChanges(ReopeningAnalysis[EffectsSettings, Record]):
+    name = "effects"
+    tables = TABLES
+
+    def open_inputs(self) -> InputFiles:
+        refuse_needless_scale(self.reopened, self.settings.scale)
+        if not self.reopened.inputs.has_counts and not self.settings.scale:
+            raise InputError(
+                f"{self.run.folder} was mapped from a table, whose scale is unknown. State it with --scale "
+                f"({', '.join(TO_ABUNDANCES)}). Ranks, residuals and standardised values have no fold change."
+            )
+        return {}
+
+    def work(self, session: Session) -> dict[str, object]:
+        tables = []
+        for batch in lead_effects(session, self.reopened, self.settings.scale):
+            leads = batch.leads[GENE_AND_VARIANT_NAMES].assign(lead_cell_type=batch.leads["cell_type"])
+            for cell_type, fits in batch.fits.items():
+                tables.append(EFFECTS.select(leads.join(fits.set_axis(leads.index)).assign(cell_type=cell_type)))
+        # The index is the lead's row in genes.tsv, so sorting brings each lead's cell types together.
+        EFFECTS.write(pd.concat(tables).sort_index(kind="stable") if tables else pd.DataFrame(), session.folder.staged)
+        return {}

@@ -10,5 +10,5 @@ class EffectsSettings(ReopeningSettings):
     """Give each eQTL's allelic fold change in every cell type."""
 
     scale: Literal["linear", "log2", "ln", "log2p1", "log1p"] | None = option(
-        Group.MODEL, "what the phenotypes of a `map` are: normalised abundances, their log, or that of 1 more", None
+        Group.MODEL, "what the phenotypes of a `map` are: normalised abundances x, log(x), or log(x + 1)", None
     )

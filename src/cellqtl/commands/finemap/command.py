@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,12 @@ from cellqtl.association.tails.supported import supported_scan
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.statistics import FineMap, fine_map, supported_share
 from cellqtl.commands.finemap.tables import CREDIBLE_SETS, TABLES, VARIANTS, FinemapCounts, FinemapRecord
-from cellqtl.errors import InputError, examples
-from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis
+from cellqtl.errors import examples
+from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis, require_donor_effect
 from cellqtl.followup.egenes import FittedBatch, analyse_egenes
 from cellqtl.models.gene_models import holds_nominal_tests
 from cellqtl.running.checkpoints import summary_of, text_columns, with_summary
-from cellqtl.running.session import InputFiles, Progress, Session
+from cellqtl.running.session import Progress, Session
 from cellqtl.settings.models import Model
 
 logger = logging.getLogger(__name__)
@@ -60,63 +61,89 @@ class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
     def suits(self, model: Model) -> bool:
         return model.fits_phenotypes and not model.is_correlation
 
-    def open_inputs(self) -> InputFiles:
-        tested = self.run.genes.query("status == 'tested'")
-        if not self.run.model.is_mixed and (tested["n_samples"] > tested["n_donors"]).any():
-            raise InputError(
-                f"{self.run.folder} has repeated donors and --model {self.run.model.name}, so its sets would be too "
-                "small. Map again with --model lmm."
-            )
-        return {}
+    def check_run(self) -> None:
+        require_donor_effect(self.run, consequence="Its credible sets would be too small.")
 
     def work(self, session: Session) -> FinemapCounts:
-        checkpoints = analyse_egenes(
-            session, self.reopened, partial(_analyse, settings=self.settings), task="Fine-mapping"
-        )
-        genes = [gene for checkpoint in checkpoints for gene in summary_of(checkpoint, list)]
-        sets = pd.DataFrame([member for gene in genes for member in gene["members"]], columns=CREDIBLE_SETS.names)
+        analyse = partial(fine_map_batch, settings=self.settings)
+        checkpoints = analyse_egenes(session, self.reopened, analyse, task="Fine-mapping")
+        genes = [gene for checkpoint in checkpoints for gene in summary_of(checkpoint, list[_GeneSets])]
         if not_converged := [gene["gene_id"] for gene in genes if not gene["converged"]]:
             logger.warning("The fits of %s did not converge, so they have no credible sets.", examples(not_converged))
-        CREDIBLE_SETS.write(sets, session.folder.staged)
+        members = pd.DataFrame([member for gene in genes for member in gene["members"]], columns=CREDIBLE_SETS.names)
+        CREDIBLE_SETS.write(members, session.folder.staged)
         path = session.folder.staged / VARIANTS.file
         with pq.ParquetWriter(path, VARIANTS.schema, use_dictionary=text_columns(VARIANTS.schema)) as writer:
             for checkpoint in checkpoints:
                 writer.write_table(pq.read_table(checkpoint))
         return FinemapCounts(
             n_egenes=len(genes),
-            n_sets=len(sets.drop_duplicates(["cell_type", "gene_id", "credible_set"])),
+            n_sets=len(members.drop_duplicates(["cell_type", "gene_id", "credible_set"])),
             not_converged=not_converged,
-            n_egenes_with_sets=sum(bool(gene["members"]) for gene in genes),
+            n_egenes_with_sets=sum(1 for gene in genes if gene["members"]),
         )
 
 
-def _analyse(batch: FittedBatch, *, settings: FinemapSettings) -> pa.Table:
-    """All variants, and in the summary each gene's sets."""
-    genes, region = batch.genotypes.genes, RegionGenotypes(batch.genotypes.dosages)
-    scans = scan_genes(region, batch.models, batch.genotypes.windows, likelihood_ratio=False)
-    analyse = partial(
-        fine_map, n_effects=settings.max_effects, coverage=settings.coverage, min_purity=settings.min_purity
-    )
-    tables, summary = [], []
-    for gene_id, row, model, scan in zip(genes["gene_id"], genes["row"], batch.models, scans, strict=True):
-        supported, members = scan, []
-        if holds_nominal_tests(batch.study.settings):
-            supported = supported_scan(scan, model, region.dosages, groups=batch.genotypes.groups)
-        support = supported_share(scan, supported)
-        found = analyse(region, batch.bases, batch.kind.responses[row], model, scan, support=support)
-        # A pair has the standard error that the run gave it.
-        tables.append(_variants_table(batch, gene_id, scan if batch.study.settings.first_format else supported, found))
-        for number, (in_set, purity) in enumerate(zip(found.in_set, found.purity, strict=True), 1):
-            own = tables[-1].filter(in_set).sort_by([("pip", "descending")]).drop_columns("log_bf").to_pylist()
-            members += [member | {"credible_set": number, "purity": purity} for member in own]
-        summary.append({"gene_id": gene_id, "converged": found.converged, "members": members})
-    return with_summary(pa.concat_tables(tables), summary)
+class _GeneSets(TypedDict):
+    """One gene's credible sets, as a checkpoint's summary holds them."""
+
+    gene_id: str
+    converged: bool
+    members: list[dict[str, object]]
+    """Its rows of `credible_sets.tsv`."""
 
 
-def _variants_table(batch: FittedBatch, gene_id: str, scan: Scan, found: FineMap) -> pa.Table:
-    variants, (n_sets, n_variants) = batch.genotypes.variants.take(scan.variants), found.log_bf.shape
-    columns = {name: variants[name] for name in variants.column_names}
-    columns |= {"cell_type": pa.repeat(batch.cell_type.name, n_variants), "gene_id": pa.repeat(gene_id, n_variants)}
-    columns |= {"beta": scan.beta, "se": scan.se, "pip": found.pip}
-    columns["log_bf"] = pa.ListArray.from_arrays(n_sets * np.arange(n_variants + 1), found.log_bf.T.ravel())
-    return pa.table({name: columns[name] for name in VARIANTS.names}).cast(VARIANTS.schema)
+def fine_map_batch(batch: FittedBatch, *, settings: FinemapSettings) -> pa.Table:
+    """One batch's rows of `finemap_variants.parquet`, with its genes' credible sets as the summary."""
+    genotypes, run_settings = batch.genotypes, batch.study.settings
+    region = RegionGenotypes(genotypes.dosages)
+    scans = scan_genes(region, batch.null_models, genotypes.windows, likelihood_ratio=False)
+    tables, gene_sets = [], []
+    for gene_id, row, model, scan in zip(
+        genotypes.genes["gene_id"], genotypes.genes["row"], batch.null_models, scans, strict=True
+    ):
+        supported = scan
+        if holds_nominal_tests(run_settings):
+            supported = supported_scan(scan, model, region.dosages, groups=genotypes.groups)
+        fit = fine_map(
+            region,
+            batch.bases,
+            batch.cell_type.gene_models.responses[row],
+            model,
+            scan,
+            n_effects=settings.max_effects,
+            coverage=settings.coverage,
+            min_purity=settings.min_purity,
+            support=supported_share(scan, supported),
+        )
+        # A pair keeps the standard error that the run gave it. In the first format, that was the plain t test's.
+        variants = _variants_table(batch, gene_id, scan if run_settings.first_format else supported, fit)
+        tables.append(variants)
+        gene_sets.append(_GeneSets(gene_id=gene_id, converged=fit.converged, members=_set_members(variants, fit)))
+    return with_summary(pa.concat_tables(tables), gene_sets)
+
+
+def _variants_table(batch: FittedBatch, gene_id: str, scan: Scan, fit: FineMap) -> pa.Table:
+    """One gene's rows of `finemap_variants.parquet`."""
+    variants = batch.genotypes.variants.take(scan.variants)
+    n_sets, n_variants = fit.log_bf.shape
+    list_starts = pa.array(n_sets * np.arange(n_variants + 1))
+    columns: dict[str, pa.Array | pa.ChunkedArray | np.ndarray] = {
+        "cell_type": pa.repeat(batch.cell_type.name, n_variants),
+        "gene_id": pa.repeat(gene_id, n_variants),
+        **{name: variants[name] for name in variants.column_names},
+        "beta": scan.beta,
+        "se": scan.se,
+        "pip": fit.pip,
+        "log_bf": pa.ListArray.from_arrays(list_starts, pa.array(fit.log_bf.T.ravel())),
+    }
+    return pa.table(columns).select(VARIANTS.names).cast(VARIANTS.schema)
+
+
+def _set_members(variants: pa.Table, fit: FineMap) -> list[dict[str, object]]:
+    """One gene's rows of `credible_sets.tsv`: set after set, each with its likeliest variant first."""
+    members = []
+    for number, (in_set, purity) in enumerate(zip(fit.in_set, fit.purity, strict=True), 1):
+        by_pip = variants.drop_columns("log_bf").filter(in_set).sort_by([("pip", "descending")])
+        members += [variant | {"credible_set": number, "purity": purity} for variant in by_pip.to_pylist()]
+    return members

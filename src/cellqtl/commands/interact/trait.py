@@ -1,27 +1,27 @@
 """`interact --with COLUMN`: each cell type's genes against one trait."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from cellqtl.association.clustered import Clusters
-from cellqtl.cis.batch_genotypes import read_batch
+from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
 from cellqtl.cis.plan import GeneBatch
 from cellqtl.commands.interact.settings import InteractSettings
 from cellqtl.commands.interact.statistics import TraitModel
+from cellqtl.commands.interact.tables import INTERACTIONS, TraitRecord
 from cellqtl.errors import InputError, examples, missing_name
-from cellqtl.followup.abundances import Abundances, GeneCovariates
+from cellqtl.followup.abundances import Abundances
 from cellqtl.followup.egenes import batches_of
 from cellqtl.followup.families import sample_families, study_families
-from cellqtl.followup.legacy import LEAD, VARIANT
 from cellqtl.followup.reopen import Reopened
 from cellqtl.models.cell_type import CellType
-from cellqtl.results.legacy_columns import GENES
-from cellqtl.running.checkpoints import Work, read_checkpoints, run_with_checkpoints
+from cellqtl.results.columns import VARIANT_NAMES
+from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Session
 from cellqtl.samples.covariates import encode, read_trait
 from cellqtl.significance.gene_level import distance_penalties
@@ -29,158 +29,203 @@ from cellqtl.study.join import Expression, Study
 
 logger = logging.getLogger(__name__)
 
-TRAIT_COLUMNS = (
-    {name: GENES[name] for name in ("cell_type", *LEAD, "status", "n_variants")}
-    | {"term": "string"}
-    | dict.fromkeys(["beta", "beta_se", "difference", "se", "p_nominal", "p_interaction"], "float64")
-)
-_LEAST_DONORS_OF_LEVEL = 10
+_COLUMNS = [*INTERACTIONS.names, "n_variants", "term", "beta", "beta_se", "p_nominal"]
+_LEAST_FAMILIES_PER_LEVEL = 10
 
 
 @dataclass(frozen=True)
 class _Trait:
-    samples: np.ndarray
-    """Which of the cell type's have it."""
+    """A trait of one cell type's samples, encoded for the model."""
+
+    is_known: np.ndarray
+    """For each of the cell type's samples, whether it has a value. The others are left out."""
     columns: np.ndarray
-    step: float
-    """How much of the trait a change of 1 in a column is. The fit needs columns of a usual size."""
+    """Those samples x terms: one standardised column for a number, or an indicator of each level but the first."""
     terms: list[str]
-    record: dict[str, Any]
+    unit: float
+    """How much of the trait a change of 1 in a column stands for."""
+    baseline: float | str
+    """The mean or the level at which all columns are 0."""
 
 
-def trait_tests(session: Session, reopened: Reopened, settings: InteractSettings) -> pd.DataFrame:
-    study, records = reopened.study, session.record.setdefault("cell_types", {})
+def trait_tests(
+    session: Session, reopened: Reopened, settings: InteractSettings
+) -> tuple[pd.DataFrame, dict[str, TraitRecord]]:
+    """The rows of `interactions.tsv` before the correction, and how the trait was tested in each cell type."""
+    study, families = reopened.study, study_families(reopened.study)
     wanted = reopened.run.genes.query("is_egene" if settings.leads else "status == 'tested'")
-    checkpoints = []
-    for number, (cell_type, expression) in enumerate(reopened.cell_types(session, set(wanted["cell_type"]))):
-        if not number:
-            families = study_families(study)
-        values, family = _values(cell_type, expression, study, settings), sample_families(cell_type, families)
-        if problem := _problem(values, pd.Series(family, values.index)):
-            logger.warning("%s is not tested: %s.", cell_type.name, problem)
-            records[cell_type.name] = {"not_tested": problem}
+    checkpoints, records = [], {}
+    for cell_type, expression, genes in reopened.cell_types_of(session, wanted):
+        values = _trait_values(cell_type, expression, study, settings)
+        family_of_sample = sample_families(cell_type, families)
+        if reason := _why_untestable(values, pd.Series(family_of_sample, values.index)):
+            logger.warning("%s is not tested: %s.", cell_type.name, reason)
+            records[cell_type.name] = TraitRecord(not_tested=reason)
             continue
         trait, abundances = _encoded(values), Abundances(cell_type, expression, study, settings.scale)
-        records[cell_type.name] = trait.record | {"unit": "log2_afc" if abundances.multiplicative else "phenotype"}
-        genes = wanted[wanted["cell_type"] == cell_type.name]
-        leads = dict(zip(genes["gene_id"], genes[["cell_type", *LEAD]].to_dict("records"), strict=True))
-        clusters = Clusters(pd.factorize(cell_type.samples["donor"])[0][trait.samples], family[trait.samples])
-        covariates_of = abundances.covariates(trait.samples, trait.columns)
-        tester = _Tester(cell_type, study, abundances, covariates_of, trait, clusters, leads, settings.leads)
-        task, batches = f"Interactions in {cell_type.name}", batches_of(cell_type, genes["gene_id"], study)
-        checkpoints += run_with_checkpoints(session, task, batches, tester.prepare, threads=study.settings.threads)
+        records[cell_type.name] = TraitRecord(
+            n_samples=len(trait.columns),
+            baseline=trait.baseline,
+            unit="log2_afc" if abundances.multiplicative else "phenotype",
+        )
+        tester = _Tester(cell_type, study, abundances, trait, family_of_sample, genes, leads_only=settings.leads)
+        checkpoints += tester.run(session)
     if records and all("not_tested" in record for record in records.values()):
         name, record = next(iter(records.items()))
         raise InputError(
             f"No cell type can be tested; in {name!r}, {record['not_tested']}. Merge or blank rare levels in a "
             "--traits table. If conditions were mapped as cell types, use --with cell-type."
         )
-    return read_checkpoints(checkpoints, TRAIT_COLUMNS)
+    return read_checkpoints(checkpoints, _COLUMNS), records
 
 
-def _values(cell_type: CellType, expression: Expression, study: Study, settings: InteractSettings) -> pd.Series:
+def _trait_values(cell_type: CellType, expression: Expression, study: Study, settings: InteractSettings) -> pd.Series:
+    """The trait of each of the cell type's samples, from `--traits` or else from the run's covariates."""
     samples = cell_type.samples
     if settings.traits is not None:
         return read_trait(settings.traits, samples, settings.with_, as_given=study.settings.as_given)
-    table = pd.concat([expression.covariates.loc[samples.index], study.covariates_of(samples)], axis=1)
-    if settings.with_ not in table:
+    covariates = pd.concat([expression.covariates.loc[samples.index], study.covariates_of(samples)], axis=1)
+    if settings.with_ not in covariates:
         place = "the run's covariates (any other trait goes in a --traits table)"
-        raise missing_name(settings.with_, "column", place, table.columns)
-    return table[[settings.with_]].iloc[:, 0]
+        raise missing_name(settings.with_, "column", place, covariates.columns)
+    # If the cells and the covariate table both have the name, the cells' column is taken.
+    return covariates[[settings.with_]].iloc[:, 0]
 
 
-def _problem(values: pd.Series, families: pd.Series) -> str | None:
+def _why_untestable(values: pd.Series, families: pd.Series) -> str | None:
+    """Why too few families have the trait or one of its levels, or None. Both arguments have a value per sample."""
+    name, least = values.name, _LEAST_FAMILIES_PER_LEVEL
     if values.nunique() < 2:
-        return f"{values.name!r} does not vary among its samples"
+        return f"{name!r} does not vary among its samples"
     if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:
-        n_donors = families[values.notna()].nunique()
-        return (
-            f"only {n_donors} unrelated donors have {values.name!r}" if n_donors < 2 * _LEAST_DONORS_OF_LEVEL else None
-        )
-    n_donors = families.groupby(values, observed=True).nunique()
-    if len(rare := n_donors.index[n_donors < _LEAST_DONORS_OF_LEVEL]):
-        return (
-            f"the levels {examples(rare)} of {values.name!r} have fewer than {_LEAST_DONORS_OF_LEVEL} unrelated donors"
-        )
+        n_families = families[values.notna()].nunique()
+        if n_families < 2 * least:
+            return f"only {n_families} unrelated donors have a value of {name!r}, and {2 * least} are needed"
+        return None
+    families_per_level = families.groupby(values, observed=True).nunique()
+    if rare_levels := list(families_per_level.index[families_per_level < least]):
+        return f"the levels {examples(rare_levels)} of {name!r} have fewer than {least} unrelated donors"
     return None
 
 
 def _encoded(values: pd.Series) -> _Trait:
-    present = values.dropna()
-    if len(present) < len(values):
-        logger.warning("Left out %d samples that lack %r.", len(values) - len(present), values.name)
-    columns, terms = encode(present.to_frame())
-    step = 1.0
-    if numeric := pd.api.types.is_numeric_dtype(values):
-        step = float(columns.std())
-        columns = (columns - columns.mean()) / step
-    record = {"n_samples": len(present), "baseline": float(present.mean()) if numeric else min(set(present))}
-    return _Trait(values.notna().to_numpy(), columns, step, terms, record)
+    known, is_known = values.dropna(), values.notna().to_numpy()
+    if len(known) < len(values):
+        logger.warning("Left out %d samples that lack %r.", len(values) - len(known), values.name)
+    columns, terms = encode(known.to_frame())
+    if not pd.api.types.is_numeric_dtype(values):
+        return _Trait(is_known, columns, terms, unit=1.0, baseline=min(known))
+    unit = float(columns.std())  # the fit needs columns of a usual size
+    return _Trait(is_known, (columns - columns.mean()) / unit, terms, unit, baseline=float(known.mean()))
+
+
+class _Tester:
+    """Tests some rows of `genes.tsv`, all of one cell type, against the trait."""
+
+    def __init__(
+        self,
+        cell_type: CellType,
+        study: Study,
+        abundances: Abundances,
+        trait: _Trait,
+        family_of_sample: np.ndarray,
+        genes: pd.DataFrame,
+        *,
+        leads_only: bool,
+    ) -> None:
+        self.cell_type, self.study, self.abundances, self.trait = cell_type, study, abundances, trait
+        self.leads_only = leads_only
+        self.gene_ids = genes["gene_id"]
+        self.run_rows = genes.set_index("gene_id")[["gene_name", "variant_id"]].to_dict("index")
+        donor_of_sample = pd.factorize(cell_type.samples["donor"])[0]
+        self.clusters = Clusters(donor_of_sample[trait.is_known], family_of_sample[trait.is_known])
+        self.covariates_of = abundances.covariates(trait.is_known, trait.columns)
+
+    def run(self, session: Session) -> list[Path]:
+        """Test all the genes, and return the checkpoints that hold their rows."""
+        return run_with_checkpoints(
+            session,
+            f"Testing interactions in {self.cell_type.name}",
+            batches_of(self.cell_type, self.gene_ids, self.study),
+            lambda _: self._test_batch,
+            threads=self.study.settings.threads,
+        )
+
+    def _test_batch(self, batch: GeneBatch) -> pd.DataFrame:
+        genotypes = read_batch(batch, self.cell_type, self.study)
+        dosages = genotypes.dosages.as_given()[:, self.clusters.donors]
+        variant_ids = genotypes.variants["variant_id"].to_pylist()
+        pattern_of_variant = pd.factorize(np.array([variant.tobytes() for variant in dosages], object))[0]
+        rows = []
+        for gene, (gene_id, model) in enumerate(zip(genotypes.genes["gene_id"], self._models(genotypes), strict=True)):
+            in_run = self.run_rows[gene_id]
+            row = {"cell_type": self.cell_type.name, "gene_id": gene_id, "gene_name": in_run["gene_name"]}
+            if model is None:
+                row["status"] = "low_expression"
+            elif self.leads_only:
+                row |= self._test_pair(model, genotypes, dosages, variant_ids.index(in_run["variant_id"]))
+                status = "tested" if "p_nominal" in row else "unbounded"
+                row |= {"status": status, "n_variants": 1, "p_interaction": row.get("p_nominal")}
+            else:
+                row |= self._test_window(model, genotypes, dosages, pattern_of_variant, gene)
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def _models(self, genotypes: BatchGenotypes) -> Iterator[TraitModel | None]:
+        """The model of each of a batch's genes, or None for a gene that is too sparse."""
+        abundances, is_known, genes = self.abundances, self.trait.is_known, genotypes.genes.index
+        depths = abundances.depths[is_known]
+        for gene, all_values in zip(genes, abundances.of(genes.to_numpy()), strict=True):
+            values = all_values[is_known]
+            covariates = self.covariates_of(gene, values)
+            if covariates is None:
+                yield None
+            else:
+                yield TraitModel(
+                    values, depths, abundances.multiplicative, covariates, self.trait.columns, self.clusters
+                )
+
+    def _test_window(
+        self, model: TraitModel, genotypes: BatchGenotypes, dosages: np.ndarray, patterns: np.ndarray, gene: int
+    ) -> dict[str, object]:
+        """The gene-level test and its lead. `patterns` has the same number for variants with equal dosages."""
+        settings, window = self.study.settings, genotypes.windows[gene]
+        penalties = np.zeros(len(window))
+        if settings.gene_test == "distance":
+            penalties = distance_penalties(genotypes.distances(gene, window), genotypes.frequency[window])
+        candidates = _least_penalised(patterns[window], penalties)
+        shape = settings.permutations, len(self.clusters.families)
+        signs = np.copysign(1, genotypes.generator(gene, settings.seed).random(shape, np.float32) - 0.5)
+        best = model.scan(dosages[window.start + candidates], penalties[candidates], signs)
+        if best is None:
+            return {"status": "unbounded"}
+        lead, p_gene = best
+        pair = self._test_pair(model, genotypes, dosages, window[candidates[lead]])
+        return pair | {"status": "tested", "n_variants": len(window), "p_interaction": p_gene}
+
+    def _test_pair(
+        self, model: TraitModel, genotypes: BatchGenotypes, dosages: np.ndarray, variant: int
+    ) -> dict[str, object]:
+        """The columns that name one variant and, if they can be estimated, its effects and nominal p-value."""
+        (row,) = genotypes.variants.select(VARIANT_NAMES).slice(variant, 1).to_pylist()
+        fit = model.fit_pair(dosages[variant])
+        if fit is None:
+            return row
+        # The first estimate is the effect at the baseline, and the others are its changes with the terms.
+        changes, errors = fit.values[1:], fit.se[1:]
+        surest = int(np.abs(changes / errors).argmax())
+        return row | {
+            "beta": fit.values[0],
+            "beta_se": fit.se[0],
+            "term": self.trait.terms[surest],
+            "difference": changes[surest] / self.trait.unit,
+            "se": errors[surest] / self.trait.unit,
+            "p_nominal": model.p_of_pair(dosages[variant], fit),
+        }
 
 
 def _least_penalised(patterns: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    """Of variants with equal genotypes, only this one can be the best. Ascending."""
-    order = np.argsort(penalties, kind="stable")
-    return np.sort(order[np.unique(patterns[order], return_index=True)[1]])
-
-
-@dataclass(frozen=True)
-class _Tester:
-    cell_type: CellType
-    study: Study
-    abundances: Abundances
-    covariates_of: GeneCovariates
-    trait: _Trait
-    clusters: Clusters
-    leads: dict[str, dict[Any, Any]]
-    """The run's rows, by gene ID."""
-    leads_only: bool
-
-    def prepare(self, _: Callable) -> Work[GeneBatch]:
-        return lambda batch: pd.DataFrame(self._rows(batch))
-
-    def _rows(self, batch: GeneBatch) -> Iterator[dict[str, Any]]:
-        clusters = self.clusters
-        genotypes, settings, kept = (
-            read_batch(batch, self.cell_type, self.study),
-            self.study.settings,
-            self.trait.samples,
-        )
-        genes, dosages = genotypes.genes, genotypes.dosages.as_given()[:, clusters.donors]
-        variant_ids = pd.Index(genotypes.variants["variant_id"].to_pylist())
-        patterns = pd.factorize(np.array([row.tobytes() for row in dosages], object))[0]
-        for number, (values, window) in enumerate(zip(self.abundances.of(genes.index), genotypes.windows, strict=True)):
-            gene = self.leads[genes["gene_id"].iat[number]]
-            row = {name: gene[name] for name in ("cell_type", "gene_id", "gene_name")}
-            covariates = self.covariates_of(genes.index[number], values[kept])
-            if covariates is None:
-                yield row | {"status": "low_expression"}
-                continue
-            depths, multiplicative = self.abundances.depths[kept], self.abundances.multiplicative
-            model = TraitModel(values[kept], depths, multiplicative, covariates, self.trait.columns, clusters)
-            lead = variant_ids.get_loc(gene["variant_id"])
-            if not self.leads_only:
-                penalties = distance_penalties(genotypes.distances(number, window), genotypes.frequency[window])
-                penalties *= settings.gene_test == "distance"
-                own = _least_penalised(patterns[window], penalties)
-                shape = settings.permutations, len(clusters.families)
-                signs = np.copysign(1, genotypes.generator(number, settings.seed).random(shape, np.float32) - 0.5)
-                best = model.scan(dosages[window.start + own], penalties[own], signs)
-                if best is None:
-                    yield row | {"status": "unbounded"}
-                    continue
-                lead, row["p_interaction"] = window[own[best[0]]], best[1]
-            row |= genotypes.variants.slice(lead, 1).select(VARIANT).to_pylist()[0]
-            row |= self._pair(model, dosages[lead]) | {"n_variants": 1 if self.leads_only else len(window)}
-            if self.leads_only and "p_nominal" in row:
-                row["p_interaction"] = row["p_nominal"]
-            yield row | {"status": "tested" if "p_interaction" in row else "unbounded"}
-
-    def _pair(self, model: TraitModel, dosages: np.ndarray) -> dict[str, Any]:
-        fit = model.fit_pair(dosages)
-        if fit is None:
-            return {}
-        term = 1 + int(np.abs(fit.values / fit.se)[1:].argmax())
-        numbers = {"beta": fit.values[0], "beta_se": fit.se[0]}
-        numbers |= {"difference": fit.values[term] / self.trait.step, "se": fit.se[term] / self.trait.step}
-        return numbers | {"term": self.trait.terms[term - 1], "p_nominal": model.p_of_pair(dosages, fit)}
+    """The variants that can lead, ascending: of those with equal dosages, only the one with the least penalty."""
+    by_penalty = np.argsort(penalties, kind="stable")
+    _, first_of_pattern = np.unique(patterns[by_penalty], return_index=True)
+    return np.sort(by_penalty[first_of_pattern])

@@ -2,35 +2,48 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from cellqtl.reporting.markup import Section, gene_labels, labelled, searchable, tag
-from cellqtl.results.files import read_result_table
+import pandas as pd
 
+from cellqtl.commands.joint.settings import JointSettings
+from cellqtl.commands.joint.tables import JOINT, JointRecord
+from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
 
-def summary(result: Any) -> Iterator[str]:
-    egenes = result.genes[result.genes["is_egene"]]
-    yield (f"{len(egenes):,} of {len(result.genes):,} tested genes have an eQTL in some cell type.")
-    if len(egenes):
-        yield (f"For {(egenes['best_test'] == 'shared').sum():,} of them, the types together say more than any alone.")
-    yield from result.record["notes"]
-    yield (f"joint.tsv is in {result.folder}.")
+if TYPE_CHECKING:
+    from cellqtl.commands.joint.command import Joint
 
-
-_SHOWN = {"gene": "gene", "variant_id": "lead variant", "n_cell_types": "cell types", "p_joint": "p joint", "q": "q"}
-
-_SHOWN |= {"best_cell_type": "strongest in"}
-
+_HEADINGS = {
+    "gene": "gene",
+    "variant_id": "lead variant",
+    "n_cell_types": "cell types",
+    "p_joint": "p joint",
+    "q": "q",
+    "best_cell_type": "strongest in",
+}
 _METHOD = (
     "For evidence in any cell type, a weighted sum of the cell types' donor scores was tested beside each type, "
     "with donors permuted jointly."
 )
 
 
-def section(folder: Path, record: dict[str, Any]) -> Section:
-    columns = labelled(best_cell_type="string", n_cell_types="int64", p_joint="float64", q="float64", is_egene="bool")
-    genes = read_result_table(folder / "joint.tsv", columns)
-    egenes = genes[genes["is_egene"]].sort_values("p_joint").assign(gene=gene_labels)
-    text = f"{len(egenes):,} of {len(genes):,} genes have a joint q-value of at most {record['settings']['fdr']:g}."
-    hits = searchable(egenes, _SHOWN, "joint.tsv")
-    return Section("All cell types together", [tag("p", text), hits], method=_METHOD)
+def summary(outcome: "Joint") -> Iterator[str]:
+    yield _headline(outcome.genes, outcome.record)
+    egenes = outcome.genes.query("is_egene")
+    if len(egenes):
+        n_shared = (egenes["best_test"] == "shared").sum()
+        yield f"For {n_shared:,} of them, the cell types together give stronger evidence than any one alone."
+    yield from outcome.record["notes"]
+    yield f"{JOINT.file} is in {outcome.folder}."
+
+
+def section(folder: Path, record: JointRecord) -> Section:
+    genes = JOINT.read(folder)
+    egenes = genes.query("is_egene").sort_values("p_joint").assign(gene=gene_labels)
+    content = [tag("p", _headline(genes, record)), searchable(egenes, _HEADINGS, JOINT.file)]
+    return Section("All cell types together", content, method=_METHOD)
+
+
+def _headline(genes: pd.DataFrame, record: JointRecord) -> str:
+    n_egenes, fdr = genes["is_egene"].sum(), JointSettings.as_recorded(record["settings"]).fdr
+    return f"{n_egenes:,} of {len(genes):,} tested genes have an eQTL in some cell type, at an FDR of {fdr:g}."

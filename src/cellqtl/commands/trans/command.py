@@ -2,143 +2,159 @@
 
 import gzip
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cellqtl.commands.trans.scan import scan_cell_type
 from cellqtl.commands.trans.settings import TransSettings
-from cellqtl.commands.trans.statistics import bounded_q_values
+from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, TABLES, TransCounts, TransDetails, TransRecord
 from cellqtl.errors import InputError, examples
-from cellqtl.followup.lead_effects import rows_named
-from cellqtl.followup.legacy import FollowUp, reopen, stage_table
-from cellqtl.followup.reopen import Reopened
+from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis, require_donor_effect
+from cellqtl.followup.variants import rows_named
 from cellqtl.io.id_lists import read_id_list
 from cellqtl.io.tables import write_table
-from cellqtl.results.files import read_result_table
-from cellqtl.results.legacy_columns import PAIRS
-from cellqtl.results.result import open_result
-from cellqtl.running.session import Launch, Progress, Session
-from cellqtl.study.join import Study
+from cellqtl.results.folder import OutputFolder
+from cellqtl.running.session import InputFiles, Progress, Session
+from cellqtl.settings.models import Model
+from cellqtl.significance.fdr import q_values
 
 logger = logging.getLogger(__name__)
 
-_PAIRS, _SIGNIFICANT = "trans_pairs.tsv.gz", "trans_significant.tsv"
-_DISTANCE = 5_000_000
-_MODELS = ("lmm", "lm", "pearson")
-COLUMNS = (
-    {name: kind for name, kind in PAIRS.items() if name != "tss_distance"}
-    | {"p_robust": "float64", "p_bonferroni": "float64", "q": "float64", "is_significant": "bool"}
-    | {"gene_name": "string", "gene_chrom": "string", "gene_tss": "int64"}
-)
+_USUAL_DISTANCE = 5_000_000
 
 
 @dataclass(frozen=True)
 class Trans(FollowUp):
+    """The outcome of `trans`. Its tables are read when they are first used."""
+
+    record: TransRecord = field(repr=False)
+
     @cached_property
     def pairs(self) -> pd.DataFrame:
-        """Every pair that passes the threshold."""
-        return read_result_table(self.folder / _PAIRS, COLUMNS)
+        """Every pair whose nominal p-value passes the threshold."""
+        return PAIRS.read(self.folder)
 
     @cached_property
     def significant(self) -> pd.DataFrame:
-        return read_result_table(self.folder / _SIGNIFICANT, COLUMNS)
+        """The pairs that are significant after the correction."""
+        return SIGNIFICANT.read(self.folder)
 
 
-def trans(folder: Path | str | None = None, *, progress: Progress | None = None, **options: Any) -> Trans:
-    """Test variants against distant genes. The keywords are the flags of `cellqtl trans`."""
-    settings = _for_the_run(TransSettings.resolve(folder=folder, **options))
-    with Launch("trans", settings, progress) as launch:
-        listed = None if settings.variants is None else read_id_list(settings.variants, "variant")
-        reopened = reopen(settings)
-        inputs = reopened.files | ({} if listed is None else {"variants": settings.variants})
-        work = partial(_write, reopened=reopened, listed=listed, settings=settings)
-        launch.write(work, inputs=inputs, outputs=[_PAIRS, _SIGNIFICANT])
-    return Trans.of(launch)
+def trans(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Trans:
+    """Test variants against the genes that are far from them or on other chromosomes.
+
+    Each gene's variance components are fitted by REML without a variant, with the run's samples, covariates and random
+    effects. Each pair then gets the t test of the cis scan. Tests are corrected for their number within each cell type.
+    The run's inputs are read again.
+
+    Returns
+    -------
+    Trans
+        `pairs` is the table of `trans_pairs.tsv.gz`, and `significant` that of `trans_significant.tsv`.
+    """
+    settings = TransSettings.resolve(folder=folder, **options)
+    return Trans(settings.out, TransMapping(settings).launch(progress))
 
 
-def _for_the_run(settings: TransSettings) -> TransSettings:
-    """With the distance filled in."""
-    run = open_result(settings.folder).record["settings"]
-    if run["model"] not in _MODELS:
-        raise InputError(
-            f"{settings.folder} was mapped with --model {run['model']}, and trans needs one of {', '.join(_MODELS)}. "
-            "Map again with --model lmm."
-        )
-    if settings.distance is None:
-        return settings.model_copy(update={"distance": max(_DISTANCE, run["window"])})
-    if settings.distance < run["window"]:
-        raise InputError(
-            f"--distance is {settings.distance}, inside the run's cis window. Give {run['window']} or more."
-        )
-    return settings
+class TransMapping(ReopeningAnalysis[TransSettings, TransRecord]):
+    name = "trans"
+    tables = TABLES
+    needs_of_model = "The trans scan needs a linear model of samples and dosages."
+
+    def __init__(self, settings: TransSettings) -> None:
+        super().__init__(settings)
+        window = self.run.settings.window
+        if settings.distance is None:
+            self.settings = settings.model_copy(update={"distance": max(_USUAL_DISTANCE, window)})
+        elif settings.distance < window:
+            raise InputError(f"--distance is {settings.distance}, inside the run's cis window. Give {window} or more.")
+
+    def suits(self, model: Model) -> bool:
+        return model.fits_phenotypes and not model.ranks_genotypes
+
+    def check_run(self) -> None:
+        require_donor_effect(self.run, consequence="That would give false trans-eQTLs.")
+
+    def open_inputs(self) -> InputFiles:
+        if self.settings.variants is None:
+            return {}
+        self._listed_ids = read_id_list(self.settings.variants, "variant")
+        return {"variants": self.settings.variants}
+
+    def work(self, session: Session) -> TransDetails:
+        study, egenes = self.reopened.study, self.run.genes.query("is_egene")
+        rows = self._listed_rows() if self.settings.variants else np.arange(len(study.genotypes.variants))
+        counts, pairs = {}, []
+        for cell_type, _ in self.reopened.cell_types(session):
+            name = cell_type.name
+            if self.settings.leads:
+                rows = rows_named(study, egenes["variant_id"][egenes["cell_type"] == name])
+            checkpoints, counts[name] = scan_cell_type(session, cell_type, study, rows, self.settings)
+            corrections = self._corrections(checkpoints, counts[name]["n_tests"])
+            counts[name] |= {"n_pairs": len(corrections), "n_significant": int(corrections["is_significant"].sum())}
+            self._warn_of_strict_threshold(name, counts[name])
+            pairs.append(_corrected_pairs(checkpoints, corrections))
+        _write_pairs(chain.from_iterable(pairs), session.folder)
+        return TransDetails(cell_types=counts)
+
+    def _listed_rows(self) -> np.ndarray:
+        """The rows of the genotypes that `--variants` lists."""
+        study, listed = self.reopened.study, self._listed_ids
+        variant_ids, rows = study.genotypes.variants["variant_id"], rows_named(study, listed)
+        if len(rows) == 0:
+            raise InputError(
+                f"No ID in {self.settings.variants} ({examples(listed)}) is in the genotypes, which have "
+                f"{examples(variant_ids[:3].to_pylist())}. Name the variants as the genotypes do."
+            )
+        if absent := sorted(set(listed).difference(variant_ids.take(rows).to_pylist())):
+            message = "%d of the %d variants of --variants are not in the genotypes: %s."
+            logger.warning(message, len(absent), len(listed), examples(absent))
+        return rows
+
+    def _corrections(self, checkpoints: list[Path], n_tests: int) -> pd.DataFrame:
+        """For each pair in one cell type's checkpoints: `p_bonferroni`, `q` and `is_significant`."""
+        by_checkpoint = [pd.read_parquet(path, columns=["p_robust"])["p_robust"].to_numpy() for path in checkpoints]
+        p_robust = np.concatenate([np.empty(0), *by_checkpoint])
+        p_bonferroni = np.minimum(p_robust * n_tests, 1)
+        q = q_values(p_robust, method="bh", n_tests=n_tests).q
+        corrected = q if self.settings.correction == "bh" else p_bonferroni
+        return pd.DataFrame({"p_bonferroni": p_bonferroni, "q": q, "is_significant": corrected <= self.settings.alpha})
+
+    def _warn_of_strict_threshold(self, cell_type: str, counts: TransCounts) -> None:
+        """Warn if a pair that `--threshold` left out could have been significant."""
+        if counts["n_pairs"] == counts["n_tests"]:
+            return
+        next_rank = counts["n_significant"] + 1 if self.settings.correction == "bh" else 1
+        largest_significant_p = self.settings.alpha * next_rank / counts["n_tests"]
+        if largest_significant_p > self.settings.threshold:
+            message = "%s: p-values up to %.2g would be significant, so --threshold %g may hide such pairs. Raise it."
+            logger.warning(message, cell_type, largest_significant_p, self.settings.threshold)
 
 
-def _write(session: Session, *, reopened: Reopened, listed: list[str] | None, settings: TransSettings) -> None:
-    session.record["cell_types"] = {}
-    scratch = session.folder.unfinished / "rows.tsv"
-    stage_table(session, pd.DataFrame(columns=list(COLUMNS)), _SIGNIFICANT)
-    with (
-        (session.folder.staged / _PAIRS).open("wb") as raw,
-        gzip.GzipFile("", "wb", 1, raw, mtime=0) as pairs_file,
-        (session.folder.staged / _SIGNIFICANT).open("ab") as significant_file,
-    ):
-        pairs_file.write((session.folder.staged / _SIGNIFICANT).read_bytes())
-        for table in _tables(session, reopened, listed, settings):
-            for file, rows in ((pairs_file, table), (significant_file, table[table["is_significant"]])):
-                write_table(rows[list(COLUMNS)], scratch)
-                file.write(scratch.read_bytes().partition(b"\n")[2])
-
-
-def _tables(
-    session: Session, reopened: Reopened, listed: list[str] | None, settings: TransSettings
-) -> Iterator[pd.DataFrame]:
-    study, egenes, rows = reopened.study, reopened.run.genes.query("is_egene"), None
-    for cell_type, _ in reopened.cell_types(session):
-        if settings.leads:
-            rows = rows_named(study, egenes["variant_id"][egenes["cell_type"] == cell_type.name])
-        elif rows is None:
-            rows = np.arange(len(study.genotypes.variants)) if listed is None else _listed_rows(study, listed, settings)
-        files, counts = scan_cell_type(session, cell_type, study, rows, settings)
-        session.record["cell_types"][cell_type.name] = counts
-        yield from _corrected(cell_type.name, files, counts, settings)
-
-
-def _listed_rows(study: Study, listed: list[str], settings: TransSettings) -> np.ndarray:
-    variants, rows = study.genotypes.variants, rows_named(study, listed)
-    if len(rows) == 0:
-        raise InputError(
-            f"No ID in {settings.variants} ({examples(listed)}) is in the genotypes, which have "
-            f"{examples(variants['variant_id'][:3].to_pylist())}. Name the variants as the genotypes do."
-        )
-    if absent := sorted(set(listed) - set(variants["variant_id"].take(rows).to_pylist())):
-        logger.warning(
-            "%d of the %d variants are not in the genotypes: %s.", len(absent), len(listed), examples(absent)
-        )
-    return rows
-
-
-def _corrected(name: str, files: list[Path], counts: dict[str, Any], settings: TransSettings) -> Iterator[pd.DataFrame]:
-    """The parts' hits, corrected over the cell type's tests. Their numbers are added to `counts`."""
-    by_file = [pd.read_parquet(file, columns=["p_robust"])["p_robust"].to_numpy() for file in files]
-    p, n_tests = np.concatenate([np.empty(0), *by_file]), counts["n_tests"]
-    columns = {"p_bonferroni": np.minimum(p * n_tests, 1), "q": bounded_q_values(p, n_tests)}
-    significant = columns["q" if settings.correction == "bh" else "p_bonferroni"] <= settings.alpha
-    columns["is_significant"] = significant
-    counts |= {"n_pairs": len(p), "n_significant": int(significant.sum())}
-    next_rank = counts["n_significant"] + 1 if settings.correction == "bh" else 1
-    if n_tests > len(p) and (needed := settings.alpha * next_rank / n_tests) > settings.threshold:
-        logger.warning(
-            "%s: the correction allows p-values up to %.2g, so --threshold %g may hide significant pairs. Raise it.",
-            *(name, needed, settings.threshold),
-        )
+def _corrected_pairs(checkpoints: list[Path], corrections: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Each checkpoint's rows of `trans_pairs.tsv.gz`. `corrections` has a row for each pair of all checkpoints."""
     start = 0
-    for file, own in zip(files, by_file, strict=True):
-        if len(own):
-            yield pd.read_parquet(file).assign(**{key: all_[start : start + len(own)] for key, all_ in columns.items()})
-        start += len(own)
+    for pairs in map(pd.read_parquet, checkpoints):
+        if len(pairs):
+            yield PAIRS.select(pairs.join(corrections[start : start + len(pairs)].reset_index(drop=True)))
+        start += len(pairs)
+
+
+def _write_pairs(blocks: Iterable[pd.DataFrame], folder: OutputFolder) -> None:
+    """Write both tables. All pairs may not fit in memory, so they go block by block, into one gzip stream."""
+    folder.staged.mkdir(exist_ok=True)
+    block_file, significant = folder.unfinished / "block.tsv", []
+    with (folder.staged / PAIRS.file).open("wb") as raw, gzip.GzipFile("", "wb", 1, raw, mtime=0) as file:
+        file.write("\t".join(PAIRS.names).encode() + b"\n")
+        for pairs in blocks:
+            write_table(pairs, block_file)
+            _header, _, lines = block_file.read_bytes().partition(b"\n")
+            file.write(lines)
+            significant.append(pairs[pairs["is_significant"]])
+    SIGNIFICANT.write(pd.concat(significant) if significant else pd.DataFrame(), folder.staged)

@@ -11,7 +11,6 @@ from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.screen import Pairs, PairScreen
 from cellqtl.association.tails.score_shape import permutation_z2
 from cellqtl.precision import SMALLEST_P
-from cellqtl.significance.fdr import q_values
 from cellqtl.significance.gene_level import chi_square_tail
 
 _NO_HITS: dict[str, np.ndarray] = {"variant": np.empty(0, np.intp), "gene": np.empty(0, np.intp)}
@@ -106,8 +105,3 @@ class TransScan:
 def largest_tied_shares(phenotypes: np.ndarray) -> np.ndarray:
     """For each row of genes x samples, the share of samples with its commonest value. In a sparse gene that is zero."""
     return np.array([np.unique(values, return_counts=True)[1].max() / len(values) for values in phenotypes])
-
-
-def bounded_q_values(p: np.ndarray, n_tests: int) -> np.ndarray:
-    """Benjamini-Hochberg q-values of some of the tests, as if all others had a p of 1: never below the true ones."""
-    return q_values(p, method="bh", n_tests=n_tests).q

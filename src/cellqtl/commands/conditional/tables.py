@@ -1,0 +1,39 @@
+"""What `conditional` writes."""
+
+from typing import TypedDict
+
+from cellqtl.results import columns
+from cellqtl.results.record import Record
+from cellqtl.results.table import Column, Table
+
+SIGNALS = Table(
+    "conditional_signals.tsv",
+    "cell type, eGene and independent signal. The variant is the signal's lead",
+    [
+        columns.CELL_TYPE,
+        columns.GENE_ID,
+        columns.GENE_NAME,
+        Column("rank", "integer", "the order in which the gene's signals were found, from 1"),
+        Column("n_signals", "integer", "how many signals the gene has"),
+        *columns.VARIANT,
+        columns.FREQUENCY,
+        columns.TSS_DISTANCE,
+        columns.BETA.meaning_here("the effect per copy of `effect_allele`, in one model with the gene's other leads"),
+        columns.SE,
+        columns.P_NOMINAL.meaning_here("the lead's p-value in that model"),
+        columns.P_GENE.meaning_here(
+            "the gene-level p-value that kept the signal, given the forward pass's other leads"
+        ),
+    ],
+)
+
+TABLES = [SIGNALS]
+
+
+class ConditionalDetails(TypedDict):
+    thresholds: dict[str, float]
+    """By cell type: the largest gene-level p-value of a further signal."""
+
+
+class ConditionalRecord(Record, ConditionalDetails):
+    """`conditional.json`."""
