@@ -21,7 +21,7 @@ def read_all(cells, *, block_size=200, **options):
     def visit(block):
         target = counts.T if block.by_gene else counts
         with lock:
-            target[block.lines] += block.tidy(target.shape[1]).toarray()
+            target[block.lines] += block.to_csr(target.shape[1]).toarray()
 
     dataclasses.replace(cells, block_size=block_size).for_each_block(visit, threads=2, **options)
     return counts

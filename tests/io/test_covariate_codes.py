@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from text_files import saved
 
-from cellqtl.io.covariate_codes import decoded
+from cellqtl.io.covariate_codes import without_codes
 from cellqtl.samples.covariates import encode, open_covariates, read_trait
 
 QUANTITIES = ["age_at_experiment", "age_at_batch", "reads_library", "days_since_run", "cells_pool", "distance_to_site"]
@@ -27,7 +27,7 @@ SAMPLES = pd.DataFrame(dict.fromkeys(("sample", "label", "donor"), tuple("abcdef
     ],
 )
 def test_codes_are_missing(name, measured, code, caplog):
-    column = decoded(pd.Series([code, *measured]), name, "the table")
+    column = without_codes(pd.Series([code, *measured]), name, "the table")
     assert column.isna().tolist() == [True] + [False] * len(measured)
     assert column[1:].tolist() == measured
     assert f"{name!r} of the table, '{code}'" in caplog.text
@@ -52,13 +52,13 @@ def test_codes_are_missing(name, measured, code, caplog):
     ],
 )
 def test_quantities_stay(name, values, caplog):
-    pd.testing.assert_series_equal(decoded(pd.Series(values), name, "the table"), pd.Series(values))
+    pd.testing.assert_series_equal(without_codes(pd.Series(values), name, "the table"), pd.Series(values))
     assert not caplog.text
 
 
 @pytest.mark.parametrize("name", ["batch", "Batch.ID", "seqbatch", "pool_number", "10x_lane", "FlowCell", "runID"])
 def test_numbered_batches_are_levels(name, caplog):
-    column = decoded(pd.Series([3, 17, 999, 3, -9]), name, "the table")
+    column = without_codes(pd.Series([3, 17, 999, 3, -9]), name, "the table")
     assert column.fillna("missing").tolist() == ["3", "17", "999", "3", "missing"]
     assert "are read as 3 batches" in caplog.text
 

@@ -14,7 +14,7 @@ from text_files import saved
 from cellqtl.errors import InputError
 from cellqtl.io.covariates import read_covariates
 from cellqtl.io.genotypes import open_genotypes, vcf_phase_marks
-from cellqtl.io.genotypes.phased import Kind, PhasedGenotypes
+from cellqtl.io.genotypes.phased import CallType, PhasedGenotypes
 from cellqtl.io.kinship import read_kinship
 from cellqtl.io.tables import read_table
 
@@ -79,7 +79,7 @@ def test_a_call_may_begin_with_its_phase(tmp_path, monkeypatch, compress):
     np.testing.assert_array_equal(read_file(path), [[1, 1, 2, 1], [2, np.nan, 0, 1]])
     variant = pd.DataFrame([{"chrom": "1", "pos": 5, "ref": "G", "alt": "A", "name": ""}])
     calls = PhasedGenotypes([path]).read(variant, np.zeros(3, int), np.array([0, 1, 3])).calls
-    assert calls[["kind", "side"]].tolist() == [(Kind.PHASED, 1), (Kind.UNPHASED, 1), (Kind.PHASED, -1)]
+    assert calls[["kind", "side"]].tolist() == [(CallType.PHASED, 1), (CallType.UNPHASED, 1), (CallType.PHASED, -1)]
 
 
 def test_phred_scaled_gp_and_records_without_calls(tmp_path):

@@ -9,11 +9,18 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples, missing_name, nothing_shared
-from cellqtl.io.sumstats.layouts import no_column, parse_roles
-from cellqtl.io.sumstats.matching import STATUSES, Found, find_leads, other_build, prepare_leads, variant_names
+from cellqtl.io.sumstats.layouts import no_column_error, parse_roles
+from cellqtl.io.sumstats.matching import (
+    STATUSES,
+    LeadsInStudy,
+    find_leads,
+    other_build_error,
+    prepare_leads,
+    variant_names,
+)
 from cellqtl.io.sumstats.scan import Scan, scan_table
 from cellqtl.io.sumstats.stream import SummaryTable, open_table
-from cellqtl.io.sumstats.variants import describe
+from cellqtl.io.sumstats.variants import variant_columns
 from cellqtl.results.record import RECORD, LookupRecord, ReferenceRecord, RunRecord, StudyRecord, read_run_record
 from cellqtl.results.tables import GENES, PAIRS, SIGNIFICANT_PAIRS
 from cellqtl.settings.models import MODELS
@@ -55,7 +62,7 @@ class _Study:
 
     name: str
     lead_rows: np.ndarray
-    matches: Found
+    matches: LeadsInStudy
 
 
 @dataclass(frozen=True)
@@ -156,7 +163,7 @@ def open_references(settings: ReferenceSettings, *, build: str | None) -> Refere
     sources = [_open_source(path, settings) for path in paths.values()]
     for source in sources:
         if build and source.build and build != source.build:
-            raise other_build(str(source.path), f"it is on {source.build}, and ours are on {build}")
+            raise other_build_error(str(source.path), f"it is on {source.build}, and ours are on {build}")
     if len(builds := {source.build: source.path for source in sources if source.build}) > 1:
         listed = ", ".join(f"{path} on {name}" for name, path in builds.items())
         raise InputError(f"The references are on different genome builds: {listed}. Keep those on ours.")
@@ -197,7 +204,7 @@ def _open_source(path: Path, settings: ReferenceSettings) -> _Source:
         return _Source(path, genes, None, build)
     table = open_table(path, parse_roles(settings.reference_columns), metasoft=settings.metasoft)
     if "gene" not in table.columns.by_role:
-        raise no_column("gene", "genes", path, table.header)
+        raise no_column_error("gene", "genes", path, table.header)
     # One of a run's own tables has that run's build.
     is_of_run = (
         record and table.columns.layout == "cellqtl" and path.name in {Path(n).parts[0] for n in record["files"]}
@@ -264,5 +271,5 @@ def _require_overlap(
     if len(located) and not selected and pooled["p"].isna().all():
         raise InputError(
             f"None of our {len(located)} lead variants ({variant_names(located)}) is tested with its gene in {name} "
-            f"({variant_names(describe(theirs.head().reset_index()))}). Check that the genome build is the same."
+            f"({variant_names(variant_columns(theirs.head().reset_index()))}). Check that the genome build is the same."
         )

@@ -56,7 +56,7 @@ def median_correlations(store: CellStore, cells: np.ndarray, *, mapper: Mapper =
 
 
 def _matrix(blocks: Iterable[Block], n_genes: int) -> sparse.csr_array:
-    return sparse.vstack([block.tidy(n_genes) for block in blocks], format="csr")
+    return sparse.vstack([block.to_csr(n_genes) for block in blocks], format="csr")
 
 
 def _sums_and_norms(counts: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ import scipy
 
 from cellqtl.io.counts.blocks import Block
 from cellqtl.io.counts.cell_store import CellStore
-from cellqtl.io.counts.spill import Spill
+from cellqtl.io.counts.spill import ScratchFile
 
 _COUNT = np.dtype(np.uint32)
 
@@ -35,7 +35,7 @@ class GeneCounts:
         geometric_means = np.exp(log_sums / np.maximum(n_detected, 1))
 
         n_cells = np.unique(samples, return_counts=True)[1]
-        self._spill = Spill()
+        self._spill = ScratchFile()
         self._starts = np.empty((len(n_cells), n_genes + 1), np.int64)
         cells_by_sample = np.split(cells[np.argsort(samples, kind="stable")], np.cumsum(n_cells)[:-1])
         for sample, blocks in enumerate(map(store.batches, cells_by_sample)):

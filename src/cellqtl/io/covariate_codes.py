@@ -32,7 +32,7 @@ _AMOUNT = re.compile(  # n_batch, cells_per_batch, age_at_batch
 )
 
 
-def decoded(column: pd.Series, name: str, source: object) -> pd.Series:
+def without_codes(column: pd.Series, name: str, source: object) -> pd.Series:
     """The covariate with NaN for other tools' missing values, and as text if its numbers name batches.
 
     `name` is the covariate's, and `source` is how the warnings refer to its file.

@@ -28,7 +28,7 @@ from cellqtl.io.text import open_text_or_workbook
 logger = logging.getLogger(__name__)
 
 MISSING_NUMBER = (*MISSING, ".", "none", "null")  # the last three can be real levels of a text column
-GUARDED = r"^'('*[=@+-])"  # text behind the apostrophe that keeps a spreadsheet from running it
+ESCAPED_FORMULA = r"^'('*[=@+-])"  # text behind the apostrophe that keeps a spreadsheet from running it
 TOTALS_LABEL = re.compile(r"(?i)\s*(grand total|totals?|sum):?\s*")
 _DECIMAL_OR_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CHARACTERS_PER_BLOCK = 4_000_000
@@ -71,7 +71,7 @@ class Table:
     @property
     def header(self) -> list[str]:
         """The column names, without the apostrophes that `write_table` adds for spreadsheets."""
-        return [name[1:] if re.match(GUARDED, name) else name for name in self.layout.header]
+        return [name[1:] if re.match(ESCAPED_FORMULA, name) else name for name in self.layout.header]
 
     @property
     def width(self) -> int:
@@ -91,7 +91,7 @@ class Table:
     def text(self, column: int) -> list[str]:
         """A column as it is spelled, without surrounding blanks."""
         cells = pc.utf8_trim_whitespace(self._take([column]))
-        return pc.replace_substring_regex(cells, GUARDED, r"\1").to_pylist()
+        return pc.replace_substring_regex(cells, ESCAPED_FORMULA, r"\1").to_pylist()
 
     def labels(self, column: int, content: str) -> list[str]:
         """A column of names, none of which may be empty. `content` says what they name, such as "donor"."""
@@ -359,7 +359,7 @@ def _to_arrow(column: pd.Series) -> pa.Array:
 
 def safe_text(text: pa.Array) -> pa.Array:
     """Put an apostrophe before what a spreadsheet would run as a formula, and quote what would break the row."""
-    starts_like_formula = pc.match_substring_regex(text, rf"^[=@]|^[+-][\s\S]|{GUARDED}")
+    starts_like_formula = pc.match_substring_regex(text, rf"^[=@]|^[+-][\s\S]|{ESCAPED_FORMULA}")
     is_number = pc.match_substring_regex(text, r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
     text = where(pc.and_not(starts_like_formula, is_number), joined("'", text), text)
     quoted = joined('"', pc.replace_substring(text, '"', '""'), '"')

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from cellqtl.errors import InputError
-from cellqtl.io.tables import GUARDED
+from cellqtl.io.tables import ESCAPED_FORMULA
 
 GENES_FILE, SIGNIFICANT_PAIRS_FILE, SAMPLES_FILE = "genes.tsv", "significant_pairs.tsv.gz", "samples_used.tsv"
 PAIRS_FOLDER, CANDIDATES_FOLDER = "pairs", "candidates"
@@ -71,7 +71,7 @@ def _typed(text: pa.ChunkedArray, kind: str) -> pd.Series:
     if kind != "string":
         return _with_nulls(text, "").cast("float64").to_pandas().astype(kind.replace("int", "Int"))
     if pc.any(pc.starts_with(text, "'")).as_py():
-        text = pc.replace_substring_regex(text, GUARDED, r"\1")
+        text = pc.replace_substring_regex(text, ESCAPED_FORMULA, r"\1")
     # Missing text is NaN, as pandas has it, and not None.
     return text.to_pandas().mask(text.is_null().to_numpy())
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from cellqtl.errors import InputError
-from cellqtl.io.tables import GUARDED, write_table
+from cellqtl.io.tables import ESCAPED_FORMULA, write_table
 
 ColumnType = Literal["text", "integer", "number", "boolean", "numbers"]
 """`numbers` is a list in each row, which only Parquet can hold."""
@@ -125,7 +125,7 @@ def _converted(text: pa.ChunkedArray, column: Column) -> pd.Series:
         if column.can_be_missing:
             text = _with_nulls(text, ["NA"])
         if pc.any(pc.starts_with(text, "'")).as_py():
-            text = pc.replace_substring_regex(text, GUARDED, r"\1")
+            text = pc.replace_substring_regex(text, ESCAPED_FORMULA, r"\1")
         # Missing text is NaN, as pandas has it, and not None.
         return text.to_pandas().mask(text.is_null().to_numpy())
     values = _with_nulls(text, ["NA", ""])

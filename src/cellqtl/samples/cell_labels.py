@@ -10,7 +10,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.io.cells import Cells
 from cellqtl.io.cells.cell_table import is_quantity
-from cellqtl.io.covariate_codes import MISSING_LEVELS, decoded
+from cellqtl.io.covariate_codes import MISSING_LEVELS, without_codes
 from cellqtl.io.table_layout import MISSING, column_key
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def label_cells(
     runs = labels.get("run", pd.Categorical.from_codes(np.full(n_cells, -1), pd.Index([], dtype=object)))
     if not by_run:
         labels.pop("run", None)
-    labelled = np.logical_and.reduce([cells.listed, *(label.codes >= 0 for label in labels.values())])
+    labelled = np.logical_and.reduce([cells.in_cell_table, *(label.codes >= 0 for label in labels.values())])
     if not labelled.any():
         named = examples(name for role, name in columns.items() if role in labels)
         raise InputError(f"No cell in {cells.name} has a value in each of the columns {named}. Choose other columns.")
@@ -179,7 +179,7 @@ def _covariate_column(cells: Cells, name: str, *, as_given: bool) -> pd.Series:
     column = _table_column(cells, name) if name in cells.from_table else cells.obs[name].infer_objects()
     if not pd.api.types.is_numeric_dtype(column):
         column = pd.Series(_as_text(column))
-    return column if as_given else decoded(column, name, cells.name)
+    return column if as_given else without_codes(column, name, cells.name)
 
 
 def _by_sample(

@@ -10,7 +10,7 @@ import pandas as pd
 from cellqtl.errors import InputError
 from cellqtl.expression.correlations import median_correlations
 from cellqtl.io.cells import Cells
-from cellqtl.io.cells.streaming import ShareDone
+from cellqtl.io.cells.streaming import ReportFraction
 from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.samples.cell_labels import CellLabels
 from cellqtl.samples.pseudobulk import read_cells
@@ -23,7 +23,7 @@ _ADVICE = "The usual limits were set on deep Smart-seq2 cells, and shallow cells
 
 
 def correlation_qc(
-    cells: Cells, labels: CellLabels, settings: PseudobulkSettings, progress: ShareDone = lambda done: None
+    cells: Cells, labels: CellLabels, settings: PseudobulkSettings, progress: ReportFraction = lambda done: None
 ) -> CellLabels:
     """Remove the runs, and then the cells, that correlate poorly with the rest. Takes one pass over the counts.
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples, missing_name
-from cellqtl.io.covariate_codes import decoded, names_batches
+from cellqtl.io.covariate_codes import names_batches, without_codes
 from cellqtl.io.covariates import read_covariates
 
 logger = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ def read_trait(path: Path, samples: pd.DataFrame, name: str, *, as_given: bool =
     table, key = _read_rows_of_samples(path, samples, as_given=as_given)
     if name not in table:
         raise missing_name(name, "column", str(path), table.columns)
-    trait = table[name] if as_given else decoded(table[name], name, path)
+    trait = table[name] if as_given else without_codes(table[name], name, path)
     return trait.reindex(samples[key]).set_axis(samples.index)
 
 
@@ -130,7 +130,9 @@ def usable_covariates(table: pd.DataFrame, source: object, *, as_given: bool) ->
     A column without any value is dropped, since every sample would otherwise be left out for lacking it.
     """
     if not as_given:
-        table = pd.DataFrame({name: decoded(column, str(name), source) for name, column in table.items()}, table.index)
+        table = pd.DataFrame(
+            {name: without_codes(column, str(name), source) for name, column in table.items()}, table.index
+        )
     n_missing = table.isna().sum().sort_values(ascending=False, kind="stable")
     if len(empty := n_missing.index[n_missing == len(table)]):
         logger.warning("Left out the covariates %s of %s, which have no value for any sample.", examples(empty), source)

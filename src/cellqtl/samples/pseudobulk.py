@@ -15,10 +15,10 @@ from cellqtl.expression.normalisers import normalise_cells
 from cellqtl.expression.sums import CountSums
 from cellqtl.expression.tmm import log_cpm, tmm_factors
 from cellqtl.io.cells import Cells
-from cellqtl.io.cells.streaming import ShareDone
+from cellqtl.io.cells.streaming import ReportFraction
 from cellqtl.io.counts.blocks import Block
 from cellqtl.io.counts.cell_store import CellStore
-from cellqtl.io.counts.spill import Spill
+from cellqtl.io.counts.spill import ScratchFile
 from cellqtl.running.reuse import reused
 from cellqtl.samples.cell_labels import CellLabels
 from cellqtl.settings.models import Response
@@ -64,7 +64,7 @@ def build_pseudobulk(
     *,
     keep_donors: Collection[str] | None = None,
     response: Response = "phenotypes",
-    progress: ShareDone = lambda done: None,
+    progress: ReportFraction = lambda done: None,
 ) -> dict[str, Pseudobulk]:
     """Aggregate the cells of every cell type into samples, in one pass over the counts.
 
@@ -105,7 +105,7 @@ class _SummedCells:
         settings: PseudobulkSettings,
         keep_donors: Collection[str] | None,
         response: Response,
-        progress: ShareDone,
+        progress: ReportFraction,
     ) -> None:
         self.cells, self.labels, self.settings, self.response = cells, labels, settings, response
         self.samples = samples = labels.samples.assign(dropped="", n_empty=0)
@@ -120,7 +120,7 @@ class _SummedCells:
         self.gene_ids = cells.genes["gene_id"].to_numpy(object)
         uses_each_cell = settings.aggregate != "sum" or response == "cell_counts"
         self.store = CellStore(self.gene_ids, self.row_of_cell >= 0) if uses_each_cell or settings.top_cv2 < 1 else None
-        self.spill = None if settings.aggregate == "sum" else Spill()
+        self.spill = None if settings.aggregate == "sum" else ScratchFile()
         self.totals = _sum_counts(cells, self.row_of_cell, self.store, settings.threads, progress)
         samples["n_reads"] = np.append(self.totals.sum(axis=1), 0)[samples["row"]]
         samples.loc[is_summed & (samples["n_reads"] == 0), "dropped"] = "no_reads"
@@ -189,7 +189,7 @@ def counts_per_cell(counts: np.ndarray, samples: pd.DataFrame, genes: np.ndarray
 
 
 def _summarise_samples(
-    summarise: Callable[[np.ndarray], np.ndarray], sample_of_cell: np.ndarray, spill: Spill, pool: Executor
+    summarise: Callable[[np.ndarray], np.ndarray], sample_of_cell: np.ndarray, spill: ScratchFile, pool: Executor
 ) -> tuple[ValuesOfGenes, np.ndarray]:
     """Apply `summarise`, which gives a value per gene, to each sample's cells, and keep the values on disk.
 
@@ -211,7 +211,7 @@ def _summarise_samples(
     return values_of, is_zero
 
 
-def read_cells(cells: Cells, wanted: np.ndarray, threads: int, progress: ShareDone | None = None) -> CellStore:
+def read_cells(cells: Cells, wanted: np.ndarray, threads: int, progress: ReportFraction | None = None) -> CellStore:
     """Take a pass over the counts, and keep those of the cells under the mask `wanted`."""
     store = CellStore(cells.genes["gene_id"].to_numpy(object), wanted)
     cells.for_each_block(store.add, whole_cells=True, threads=threads, progress=progress)
@@ -219,7 +219,7 @@ def read_cells(cells: Cells, wanted: np.ndarray, threads: int, progress: ShareDo
 
 
 def _sum_counts(
-    cells: Cells, row_of_cell: np.ndarray, store: CellStore | None, threads: int, progress: ShareDone
+    cells: Cells, row_of_cell: np.ndarray, store: CellStore | None, threads: int, progress: ReportFraction
 ) -> np.ndarray:
     """Summed counts, samples x genes. The same pass fills `store`."""
     shape = (int(row_of_cell.max()) + 1, len(cells.genes))
@@ -242,7 +242,7 @@ def _sum_counts(
 
 
 def _sum_fractions(
-    cells: Cells, row_of_cell: np.ndarray, shape: tuple[int, int], threads: int, progress: ShareDone
+    cells: Cells, row_of_cell: np.ndarray, shape: tuple[int, int], threads: int, progress: ReportFraction
 ) -> np.ndarray:
     """Only the sums are rounded, which adds less noise than rounding each cell."""
     sums = CountSums(row_of_cell, shape, dtype=np.int64, by_gene=cells.by_gene, threads=threads)

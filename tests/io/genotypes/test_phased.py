@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 from genotype_files import write_vcf
 
-from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes, orientation
+from cellqtl.io.genotypes.phased import CallType, Match, PhasedGenotypes, orientation
 
 
 def read(tmp_path, records, variants):
@@ -16,7 +16,13 @@ def read(tmp_path, records, variants):
 def test_each_call_has_its_own_phase(tmp_path):
     _, (calls,) = read(tmp_path, ["chr1 5 A,T GT 0|1 1|0 0/1 1|1 1|2 .|1 . 1"], [("1", 5, "G", "A")])
     assert calls["side"].tolist() == [1, -1, 1, 0, 0, 0, 0, 0]
-    assert calls["kind"].tolist() == [Kind.PHASED, Kind.PHASED, Kind.UNPHASED, Kind.HOMOZYGOUS, *[Kind.UNKNOWN] * 4]
+    assert calls["kind"].tolist() == [
+        CallType.PHASED,
+        CallType.PHASED,
+        CallType.UNPHASED,
+        CallType.HOMOZYGOUS,
+        *[CallType.UNKNOWN] * 4,
+    ]
 
 
 def test_variants_match_by_their_letters(tmp_path):
@@ -33,7 +39,7 @@ def test_variants_match_by_their_letters(tmp_path):
 
 def test_records_that_disagree_give_no_call(tmp_path):
     _, (calls,) = read(tmp_path, ["1 5 A GT 0|1 0|1", "1 5 A GT 0|1 1|0"], [("1", 5, "G", "A")])
-    assert calls["kind"].tolist() == [Kind.PHASED, Kind.UNKNOWN]
+    assert calls["kind"].tolist() == [CallType.PHASED, CallType.UNKNOWN]
 
 
 def test_a_variant_needs_no_phase_against_itself(tmp_path):

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cellqtl.io.sumstats.variants import describe, match_variants, positions_in
+from cellqtl.io.sumstats.variants import match_variants, positions_in, variant_columns
 
 
 def variants(alleles, chrom="1"):
     effect, other = zip(*(pair.split("/") for pair in alleles), strict=True)
     table = {"chrom": chrom, "pos": np.arange(len(alleles)) + 1, "effect_allele": effect, "other_allele": other}
-    return describe(pd.DataFrame(table))
+    return variant_columns(pd.DataFrame(table))
 
 
 def last_match(ours, theirs):
@@ -58,4 +58,4 @@ def test_quick_positions_equal_the_parsed_ones(parts):
     ids = ["rs12", "7_", "", *(mark.join([chrom, str(pos), "A", "GT"]) for chrom, mark, pos in parts)]
     expected = [0, 0, 0, *(pos for *_, pos in parts)]
     assert positions_in(pa.array(["cut_1", *ids])[1:]).tolist() == expected
-    assert describe(pd.DataFrame({"variant_id": ids}))["pos"].fillna(0).tolist() == expected
+    assert variant_columns(pd.DataFrame({"variant_id": ids}))["pos"].fillna(0).tolist() == expected

@@ -17,7 +17,7 @@ from cellqtl.io.alleles import other_strand
 from cellqtl.io.chromosomes import chromosome_keys, had_plink_codes
 from cellqtl.io.genes.annotation import read_annotation
 from cellqtl.io.genes.exons import exons_or_bodies, genes_at
-from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes, orientation
+from cellqtl.io.genotypes.phased import CallType, Match, PhasedGenotypes, orientation
 from cellqtl.results.columns import GENE_AND_VARIANT_NAMES
 from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.significance.fdr import q_values
@@ -123,7 +123,7 @@ def _reads_by_haplotype(leads: pd.DataFrame, phased: PhasedCounts, regions: pd.D
     reads["other"] = reads["ref_reads"] + reads["alt_reads"] - reads["effect"]
     # A row of a CHT file serves only the variant that it was made for.
     serves_lead = reads["has_own_alleles"] | (reads["anchor"] == reads["lead_pos"])
-    return reads[(lead_calls["kind"] >= Kind.UNPHASED) & serves_lead]
+    return reads[(lead_calls["kind"] >= CallType.UNPHASED) & serves_lead]
 
 
 def _choose_sites(
@@ -141,7 +141,7 @@ def _choose_sites(
         other_reads=("other", "sum"),
     )
     table = leads[["cell_type", *GENE_AND_VARIANT_NAMES, "beta"]].join(totals.reindex(leads.index, fill_value=0))
-    table["n_heterozygous"] = (phased.lead_calls["kind"] >= Kind.UNPHASED).sum(axis=1)
+    table["n_heterozygous"] = (phased.lead_calls["kind"] >= CallType.UNPHASED).sum(axis=1)
     # If some leads are on the other strand, an A/T or C/G lead may be too, and its letters would not show it.
     is_palindrome = leads["effect_allele"].str.upper().map(other_strand) == leads["other_allele"].str.upper()
     reasons = {  # the first that applies

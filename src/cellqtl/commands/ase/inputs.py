@@ -12,7 +12,7 @@ from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.io.chromosomes import chromosome_keys
 from cellqtl.io.digest import sha256_of
 from cellqtl.io.genes.annotation import locate_genes
-from cellqtl.io.genotypes.phased import Kind, Match, PhasedGenotypes
+from cellqtl.io.genotypes.phased import CallType, Match, PhasedGenotypes
 from cellqtl.results.result import Result
 from cellqtl.running.locations import locate
 
@@ -96,13 +96,13 @@ def join_phases(
     count_calls, variant_calls = np.split(calls, [len(counts)])
     _require_in_genotypes(site_match, "counted sites", sites)
     _require_in_genotypes(variant_match, "lead variants", variants)
-    if (calls["kind"] == Kind.UNPHASED).any() and not (calls["kind"] == Kind.PHASED).any():
+    if (calls["kind"] == CallType.UNPHASED).any() and not (calls["kind"] == CallType.PHASED).any():
         raise InputError(
             f"The calls in {examples(genotypes.files)} are not phased: they have / in place of |. Phase them first, "
             "as with SHAPEIT, Eagle or Beagle, or give the phased files that imputation returned."
         )
     _refuse_swapped_donors(counts, count_calls["kind"])
-    is_heterozygous = count_calls["kind"] >= Kind.UNPHASED
+    is_heterozygous = count_calls["kind"] >= CallType.UNPHASED
     if not is_heterozygous.any():
         raise InputError(
             f"None of the {len(counts)} counts is at a site where {examples(genotypes.files)} has that donor "
@@ -115,7 +115,7 @@ def join_phases(
         "n_counts": len(counts),
         "not_in_genotypes": int((~is_in_genotypes).sum()),
         "not_heterozygous": int((is_in_genotypes & ~is_heterozygous).sum()),
-        "unphased": int((count_calls["kind"] == Kind.UNPHASED).sum()),
+        "unphased": int((count_calls["kind"] == CallType.UNPHASED).sum()),
         "doubtful_genotype": int((kept["heterozygous"] <= LEAST_HETEROZYGOUS).sum()),
     } | _reference_bias(kept)
     lead_calls = variant_calls.reshape(len(variants), len(donors))[variant_of_lead]
@@ -151,9 +151,9 @@ def _refuse_swapped_donors(counts: pd.DataFrame, call_types: np.ndarray) -> None
     call, depth = sites["call"], sites["ref_reads"] + sites["alt_reads"]
     minor_share = sites[_READS].min(axis=1) / depth
     is_clear = (depth >= _CLEAR_DEPTH) & (sites["anchor"] == sites["pos"]) & ~sites["chrom"].isin(["X", "Y", "MT"])
-    shows_both_alleles = is_clear & (minor_share >= 0.25) & (call != Kind.UNKNOWN)
-    has_both_alleles = is_clear & (call >= Kind.UNPHASED)
-    for contradicts in ((call == Kind.HOMOZYGOUS)[shows_both_alleles], (minor_share <= 0.02)[has_both_alleles]):
+    shows_both_alleles = is_clear & (minor_share >= 0.25) & (call != CallType.UNKNOWN)
+    has_both_alleles = is_clear & (call >= CallType.UNPHASED)
+    for contradicts in ((call == CallType.HOMOZYGOUS)[shows_both_alleles], (minor_share <= 0.02)[has_both_alleles]):
         by_donor = contradicts.groupby(sites["donor"]).agg(["size", "mean"])
         swapped = by_donor[(by_donor["size"] >= _FEWEST_CLEAR_SITES) & (by_donor["mean"] > _MOST_CONTRADICTED)]
         if len(swapped):

@@ -9,8 +9,8 @@ from cellqtl.commands.coloc.settings import ColocSettings
 from cellqtl.commands.coloc.statistics import trait_sd
 from cellqtl.errors import InputError
 from cellqtl.io.sumstats.gwas_layouts import Gwas, open_gwas
-from cellqtl.io.sumstats.gwas_matching import Matched, match_gwas
-from cellqtl.io.sumstats.matching import other_build
+from cellqtl.io.sumstats.gwas_matching import VariantsInGwas, match_gwas
+from cellqtl.io.sumstats.matching import other_build_error
 
 PRIOR_SD = 0.15
 """The prior standard deviation of a causal effect on a quantitative trait, in that trait's standard deviations."""
@@ -25,7 +25,7 @@ class AlignedGwas:
 
     variant_keys: pd.Index
     """Our variants, in the order in which `matched` numbers them."""
-    matched: Matched
+    matched: VariantsInGwas
     prior_sd: float
     """The prior standard deviation of a causal variant's effect, in the GWAS's units."""
     record: dict[str, object]
@@ -35,7 +35,7 @@ def open_checked_gwas(settings: ColocSettings, *, our_build: str | None) -> Gwas
     """Read the GWAS's header and metadata, and refuse another genome build or an unknown scale."""
     gwas = open_gwas(settings.gwas, settings.gwas_columns)
     if gwas.build and our_build and gwas.build != our_build:
-        raise other_build(str(settings.gwas), f"it is on {gwas.build}, and ours are on {our_build}")
+        raise other_build_error(str(settings.gwas), f"it is on {gwas.build}, and ours are on {our_build}")
     gwas = replace(gwas, n=settings.gwas_n or gwas.n, trait=_type_of_trait(gwas, settings))
     needs_n = not gwas.has_effects or (gwas.trait == "quantitative" and not settings.gwas_sd)
     if needs_n and not gwas.n and "n" not in gwas.table.columns.by_role:

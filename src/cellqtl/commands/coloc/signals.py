@@ -12,7 +12,7 @@ from cellqtl.commands.coloc.gwas import AlignedGwas
 from cellqtl.commands.coloc.settings import ColocSettings
 from cellqtl.commands.coloc.statistics import hypotheses
 from cellqtl.commands.coloc.variants import variant_keys
-from cellqtl.io.sumstats.gwas_matching import Matched
+from cellqtl.io.sumstats.gwas_matching import VariantsInGwas
 from cellqtl.io.sumstats.stream import numbers
 from cellqtl.results.columns import VARIANT_NAMES
 
@@ -60,7 +60,7 @@ def signal_rows(
         yield test(log_bf, log_bf.argmax()) | {"signal": "credible_set", "credible_set": number}
 
 
-def _doubts_about_peak(gwas: Matched, rows: np.ndarray, shared_z: np.ndarray) -> dict[str, bool]:
+def _doubts_about_peak(gwas: VariantsInGwas, rows: np.ndarray, shared_z: np.ndarray) -> dict[str, bool]:
     """The flags for a window, given as `rows` of our variants, in which the GWAS's peak may be misplaced."""
     sites, peak_z = gwas.sites[rows], shared_z.max()
     strongest_hit = gwas.hits.loc[sites.min() : sites.max()].max()

@@ -5,7 +5,7 @@ import pandas as pd
 
 from cellqtl.cis.references import build_of_run
 from cellqtl.io.chromosomes import chromosome_key, had_plink_codes, names_par
-from cellqtl.io.genotypes.ploidy import OUTSIDE_PAR, part_of_x
+from cellqtl.io.genotypes.ploidy import OUTSIDE_PAR, region_of_x
 from cellqtl.results.result import Result
 
 _HAPLOID_PARTS_OF_X = {"GRCh37": [OUTSIDE_PAR - 1, OUTSIDE_PAR], "GRCh38": [OUTSIDE_PAR, OUTSIDE_PAR + 1]}
@@ -27,7 +27,7 @@ def allele_numbers(run: Result, cell_type: str, sites: pd.DataFrame) -> np.ndarr
     for name in sites["chrom"].unique():
         key = chromosome_key(name, plink_codes=plink_codes)
         if key == "X" and not names_par(name):
-            is_haploid = parts is None or np.isin(part_of_x(sites["pos"]), parts)
+            is_haploid = parts is None or np.isin(region_of_x(sites["pos"]), parts)
             numbers[(sites["chrom"] == name) & is_haploid] -= n_males
         elif key in ("Y", "MT"):
             numbers[sites["chrom"] == name] = n_males if key == "Y" else n_donors

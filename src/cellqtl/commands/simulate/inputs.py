@@ -39,7 +39,7 @@ class RealCells:
         def visit_labelled(block: Block) -> None:
             labelled = np.flatnonzero(self.labels.sample_of_cell[block.lines] >= 0)
             if len(labelled):
-                visit(block.tidy(len(self.cells.genes))[labelled], block.start + labelled)
+                visit(block.to_csr(len(self.cells.genes))[labelled], block.start + labelled)
 
         self.cells.for_each_block(visit_labelled, whole_cells=True, progress=progress)
 

@@ -55,7 +55,7 @@ def _sample_of_cells(matrix: AnyMatrix) -> sparse.csr_array:
         chosen = np.unique(np.linspace(0, len(edges) - 2, _SAMPLED_BLOCKS).astype(int))
         blocks = [matrix.read(edges[block], edges[block + 1]) for block in chosen]
     width = matrix.shape[0] if matrix.by_gene else matrix.shape[1]
-    lines = sparse.vstack([block.tidy(width, np.float64) for block in blocks] or [sparse.csr_array((1, width))])
+    lines = sparse.vstack([block.to_csr(width, np.float64) for block in blocks] or [sparse.csr_array((1, width))])
     return sparse.csr_array(lines.T if matrix.by_gene else lines)
 
 

@@ -29,9 +29,9 @@ def require_distinct_cells(cells: Cells, *, threads: int) -> None:
 
     def add(block: Block) -> None:
         if block.by_gene:
-            rows, block_sums = slice(None), block.tidy(len(files)).T @ weights[block.lines]
+            rows, block_sums = slice(None), block.to_csr(len(files)).T @ weights[block.lines]
         else:
-            rows, block_sums = block.lines, block.tidy(len(weights)) @ weights
+            rows, block_sums = block.lines, block.to_csr(len(weights)) @ weights
         with lock:
             sums[rows] += block_sums
 

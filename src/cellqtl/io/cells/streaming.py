@@ -21,7 +21,7 @@ from cellqtl.io.counts.matrices import DamagedMatrix, Transposed, non_count
 
 logger = logging.getLogger(__name__)
 
-ShareDone = Callable[[float], None]
+ReportFraction = Callable[[float], None]
 """A function that is told what fraction of the work is done."""
 Visit = Callable[[Block], None]
 
@@ -58,7 +58,7 @@ class CountFile:
         logger.info("Counts of %d cells and %d genes are in %s of %s", *matrix.shape, source.matrix_name, source.name)
 
     def stream(
-        self, visit: Visit, *, block_size: int, whole_cells: bool, parts: int, threads: int, report: ShareDone
+        self, visit: Visit, *, block_size: int, whole_cells: bool, parts: int, threads: int, report: ReportFraction
     ) -> None:
         """Pass this file's blocks to `visit`, as `Cells.for_each_block` describes."""
         visit = self._renumbering(visit)
@@ -72,7 +72,7 @@ class CountFile:
             else:
                 self._read(matrix, self._checking(visit, parts), block_size, threads, report)
 
-    def _read(self, matrix: AnyMatrix, visit: Visit, block_size: int, threads: int, report: ShareDone) -> None:
+    def _read(self, matrix: AnyMatrix, visit: Visit, block_size: int, threads: int, report: ReportFraction) -> None:
         """Pass on the blocks as the file stores them. Only errors in reading are blamed on the file."""
         if isinstance(matrix, MatrixMarket):
             _visit_text(matrix, self.source.name, visit, block_size, threads, report)
@@ -130,13 +130,13 @@ class CountFile:
         return lambda block: visit_genes(block) if block.by_gene else visit_cells(block)
 
 
-def portion(report: ShareDone, start: float, size: float) -> ShareDone:
+def portion(report: ReportFraction, start: float, size: float) -> ReportFraction:
     """The progress function of a step that begins at `start` and makes up `size` of the whole."""
     return lambda done: report(start + size * done)
 
 
 def _visit_blocks(
-    read: Callable[[int, int], Block], edges: Sequence[int], visit: Visit, threads: int, report: ShareDone
+    read: Callable[[int, int], Block], edges: Sequence[int], visit: Visit, threads: int, report: ReportFraction
 ) -> None:
     with ThreadPoolExecutor(threads) as pool:
         for n_done, _ in enumerate(pool.map(lambda start, stop: visit(read(start, stop)), edges[:-1], edges[1:]), 1):
@@ -144,7 +144,7 @@ def _visit_blocks(
 
 
 def _visit_text(
-    matrix: MatrixMarket, name: str, visit: Visit, block_size: int, threads: int, report: ShareDone
+    matrix: MatrixMarket, name: str, visit: Visit, block_size: int, threads: int, report: ReportFraction
 ) -> None:
     """Text can only be read in order, so this thread reads it while the workers parse it."""
 

@@ -17,7 +17,7 @@ from cellqtl.io.cells.cell_table import describe_cells, stack_cells
 from cellqtl.io.cells.counts import Layer
 from cellqtl.io.cells.formats import open_source
 from cellqtl.io.cells.genes import align_genes, genome_of
-from cellqtl.io.cells.streaming import CountFile, ShareDone, Visit, portion
+from cellqtl.io.cells.streaming import CountFile, ReportFraction, Visit, portion
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -40,7 +40,7 @@ class Cells:
     """The columns of `obs` that each file has, by the file's name."""
     from_table: dict[str, np.ndarray | None]
     """The columns that a cell table gave. They are text in `obs`; those that are all numbers have their values here."""
-    listed: np.ndarray
+    in_cell_table: np.ndarray
     """For each cell, whether its cell table has it. All are true if there is no cell table."""
     genes: pd.DataFrame
     """`gene_id`, which is unique, then the columns of `var`. Blocks number the genes by these rows."""
@@ -88,7 +88,7 @@ class Cells:
         whole_cells: bool = False,
         parts: int = 1,
         threads: int = 1,
-        progress: ShareDone | None = None,
+        progress: ReportFraction | None = None,
     ) -> None:
         """Read all counts once, check them, and pass them to `visit` a block at a time.
 
@@ -157,7 +157,7 @@ def open_cells(
         obs=obs,
         columns_of={source.name: list(cells.obs.columns) for source, cells in zip(opened, described, strict=True)},
         from_table=from_table,
-        listed=np.concatenate([cells.in_table for cells in described]),
+        in_cell_table=np.concatenate([cells.in_table for cells in described]),
         genes=genes.table,
         gene_status=genes.status,
         unshared_genes=genes.unshared,

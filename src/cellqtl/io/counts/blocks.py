@@ -34,7 +34,7 @@ class Block(NamedTuple):
         """The block's cells, or its genes if `by_gene`, in the whole matrix."""
         return slice(self.start, self.start + len(self.indptr) - 1)
 
-    def tidy(self, width: int, dtype: type = np.int64) -> "scipy.sparse.csr_array":
+    def to_csr(self, width: int, dtype: type = np.int64) -> "scipy.sparse.csr_array":
         """A copy as a CSR array of lines x `width`, with sorted indices, and neither repeated entries nor zeros."""
         data: np.ndarray = self.data.astype(dtype)
         arrays = (data, self.indices.copy(), self.indptr.astype(self.indices.dtype))

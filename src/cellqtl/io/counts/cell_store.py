@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.io.counts.blocks import Block
-from cellqtl.io.counts.spill import Spill
+from cellqtl.io.counts.spill import ScratchFile
 from cellqtl.jit import kernel
 
 BATCH = 512  # cells read at a time
@@ -37,11 +37,11 @@ class CellStore:
         self._gene_hashes = pd.util.hash_array(gene_ids.astype(object))
         self._fingerprints = np.zeros((len(wanted), 2), np.uint64)
         self._starts, self._sizes, self._n_detected = np.zeros((3, len(wanted)), np.int64)
-        self._spill = Spill()
+        self._spill = ScratchFile()
 
     def add(self, block: Block) -> None:
         """Take in a block of whole cells. Several threads may call this at once."""
-        lines, rows = block.lines, block.tidy(len(self.gene_ids))
+        lines, rows = block.lines, block.to_csr(len(self.gene_ids))
         arrays = (rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False), rows.data)
         _summarise(*arrays, self._gene_hashes, self.library_sizes[lines], self._fingerprints[lines])
         packed, offsets = _pack(*arrays, self._wanted[lines])

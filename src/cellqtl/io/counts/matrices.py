@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from cellqtl.io.counts.blocks import Block
-from cellqtl.io.counts.spill import Spill
+from cellqtl.io.counts.spill import ScratchFile
 from cellqtl.jit import kernel
 
 Stored = Any
@@ -110,12 +110,12 @@ class Transposed:
     def __init__(self, shape: tuple[int, int], n_blocks: int) -> None:
         self._shape = shape
         self.edges = np.unique(np.linspace(0, shape[0], n_blocks + 1).astype(int))
-        self._spill = Spill()
+        self._spill = ScratchFile()
         self._offsets_by_block: list[np.ndarray] = []
 
     def add(self, block: Block) -> None:
         """Write a block's entries in order of cell, and note the byte at which they cross each of `edges`."""
-        by_cell = block.tidy(self._shape[0]).T.tocsr() if block.by_gene else block.tidy(self._shape[1])
+        by_cell = block.to_csr(self._shape[0]).T.tocsr() if block.by_gene else block.to_csr(self._shape[1])
         first_cell, first_gene = (0, block.start) if block.by_gene else (block.start, 0)
         n_cells = by_cell.shape[0]
         entries = np.empty(by_cell.nnz, _ENTRY)

@@ -10,7 +10,7 @@ import numpy as np
 from cellqtl.errors import InputError
 
 
-class Spill:
+class ScratchFile:
     """A temporary file that several threads can add to and read.
 
     It has no name, so nobody else can open it, and it vanishes with this object or with the process.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cellqtl.io.genotypes.ploidy import CARRIER, OUTSIDE_PAR, ROUNDING, part_of_x
+from cellqtl.io.genotypes.ploidy import CARRIER, OUTSIDE_PAR, ROUNDING, region_of_x
 from cellqtl.io.genotypes.source import Contents
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def _halved_on_x(contents: Contents, rows: np.ndarray) -> tuple[list[Halved], bo
     Males are diploid in the pseudoautosomal regions, so each region of X needs evidence of its own. The region outside
     them goes first, as the donors who are halved there count as males in the others.
     """
-    region_of_row = part_of_x(contents.variants["pos"].to_numpy()[rows])
+    region_of_row = region_of_x(contents.variants["pos"].to_numpy()[rows])
     donors = np.arange(contents.matrix.n_donors)
     is_male, is_female = np.isin(donors, contents.sexes.males), np.isin(donors, contents.sexes.females)
     min_males = max(2, _MIN_FRACTION_OF_MALES * len(donors))

@@ -32,7 +32,7 @@ class Match(IntEnum):
     FOUND = 4
 
 
-class Kind(IntEnum):
+class CallType(IntEnum):
     """The type of a call. `UNPHASED` and `PHASED` calls are heterozygous.
 
     `UNKNOWN` is a call that is missing, is haploid, has a third allele, or differs between two records.
@@ -53,7 +53,7 @@ class Phases(NamedTuple):
     """A structured array with these fields for each call that was asked for.
 
     kind
-        Its `Kind`.
+        Its `CallType`.
     side
         1 if the call is ref|alt, -1 if it is alt|ref, and otherwise 0.
     phase_set
@@ -135,7 +135,7 @@ class PhasedGenotypes:
                 is_first = old["record"] == 0
                 is_disputed[asked] |= ~is_first & ((old["kind"] != new["kind"]) | (old["side"] != new["side"]))
                 calls[asked[is_first]] = new[is_first]
-        calls["kind"][is_disputed] = Kind.UNKNOWN
+        calls["kind"][is_disputed] = CallType.UNKNOWN
         match[~variants["chrom"].isin(list(key_of_chrom.values())).to_numpy()] = Match.NO_CHROMOSOME
         return Phases(match, calls)
 
@@ -162,8 +162,8 @@ def orientation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         same record need no phase.
     """
     weaker_kind = np.minimum(first["kind"], second["kind"])
-    in_one_phase_set = (weaker_kind == Kind.PHASED) & (first["phase_set"] == second["phase_set"])
-    in_one_record = (weaker_kind >= Kind.UNPHASED) & (first["record"] == second["record"])
+    in_one_phase_set = (weaker_kind == CallType.PHASED) & (first["phase_set"] == second["phase_set"])
+    in_one_record = (weaker_kind >= CallType.UNPHASED) & (first["record"] == second["record"])
     return np.where(in_one_phase_set | in_one_record, first["side"] * second["side"], 0)
 
 
@@ -186,8 +186,8 @@ def _calls(genotypes: np.ndarray, ref: int, alt: int) -> np.ndarray:
     calls["side"][is_diploid & (first == ref) & (second == alt)] = 1
     calls["side"][is_diploid & (first == alt) & (second == ref)] = -1
     is_heterozygous = calls["side"] != 0
-    calls["kind"][(first == second) & (first >= 0)] = Kind.HOMOZYGOUS
-    calls["kind"][is_heterozygous] = np.where(genotypes[is_heterozygous, -1] == 1, Kind.PHASED, Kind.UNPHASED)
+    calls["kind"][(first == second) & (first >= 0)] = CallType.HOMOZYGOUS
+    calls["kind"][is_heterozygous] = np.where(genotypes[is_heterozygous, -1] == 1, CallType.PHASED, CallType.UNPHASED)
     return calls
 
 

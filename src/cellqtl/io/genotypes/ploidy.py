@@ -28,7 +28,7 @@ OUTSIDE_PAR = 2
 _cached_chromosome_key = cache(chromosome_key)
 
 
-def part_of_x(positions: np.ndarray | int) -> np.ndarray:
+def region_of_x(positions: np.ndarray | int) -> np.ndarray:
     """The region of X that each position is in. In either build, a male has one ploidy throughout a region.
 
     0 and 4 are pseudoautosomal in both builds, 1 only in GRCh38, 3 only in GRCh37, and 2 (`OUTSIDE_PAR`) in neither.
@@ -84,7 +84,7 @@ class DosageScale:
             copies = dosages.sum(axis=1)
             is_halved = is_homozygous & (copies >= CARRIER) & (copies <= 1 + ROUNDING)
             if is_halved.any():
-                self.halved_calls[int(part_of_x(pos))].update(np.flatnonzero(is_halved).tolist())
+                self.halved_calls[int(region_of_x(pos))].update(np.flatnonzero(is_halved).tolist())
 
 
 @cache

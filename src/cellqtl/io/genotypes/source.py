@@ -40,7 +40,7 @@ class Contents:
     records_by_field: dict[str, int] = field(default_factory=dict)
     """How many records had calls taken from each of DS, GP and GT."""
     halved_calls: dict[str, list[int]] = field(default_factory=dict)
-    """For each region of X (see `part_of_x`), the donors who have a call of 1/1 with a dosage of 1."""
+    """For each region of X (see `region_of_x`), the donors who have a call of 1/1 with a dosage of 1."""
 
 
 class Source(Protocol):

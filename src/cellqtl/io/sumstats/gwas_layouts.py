@@ -9,7 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from cellqtl.io.sumstats import layouts
-from cellqtl.io.sumstats.layouts import Columns, layout_of, named_columns, no_column, parse_roles, require_distinct
+from cellqtl.io.sumstats.layouts import (
+    Columns,
+    layout_of,
+    named_columns,
+    no_column_error,
+    parse_roles,
+    require_distinct,
+)
 from cellqtl.io.sumstats.stream import SummaryTable, numbers, read_header
 from cellqtl.io.table_layout import first_column
 from cellqtl.io.text import open_text
@@ -148,9 +155,9 @@ def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str])
         "positions or variant IDs": ("pos", "variant_id", "rsid"),
     }.items():
         if by_role.keys().isdisjoint(roles):
-            raise no_column(roles[0], content, path, header, FLAG)
+            raise no_column_error(roles[0], content, path, header, FLAG)
     if "pos" in by_role and "chrom" not in by_role:
-        raise no_column("chrom", "chromosomes", path, header, FLAG)
+        raise no_column_error("chrom", "chromosomes", path, header, FLAG)
     effect = by_role.get("effect_allele")
     # Programs disagree on which of two numbered alleles carries the effect.
     is_known = layout != "table" or "effect_allele" in chosen or effect not in (column("a1"), column("allele1"))

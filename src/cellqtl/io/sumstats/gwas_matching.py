@@ -8,9 +8,9 @@ import pandas as pd
 from cellqtl.errors import InputError
 from cellqtl.io.chromosomes import chromosome_key
 from cellqtl.io.sumstats.gwas_effects import effect_batches, lift_floor, strongest_rows
-from cellqtl.io.sumstats.matching import other_build, variant_names
+from cellqtl.io.sumstats.matching import other_build_error, variant_names
 from cellqtl.io.sumstats.stream import SummaryTable
-from cellqtl.io.sumstats.variants import describe, match_variants, moved_rsids
+from cellqtl.io.sumstats.variants import match_variants, moved_rsids, variant_columns
 
 _LEAST_SHARED = 0.1  # two builds share a few variants in a hundred by chance
 _LARGEST_GAP = 200_000  # between two of our variants in one region
@@ -18,7 +18,7 @@ _HIT_Z = 4.4  # p = 1e-5
 
 
 @dataclass(frozen=True)
-class Matched:
+class VariantsInGwas:
     """Our variants in a GWAS."""
 
     effects: pd.DataFrame
@@ -34,12 +34,12 @@ class Matched:
     counts: dict[str, int]
 
 
-def match_gwas(table: SummaryTable, variants: pd.DataFrame, *, plink_codes: bool = True) -> Matched:
+def match_gwas(table: SummaryTable, variants: pd.DataFrame, *, plink_codes: bool = True) -> VariantsInGwas:
     """Read the GWAS once, and align its effects to our variants.
 
-    `variants` are distinct, with the columns that `describe` reads and `effect_allele_freq`.
+    `variants` are distinct, with the columns that `variant_columns` reads and `effect_allele_freq`.
     """
-    ours = describe(variants, plink_codes=plink_codes)
+    ours = variant_columns(variants, plink_codes=plink_codes)
     chromosomes = {name: code for code, name in enumerate(ours["chrom"].unique(), start=1)}
     sites = _sites(ours, chromosomes, plink_codes)
     our_sites = np.unique(sites)
@@ -48,8 +48,8 @@ def match_gwas(table: SummaryTable, variants: pd.DataFrame, *, plink_codes: bool
     n_rows = n_near = 0
     for rows in effect_batches(table):
         if not n_rows:
-            their_first = describe(rows.head())
-        placed = rows if "pos" in table.columns.by_role else describe(rows, plink_codes=plink_codes)
+            their_first = variant_columns(rows.head())
+        placed = rows if "pos" in table.columns.by_role else variant_columns(rows, plink_codes=plink_codes)
         site = _sites(placed, chromosomes, plink_codes)
         following = np.minimum(np.searchsorted(our_sites, site), len(our_sites) - 1)
         before, after = our_sites[np.maximum(following - 1, 0)], our_sites[following]
@@ -65,9 +65,9 @@ def match_gwas(table: SummaryTable, variants: pd.DataFrame, *, plink_codes: bool
     top = strongest_rows(pd.concat(strongest, ignore_index=True))
     rows = lift_floor(pd.concat(kept, ignore_index=True), top)
     strong = lift_floor(pd.concat(hits, ignore_index=True), top)
-    theirs = describe(rows, plink_codes=plink_codes)
+    theirs = variant_columns(rows, plink_codes=plink_codes)
     if fact := moved_rsids(ours, theirs):
-        raise other_build(str(table.path), fact)
+        raise other_build_error(str(table.path), fact)
     pairs = match_variants(ours, theirs)
     same = pairs[pairs["same"]]
     n_same = same["ours"].nunique()
@@ -95,7 +95,7 @@ def match_gwas(table: SummaryTable, variants: pd.DataFrame, *, plink_codes: bool
     # A hit with a floored p-value that we do not share may be far stronger than any that we do.
     unshared = strong["floored"] & ~strong["site"].isin(sites[effects["ours"]])
     sizes = strong["z"].abs().mask(unshared, np.inf).set_axis(strong["site"]).sort_index()
-    return Matched(effects.drop(columns="theirs").set_index("ours"), sizes, sites, counts)
+    return VariantsInGwas(effects.drop(columns="theirs").set_index("ours"), sizes, sites, counts)
 
 
 def _sites(variants: pd.DataFrame, chromosomes: dict[str, int], plink_codes: bool) -> np.ndarray:

@@ -155,7 +155,7 @@ def find_columns(header: Sequence[str], path: Path, named: Mapping[str, str], *,
 
     by_role = {role: name for role, name in usual.items() if name and name not in chosen.values()} | chosen
     if by_role.keys().isdisjoint(("p", "neg_log10_p", "z", "p_gene")) and not {"beta", "se"} <= by_role.keys():
-        raise no_column("p", "p-values", path, header)
+        raise no_column_error("p", "p-values", path, header)
     require_distinct(by_role, header, path)
     is_order_known = layout in ("OneK1K", "SAIGE", "PLINK 2") or column("alt") is not None
     is_order_given = "effect_allele" in chosen or "other_allele" in chosen
@@ -181,7 +181,9 @@ def _allele_columns(header: Sequence[str], layout: str, chosen: Mapping[str, str
     return effect, next((second for first, second in pairs if effect and first == effect and second), None)
 
 
-def no_column(role: str, content: str, path: Path, header: Sequence[str], flag: str = REFERENCE_FLAG) -> InputError:
+def no_column_error(
+    role: str, content: str, path: Path, header: Sequence[str], flag: str = REFERENCE_FLAG
+) -> InputError:
     """The error for a role that no column fills. `content` says in words what the column would hold."""
     return InputError(
         f"{path} has no column of {content} among {examples(header, 30)}. Name it with {flag} {role}=COLUMN."

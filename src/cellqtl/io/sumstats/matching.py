@@ -14,7 +14,7 @@ from cellqtl.io.genes.annotation import without_version
 from cellqtl.io.sumstats.layouts import Columns
 from cellqtl.io.sumstats.scan import Scan
 from cellqtl.io.sumstats.stream import UNDERFLOWING_P
-from cellqtl.io.sumstats.variants import describe, match_variants, moved_rsids
+from cellqtl.io.sumstats.variants import match_variants, moved_rsids, variant_columns
 from cellqtl.precision import SMALLEST_P
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _ROUNDS_TO_ZERO = 2.8  # the z of p = 0.005, which two decimals show as 0
 
 
 @dataclass(frozen=True)
-class Found:
+class LeadsInStudy:
     """Our leads in one other study."""
 
     table: pd.DataFrame
@@ -41,10 +41,10 @@ def prepare_leads(leads: pd.DataFrame) -> pd.DataFrame:
     leads = leads.reset_index(drop=True)
     names = leads.reindex(columns=["cell_type", "gene_id", "gene_name"]).astype("string").fillna("").astype(object)
     numbers = leads.reindex(columns=["tss", "effect_allele_freq"]).astype("float64")
-    return pd.concat([names, numbers, describe(leads)], axis=1)
+    return pd.concat([names, numbers, variant_columns(leads)], axis=1)
 
 
-def find_leads(leads: pd.DataFrame, scan: Scan, cell_type: str, columns: Columns, name: str) -> Found:
+def find_leads(leads: pd.DataFrame, scan: Scan, cell_type: str, columns: Columns, name: str) -> LeadsInStudy:
     """Each lead's result in one cell type of a scanned table, with its effect aligned to our effect allele.
 
     `leads` come from `prepare_leads`. `cell_type` is empty for a table that has no such column. `name` is how messages
@@ -60,12 +60,12 @@ def find_leads(leads: pd.DataFrame, scan: Scan, cell_type: str, columns: Columns
     table["best_p"] = best_p.reindex(entry).clip(SMALLEST_P).to_numpy()
     if not (columns.has_variants and "p" in genes):
         _refuse_moved_genes(leads, genes, name)
-        return Found(table, selected=True)
+        return LeadsInStudy(table, selected=True)
 
     rows = scan.rows.filter(pc.field("entry").isin(genes.index.to_numpy(np.int64))).to_pandas()
-    theirs = describe(rows).assign(entry=rows["entry"])
+    theirs = variant_columns(rows).assign(entry=rows["entry"])
     if fact := moved_rsids(leads, theirs):
-        raise other_build(name, fact)
+        raise other_build_error(name, fact)
     # Each step raises the status of the leads that pass it.
     pairs = match_variants(leads, theirs, within=["entry"])
     table.loc[pairs["ours"], "status"] = "allele_mismatch"
@@ -90,13 +90,13 @@ def find_leads(leads: pd.DataFrame, scan: Scan, cell_type: str, columns: Columns
     if shares_none or shares_few:
         raise InputError(
             f"{name} has the genes of {len(comparable):,} of our leads, but only {n_shared} of their variants. Ours "
-            f"are {variant_names(comparable)}; theirs are {variant_names(describe(genes.head()))}. If it is on another "
-            "genome build, lift it over; else give both sides positions, or both rsIDs."
+            f"are {variant_names(comparable)}; theirs are {variant_names(variant_columns(genes.head()))}. If it is on "
+            "another genome build, lift it over; else give both sides positions, or both rsIDs."
         )
-    return Found(table, selected)
+    return LeadsInStudy(table, selected)
 
 
-def other_build(name: str, fact: str) -> InputError:
+def other_build_error(name: str, fact: str) -> InputError:
     """The error for a study on another genome build. `fact` is the evidence."""
     return InputError(
         f"{name} is on another genome build than our variants ({fact}). "
@@ -105,7 +105,7 @@ def other_build(name: str, fact: str) -> InputError:
 
 
 def variant_names(variants: pd.DataFrame) -> str:
-    """The first few of the variants from `describe`, with their positions, for a message."""
+    """The first few of the variants from `variant_columns`, with their positions, for a message."""
     rows = variants.head(4)[["variant_id", "rsid", "chrom", "pos"]].to_numpy(object)
     return examples(
         (f"{name or rsid} at {chrom}:{pos:.0f}".strip() if pos > 0 else name for name, rsid, chrom, pos in rows), 3
@@ -186,12 +186,14 @@ def _refuse_moved_genes(leads: pd.DataFrame, genes: pd.DataFrame, name: str) -> 
     if "tss" in theirs:
         places = [theirs["tss"].to_numpy()]
     elif "tss_distance" in theirs:  # some programs count it along the gene's strand
-        places = [(describe(theirs)["pos"] + direction * theirs["tss_distance"]).to_numpy() for direction in (-1, 1)]
+        places = [
+            (variant_columns(theirs)["pos"] + direction * theirs["tss_distance"]).to_numpy() for direction in (-1, 1)
+        ]
     else:
         return
     gaps = np.abs(np.array(places) - ours["tss"].to_numpy()).min(axis=0)
     gaps = gaps[~np.isnan(gaps)]
     if len(gaps) >= _ENOUGH_GENES and np.mean(gaps < 1000) < 0.2 and np.median(gaps) > 10_000:
-        raise other_build(
+        raise other_build_error(
             name, f"the TSSs of {len(gaps):,} shared genes are a median of {np.median(gaps):,.0f} bases off"
         )

@@ -30,7 +30,7 @@ class Scan:
 
 
 def scan_table(table: SummaryTable, leads: pd.DataFrame) -> Scan:
-    """Read the table once. `leads` has `gene_id`, `gene_name` and the columns of `variants.describe`."""
+    """Read the table once. `leads` has `gene_id`, `gene_name` and the columns of `variants.variant_columns`."""
     lookup, genes = _LeadLookup(leads), _GeneSummaries()
     kept: list[pa.Table] = []
     n_rows = 0

@@ -1,6 +1,6 @@
 """Matches variants between two tables and aligns their alleles.
 
-Both tables have the columns VARIANT_COLUMNS: text is empty and `pos` is NaN where unknown. `describe` makes them.
+Both tables come from `variant_columns`: text is empty and `pos` is NaN where unknown.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _ENOUGH_SNPS = 20
 _LARGEST_SHIFT = 10  # files differ by a few bases in where they put an indel
 
 
-def describe(table: pd.DataFrame, *, plink_codes: bool = True) -> pd.DataFrame:
+def variant_columns(table: pd.DataFrame, *, plink_codes: bool = True) -> pd.DataFrame:
     """The VARIANT_COLUMNS in one spelling. IDs such as `chr1_5_A_G_b38` fill gaps, with G as the effect allele."""
     given = table.reindex(columns=VARIANT_COLUMNS)
     ids, rsid, chrom, effect, other = (_text(given[name]) for name in VARIANT_COLUMNS if name != "pos")
@@ -63,7 +63,7 @@ def _filled(text: pa.Array, fallback: pa.Array | str) -> pa.Array:
 
 
 def positions_in(ids: pa.Array) -> np.ndarray:
-    """The number after each ID's first separator, or 0: a quick way to pass over rows before `describe` reads them.
+    """The number after each ID's first separator, or 0: a quick way to pass over rows before they are parsed.
 
     All IDs are read together, a character at a time. A kernel would take longer to load than most files take to read.
     """
