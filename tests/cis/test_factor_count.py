@@ -82,7 +82,7 @@ def test_the_commands_print_their_summaries(files, tmp_path, capsys):
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
     main(["factors", f"--phenotypes={files['phenotypes']}", "--n-factors=3", f"--out={tmp_path / 'factors'}"])
     printed = capsys.readouterr().out
-    assert "eGenes (factors)" in printed
+    assert "eGenes, with the number of factors" in printed
     assert "3 factors of 133 samples, from 400 genes" in printed
 
 

@@ -1,18 +1,19 @@
 """The jobs of an analysis of a finished run. Each job's table is kept as a checkpoint, from which a command resumes."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cellqtl.expression.mapper import Mapper
 from cellqtl.results.folder import replacing
-from cellqtl.running.jobs import Job, Outcome, run_jobs
+from cellqtl.running.jobs import Job, run_jobs
 from cellqtl.running.reuse import digest_of
 from cellqtl.running.session import Session
 
@@ -21,14 +22,8 @@ Work = Callable[[Job], pd.DataFrame | pa.Table]
 """Does one job, and returns its rows. It runs on several threads at once."""
 
 
-class ParallelMap(Protocol):
-    """Python's `map`, on several threads."""
-
-    def __call__(self, function: Callable[[Job], Outcome], jobs: Iterable[Job], /) -> Iterator[Outcome]: ...
-
-
 def run_with_checkpoints(
-    session: Session, task: str, jobs: Sequence[Job], prepare: Callable[[ParallelMap], Work[Job]], *, threads: int
+    session: Session, task: str, jobs: Sequence[Job], prepare: Callable[[Mapper], Work[Job]], *, threads: int
 ) -> list[Path]:
     """Do the jobs that have no checkpoint yet, and return every job's checkpoint, a Parquet file, in order.
 
@@ -38,8 +33,8 @@ def run_with_checkpoints(
         The name that the progress is shown under. It also tells the checkpoints apart from those of the command's
         other loops, so no two may have the same.
     prepare
-        Makes what all jobs need, such as a cell type's eigenbases, and returns the work. It is not called if no job is
-        left. Where there is nothing to make, give `lambda _: work`.
+        Makes what all jobs need, such as a cell type's eigenbases, and returns the work. It is given the threads'
+        `map`, and is not called if no job is left. Where there is nothing to make, give `lambda _: work`.
     """
     folder = session.folder.checkpoints / digest_of(task)[:16]
     paths = [folder / f"{number}.parquet" for number in range(len(jobs))]

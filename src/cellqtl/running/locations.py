@@ -106,7 +106,7 @@ def _walk(folder: Path, start: Path, steps: tuple[str, ...]) -> Iterator[Path]:
                 yield from _walk(folder, start / directory.name, steps[1:])
 
 
-def _places_in_first_format(as_typed: str, folder: Path, record: RunRecord) -> Iterator[Path]:
+def _places_in_first_format(as_typed: Path | str, folder: Path, record: RunRecord) -> Iterator[Path]:
     """The first format recorded the working directory, and the paths as they were typed there."""
     directory = Path(record["directory"])
     yield directory / as_typed

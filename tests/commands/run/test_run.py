@@ -135,6 +135,16 @@ def test_check_foresees_the_run(files, tmp_path, capsys):
     assert found.output_bytes == pytest.approx(sum(map(len, tables_of(result).values())), rel=0.5)
 
 
+def test_check_speaks_only_of_an_output_folder_that_it_was_given(files, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    inputs = {"cells": files.cells, "genotypes": files.genotypes, "genes": files.genes} | COLUMNS
+    cellqtl.run(**inputs, out="results", permutations=0)
+    cellqtl.check(**inputs)
+    assert "holds a finished result" not in caplog.text
+    cellqtl.check(**inputs, out="results")
+    assert "holds a finished result" in caplog.text
+
+
 def test_positions_may_come_from_var(files, tmp_path):
     cells = anndata.read_h5ad(files.cells)
     expected = run(files, tmp_path / "gtf")

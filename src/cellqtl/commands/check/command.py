@@ -74,7 +74,7 @@ def check(cells: CellsInput = None, *, progress: Progress | None = None, **optio
     settings = CheckSettings.resolve(cells=cells, **options)
     with Launch("check", settings, progress):
         source, labels, study = open_study(settings)
-        if require_usable(settings.out, OUTPUTS) and not settings.overwrite:
+        if "out" in settings.model_fields_set and require_usable(settings.out, OUTPUTS) and not settings.overwrite:
             logger.warning("%s holds a finished result. A different run will need --overwrite.", settings.out)
         if (n_genes := len(source.genes)) < LEAST_GENES:
             raise InputError(f"{source.name} has {n_genes} genes, too few to normalise. {NARROW_FIX}")
