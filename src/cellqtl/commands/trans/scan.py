@@ -17,9 +17,10 @@ from cellqtl.cis.plan import windows
 from cellqtl.commands.trans.settings import TransSettings
 from cellqtl.commands.trans.statistics import TransScan, largest_tied_shares
 from cellqtl.commands.trans.tables import TransCounts
+from cellqtl.expression.mapper import Mapper
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.linear import LinearModels
-from cellqtl.running.checkpoints import ParallelMap, Work, run_with_checkpoints, summary_of, with_summary
+from cellqtl.running.checkpoints import Work, run_with_checkpoints, summary_of, with_summary
 from cellqtl.running.session import Session
 from cellqtl.study.join import Study
 
@@ -50,7 +51,7 @@ def scan_cell_type(
     if genes.empty or len(rows) == 0:
         return [], counts
 
-    def prepare(parallel_map: ParallelMap) -> Work[_VariantBlock]:
+    def prepare(parallel_map: Mapper) -> Work[_VariantBlock]:
         bases = build_bases(cell_type.design, apply=parallel_map)
         gene_models = LinearModels(cell_type.phenotypes)  # by REML, even if the run had --test lrt
         batches = np.split(genes["row"].to_numpy(), range(_GENES_PER_FIT, len(genes), _GENES_PER_FIT))
