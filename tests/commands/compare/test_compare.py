@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import cellqtl
 from cellqtl.cli.main import main
 from cellqtl.commands.compare import runs as compare_runs
-from cellqtl.commands.compare.command import _check
+from cellqtl.commands.compare.checks import check_grid
 from cellqtl.commands.compare.grid import build_grid
 from cellqtl.commands.compare.settings import CompareSettings
 from cellqtl.commands.compare.summary import summarise
@@ -244,8 +244,24 @@ def test_the_gain_is_paired():
 def test_the_papers_workflows_are_all_valid_and_one_runs(tmp_path):
     settings = CompareSettings.resolve(out=tmp_path, paper="all")
     grid = build_grid(settings)
-    _check(grid, settings)
+    check_grid(grid, settings)
     assert len({entry.labels["comparison"] for entry in grid}) == 8
     small = {"n_genes": 60, "n_donors": 60, "cells_per_sample": 20}
     summary = cellqtl.compare(out=tmp_path, paper="stepwise", design=small, replicates=1, threads=1).summary
     assert summary["workflow"].tolist()[:4] == ["d-mean", "dr-mean", "+ 1/cells", "+ cfdr"]
+
+
+def test_the_column_of_cell_types_can_be_varied(inputs, tmp_path):
+    summary = cellqtl.compare(out=tmp_path, vary="cell-type=cell_type,sex", n_factors=0, **inputs).summary
+    labels = summary[["cell_type_column", "cell_type"]].to_numpy().tolist()
+    assert labels == [["cell_type", "type1"], ["sex", "female"], ["sex", "male"]]
+
+
+@pytest.mark.parametrize(("model", "is_refused"), [("lmm", False), ("lm", False), ("nb", True), ("cell-lmm", True)])
+def test_a_workflow_cannot_replace_a_model_that_implied_other_settings(tmp_path, model, is_refused):
+    settings = CompareSettings.resolve(out=tmp_path, model=model, vary="model=lm,lmm")
+    if is_refused:
+        with pytest.raises(cellqtl.InputError, match="both as a flag"):
+            build_grid(settings)
+    else:
+        assert [entry.options["model"] for entry in build_grid(settings)] == ["lm", "lmm"]

@@ -4,8 +4,8 @@ import logging
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import cast
 
-import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
@@ -116,11 +116,11 @@ class Colocalisation(Analysis[ColocSettings, ColocRecord]):
     def _test_genes(self, gwas: AlignedGwas, egenes: pd.DataFrame, row_groups: list[int]) -> pd.DataFrame:
         rows = []
         for (cell_type, gene_id), variants in genes_in(self.variants_file, row_groups):
-            egene = egenes.loc[cell_type, gene_id]
+            egene = cast(pd.Series, egenes.loc[cell_type, gene_id])
             expression_sd = 1.0
             if self.run.settings.transform == "none":  # every other transform standardises
                 frequency = numbers(variants["effect_allele_freq"])
-                expression_sd = trait_sd(numbers(variants["se"]), frequency, np.asarray(egene["n_donors"]))
+                expression_sd = trait_sd(numbers(variants["se"]), frequency, egene["n_donors"])
             labels = {"cell_type": cell_type, "gene_id": gene_id, "gene_name": egene["gene_name"]}
             signals = signal_rows(variants, str(egene["variant_id"]), gwas, PRIOR_SD * expression_sd, self.settings)
             rows += [labels | signal for signal in signals]

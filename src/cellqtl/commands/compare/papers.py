@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
 
+from cellqtl.commands.compare.settings import NamedOptions, Options
 from cellqtl.errors import InputError
 from cellqtl.latent.ldvae import require_ldvae
 from cellqtl.latent.mofa import require_mofa
@@ -11,55 +11,58 @@ from cellqtl.settings.presets import PRESETS
 
 logger = logging.getLogger(__name__)
 
-Named = dict[str, dict[str, Any]]
+_DesignsAndWorkflows = tuple[NamedOptions, NamedOptions]
+
 BULK = "bulk"
 """As a reference: the simulated cohort's own bulk study."""
-COMMON = {"permutations": 100}
+COMMON: Options = {"permutations": 100}
+"""Settings of every paper's workflows, which flags can override."""
 
-_CUOMO_COHORT = {
+_CUOMO_COHORT: Options = {
     "n_genes": 1255,
     "cell_types": 1,
     "egene_share": 0.35,
     "eqtl_distances": "uniform",
     "variants_per_mb": 100,
 }
-_PLATES = _CUOMO_COHORT | {"technology": "smart-seq2", "n_donors": 87, "bulk": "matched"}
-_SMART_SEQ = {"smart-seq2": _PLATES}
-_BOTH = _SMART_SEQ | {"10x": _CUOMO_COHORT | {"technology": "10x", "n_donors": 173}}
-_INDEPENDENT = {"smart-seq2, independent bulk": _PLATES | {"bulk": "independent", "bulk_donors": 526}}
+_SMART_SEQ_COHORT = _CUOMO_COHORT | {"technology": "smart-seq2", "n_donors": 87, "bulk": "matched"}
+_SMART_SEQ = {"smart-seq2": _SMART_SEQ_COHORT}
+_BOTH_TECHNOLOGIES = _SMART_SEQ | {"10x": _CUOMO_COHORT | {"technology": "10x", "n_donors": 173}}
+_INDEPENDENT_BULK = {"smart-seq2, independent bulk": _SMART_SEQ_COHORT | {"bulk": "independent", "bulk_donors": 526}}
 _XUE_COHORT = {"technology": "10x", "n_donors": 980, "cells_per_sample": 20, "n_genes": 4000, "variants_per_mb": 10}
 
-_D_MEAN = {"preset": "cuomo2021-baseline"}
+# Cuomo et al. aggregate cells by donor (d), or by donor and run (dr).
+_D_MEAN: Options = {"preset": "cuomo2021-baseline"}
 _DR_MEAN = _D_MEAN | {"by_run": True}
 _GUIDED = {"reference": BULK, "fdr_method": "cfdr"}
 
 
-def _aggregation() -> tuple[Named, Named]:
-    return _BOTH, {
+def _aggregation() -> _DesignsAndWorkflows:
+    return _BOTH_TECHNOLOGIES, {
         f"{level}-{aggregate}": base | {"aggregate": aggregate}
         for level, base in (("d", _D_MEAN), ("dr", _DR_MEAN))
         for aggregate in ("mean", "median", "sum")
     }
 
 
-def _models() -> tuple[Named, Named]:
+def _models() -> _DesignsAndWorkflows:
     return _SMART_SEQ, {model: _D_MEAN | {"model": model} for model in ("lmm", "lm", "pearson", "spearman")}
 
 
-def _cell_models() -> tuple[Named, Named]:
-    left_to_the_model = ("transform", "test", "sampling", "aggregate", "by_run")
-    on_cells = {name: value for name, value in PRESETS["cuomo2021-baseline"].items() if name not in left_to_the_model}
+def _cell_models() -> _DesignsAndWorkflows:
+    implied_by_model = ("transform", "test", "sampling", "aggregate", "by_run")
+    on_cells = {name: value for name, value in PRESETS["cuomo2021-baseline"].items() if name not in implied_by_model}
     on_cells["fdr_method"] = "storey"
-    few = {"cells_per_donor": 10}
+    ten_cells = {"cells_per_donor": 10}
     return _SMART_SEQ, {
         "dr-mean": _DR_MEAN,
         "cell-lmm, all cells": on_cells | {"model": "cell-lmm"},
-        "cell-lmm, 10 cells": on_cells | few | {"model": "cell-lmm"},
-        "zinb, 10 cells": on_cells | few | {"model": "zinb"},
+        "cell-lmm, 10 cells": on_cells | ten_cells | {"model": "cell-lmm"},
+        "zinb, 10 cells": on_cells | ten_cells | {"model": "zinb"},
     }
 
 
-def _covariates() -> tuple[Named, Named]:
+def _covariates() -> _DesignsAndWorkflows:
     methods = ["pca", "peer"]
     for require, optional in ((require_mofa, ["mofa", "mofa-dense"]), (require_ldvae, ["ldvae"])):
         try:
@@ -69,41 +72,44 @@ def _covariates() -> tuple[Named, Named]:
             logger.warning("Left out of the comparison of covariates: %s", missing)
     workflows = {"no factors": _DR_MEAN | {"n_factors": 0}}
     for method in methods:
-        chosen = _DR_MEAN | {"factor_method": method} | ({"recipe": "auto"} if method == "ldvae" else {})
+        chosen = _DR_MEAN | {"factor_method": method}
+        if method == "ldvae":
+            chosen["recipe"] = "auto"
         workflows |= {f"{method} {count}": chosen | {"n_factors": count} for count in range(5, 26, 5)}
     return _SMART_SEQ, workflows
 
 
-def _sampling() -> tuple[Named, Named]:
-    workflows: Named = {}
+def _sampling() -> _DesignsAndWorkflows:
+    workflows: NamedOptions = {}
     # On donors, the sampling effect takes the place of the kinship.
     for name, base, change in (("d-mean", _D_MEAN, {"kinship": "none"}), ("dr-mean", _DR_MEAN, {})):
         workflows[name] = base
         workflows |= {f"{name}, 1/{size}": base | change | {"sampling": size} for size in ("cells", "reads")}
-    return _BOTH, workflows
+    return _BOTH_TECHNOLOGIES, workflows
 
 
-def _corrections() -> tuple[Named, Named]:
+def _corrections() -> _DesignsAndWorkflows:
     unguided = {method: _DR_MEAN | {"fdr_method": method} for method in ("storey", "bonferroni", "bh")}
-    return _SMART_SEQ | _INDEPENDENT, unguided | {"cfdr": _DR_MEAN | _GUIDED}
+    return _SMART_SEQ | _INDEPENDENT_BULK, unguided | {"cfdr": _DR_MEAN | _GUIDED}
 
 
-def _stepwise() -> tuple[Named, Named]:
+def _stepwise() -> _DesignsAndWorkflows:
     sampled = _DR_MEAN | {"sampling": "cells"}
-    steps: Named = {"d-mean": _D_MEAN, "dr-mean": _DR_MEAN, "+ 1/cells": sampled, "+ cfdr": sampled | _GUIDED}
+    steps: NamedOptions = {"d-mean": _D_MEAN, "dr-mean": _DR_MEAN, "+ 1/cells": sampled, "+ cfdr": sampled | _GUIDED}
     return _SMART_SEQ, steps | {"cellqtl's defaults": {}}
 
 
-def _pca_peer() -> tuple[Named, Named]:
-    xue: dict[str, Any] = {"preset": "xue2023"}
-    return {"10x, 980 donors": _CUOMO_COHORT | _XUE_COHORT}, {"no factors": xue | {"n_factors": 0}} | {
-        f"{method} 10, {genes} genes": xue | {"factor_method": method, "recipe": recipe, "n_factors": 10}
-        for method in ("pca", "peer")
-        for genes, recipe in (("all", 11), ("2,000", 12))
-    }
+def _pca_peer() -> _DesignsAndWorkflows:
+    xue: Options = {"preset": "xue2023"}
+    workflows = {"no factors": xue | {"n_factors": 0}}
+    for method in ("pca", "peer"):
+        for genes, recipe in (("all", 11), ("2,000", 12)):
+            factors = {"factor_method": method, "recipe": recipe, "n_factors": 10}
+            workflows[f"{method} 10, {genes} genes"] = xue | factors
+    return {"10x, 980 donors": _CUOMO_COHORT | _XUE_COHORT}, workflows
 
 
-PAPERS: dict[str, Callable[[], tuple[Named, Named]]] = {
+PAPERS: dict[str, Callable[[], _DesignsAndWorkflows]] = {
     "aggregation": _aggregation,
     "models": _models,
     "cell-models": _cell_models,
@@ -113,4 +119,4 @@ PAPERS: dict[str, Callable[[], tuple[Named, Named]]] = {
     "stepwise": _stepwise,
     "pca-peer": _pca_peer,
 }
-"""Each gives its designs and its workflows, by name."""
+"""By the value of `--paper`: the function that gives the comparison's designs and workflows."""

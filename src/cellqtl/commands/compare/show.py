@@ -2,39 +2,35 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
+from cellqtl.commands.compare.tables import MEASURES, PLOT_FILE, SUMMARY
 from cellqtl.reporting.text import text_table
 
-_SHOWN = {
-    "n_egenes": ("eGenes", 1),
-    "found": ("true", 1),
-    "gain": ("gain", 1),
-    "power": ("power", 3),
-    "false_share": ("false share", 3),
-}
+if TYPE_CHECKING:
+    from cellqtl.commands.compare.command import Comparison
+
+_COUNTS = {"n_egenes": "eGenes", "found": "true", "gain": "gain"}
+_SHARES = {"power": "power", "false_share": "false share"}
 
 
-def summary(comparison: Any) -> Iterator[str]:
-    summary = comparison.summary
-    measures = [name for name in _SHOWN if name in summary]
-    for names, rows in summary.groupby(["comparison", "design", "cell_type"], sort=False):
-        yield ("\n" + ", ".join(names[names[0] == "grid" :]))
-        yield text_table(
-            ["workflow", "replicates", *(_SHOWN[name][0] for name in measures)],
-            [
-                [row["workflow"], row["n_replicates"], *(_estimate(row, name) for name in measures)]
-                for row in rows.to_dict("records")
-            ],
-        )
-    yield ("\nStandard errors are in brackets. The gain is over the first workflow, on the same cohorts.")
-    if "found" not in summary:
-        yield ("Without a truth, more eGenes may be more false ones: --shuffle-donors is a negative control.")
-    yield (f"The tables and the plot are in {comparison.folder}.")
+def summary(outcome: "Comparison") -> Iterator[str]:
+    headings = {name: heading for name, heading in (_COUNTS | _SHARES).items() if name in outcome.summary}
+    for labels, workflows in outcome.summary.groupby(["comparison", "design", "cell_type"], sort=False):
+        comparison, design, cell_type = labels
+        yield f"\n{design}, {cell_type}" if comparison == "grid" else f"\n{comparison}, {design}, {cell_type}"
+        rows = []
+        for row in workflows.to_dict("records"):
+            estimates = [_estimate(row[name], row[f"{name}_se"], is_share=name in _SHARES) for name in headings]
+            rows.append([row["workflow"], row["n_replicates"], *estimates])
+        yield text_table(["workflow", "replicates", *headings.values()], rows)
+    yield "\nStandard errors are in brackets. The gain is over the first workflow, on the same cohorts."
+    if "found" not in outcome.summary:
+        yield "Without a truth, a gain may be one of false eGenes. --shuffle-donors gives a negative control."
+    yield f"{MEASURES.file}, {SUMMARY.file} and {PLOT_FILE} are in {outcome.folder}."
 
 
-def _estimate(row: dict[str, Any], name: str) -> str:
-    digits, error = _SHOWN[name][1], row[f"{name}_se"]
-    if math.isnan(error):
-        return f"{row[name]:,.{digits if digits > 1 else 0}f}"
-    return f"{row[name]:,.{digits}f} ({error:.{digits}f})"
+def _estimate(mean: float, error: float, *, is_share: bool) -> str:
+    if math.isnan(error):  # a single replicate
+        return f"{mean:.3f}" if is_share else f"{mean:,.0f}"
+    return f"{mean:.3f} ({error:.3f})" if is_share else f"{mean:,.1f} ({error:.1f})"

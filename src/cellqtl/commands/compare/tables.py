@@ -12,7 +12,12 @@ _LABELS = (
     Column("design", "text", "the simulated cohort's name, or `given` for `--cells`"),
     Column("workflow", "text", "the workflow's name, with its values of `--vary`"),
 )
-_VARIED = Column("<setting>", "text", "after `workflow`: the value of each setting that `--design` or `--vary` varies")
+_VARIED = Column(
+    "<setting>",
+    "text",
+    "after `workflow`: the value of each setting that `--design` or `--vary` varies. That of `cell-type` is under "
+    "`cell_type_column`",
+)
 _SCORES = (
     Column("planted", "integer", "with a truth: the genes that have an eQTL"),
     Column("found", "integer", "those of them that are eGenes"),

@@ -8,20 +8,21 @@ from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 from cellqtl.errors import InputError
 from cellqtl.settings.base import Group, WorkSettings, as_paths, flag_of, option
 
-_OF_COUNTS = (
+_ABOUT_DRAWN_CELLS = (
     *("like", "n_donors", "n_genes", "cells_per_sample", "cell_types", "donors_per_run", "repeated_share", "depth"),
     *("run_sd", "hidden_factors", "hidden_sd", "type_correlation", "bulk_donors"),
 )
 
 
-def _number_or_shares(value: Any) -> Any:
-    """One flag value is a number of cell types. Within one word, colons part shares."""
+def _number_or_shares(value: object) -> object:
+    """Read --cell-types: a single whole number is how many there are. Shares are a list, or one word such as 3:1."""
     if isinstance(value, str) and ":" in value:
         return value.split(":")
     return value[0] if isinstance(value, list) and len(value) == 1 and str(value[0]).isdecimal() else value
 
 
 def _preset(group: Group, description: str, **rules: Any) -> Any:
+    """An option whose default depends on --technology."""
     return option(group, f"{description} (default: the technology's)", None, **rules)
 
 
@@ -29,7 +30,7 @@ class SimulateSettings(WorkSettings):
     """Simulate a study with known eQTLs, or plant them in real cells."""
 
     like: Annotated[list[Path], BeforeValidator(as_paths)] = option(
-        Group.FILES, "real cells, from which the design and the laws of counts are estimated", []
+        Group.FILES, "real cells, from which the design and the distribution of counts are estimated", []
     )
     thin: Annotated[list[Path], BeforeValidator(as_paths)] = option(
         Group.FILES, "real cells, in which eQTLs are planted by removing counts", []
@@ -78,19 +79,19 @@ class SimulateSettings(WorkSettings):
     seed: int = option(Group.RUNNING, "the seed of all random draws", 0, ge=0)
 
     def refuse_conflicts(self) -> None:
-        real = bool(self.like or self.thin)
-        if real and not self.donor:
+        has_real_cells = bool(self.like or self.thin)
+        if has_real_cells and not self.donor:
             raise InputError("--like and --thin need --donor, the cells' column that names the donor.")
         if self.thin and self.bulk != "none":
             raise InputError("--thin cannot make a bulk study. Leave --bulk out, or use --like.")
-        idle = {
-            "with --thin, which keeps the real cells": _OF_COUNTS if self.thin else (),
-            "without --like or --thin": () if real else ("donor", "run", "cell_type", "layer"),
+        without_effect = {
+            "with --thin, which keeps the real cells": _ABOUT_DRAWN_CELLS if self.thin else (),
+            "without --like or --thin": () if has_real_cells else ("donor", "run", "cell_type", "layer"),
             "without --bulk": ("bulk_donors",) if self.bulk == "none" else (),
             "with --genotypes": ("variants_per_mb", "n_chromosomes") if self.genotypes else (),
             "with --genes": ("n_chromosomes",) if self.genes else (),
         }
-        for reason, names in idle.items():
+        for reason, names in without_effect.items():
             for name in names:
                 if getattr(self, name) not in (None, []):
                     raise InputError(f"{flag_of(name)} has no effect {reason}. Leave it out.")

@@ -2,19 +2,22 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
+from cellqtl.commands.simulate.tables import SimulateRecord
 from cellqtl.results.record import RECORD, read_record
 
+if TYPE_CHECKING:
+    from cellqtl.commands.simulate.command import Simulation
 
-def summary(study: Any) -> Iterator[str]:
-    made = (read_record(study.cells.parent / RECORD) or {})["simulated"]
-    yield (
-        f"{made['cells']:,} cells of {made['donors']:,} donors; "
-        f"{made['eqtls']:,} of {made['genes']:,} genes have an eQTL."
-    )
-    yield (f"The truth is in {study.truth}." + (f" The bulk study is in {study.bulk}." if study.bulk else ""))
-    genotypes = study.genotypes if isinstance(study.genotypes, list) else [study.genotypes]
-    files = ["--cells", study.cells, "--genotypes", *genotypes, "--genes", study.genes]
-    yield ("To map it:")
-    yield (f"  cellqtl run {shlex.join(map(str, files))} --donor donor --run run --cell-type cell_type --out DIR")
+
+def summary(outcome: "Simulation") -> Iterator[str]:
+    counts = cast(SimulateRecord, read_record(outcome.cells.parent / RECORD))["simulated"]
+    yield "{cells:,} cells of {donors:,} donors; {eqtls:,} of {genes:,} genes have an eQTL.".format(**counts)
+    yield f"The truth is in {outcome.truth}."
+    if outcome.bulk:
+        yield f"The bulk study is in {outcome.bulk}."
+    genotypes = outcome.genotypes if isinstance(outcome.genotypes, list) else [outcome.genotypes]
+    files = ["--cells", outcome.cells, "--genotypes", *genotypes, "--genes", outcome.genes]
+    yield "To map the cells:"
+    yield f"  cellqtl run {shlex.join(map(str, files))} --donor donor --run run --cell-type cell_type --out DIR"
