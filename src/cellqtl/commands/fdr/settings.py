@@ -1,14 +1,14 @@
 """The settings of `fdr`."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from cellqtl.errors import InputError
 from cellqtl.settings.base import Group, WorkSettings, option
 from cellqtl.settings.references import ReferenceSettings
 
 
-def _implied_method(given: dict[str, Any]) -> str:
+def _implied_method(given: dict[str, object]) -> str:
     if given.get("reference"):
         return "cfdr"
     return "adaptive" if given.get("storey_lambda") is None else "storey"

@@ -1,18 +1,16 @@
 """The settings of `sweep`."""
 
-from typing import Annotated, Any, Literal
-
-from pydantic import BeforeValidator
+from typing import Literal
 
 from cellqtl.errors import InputError
-from cellqtl.settings.base import Group, PathOrData, as_paths, option
+from cellqtl.settings.base import Group, PathOrData, PathsOrData, option
 from cellqtl.settings.mapping import MapSettings, RunSettings
 
 
 class SweepSettings(MapSettings, RunSettings):
     """Count eGenes against the number of factors, from the inputs of `run` or of `map`."""
 
-    cells: Annotated[Any, BeforeValidator(as_paths)] = option(Group.FILES, "raw counts, as for run", None, several=True)
+    cells: PathsOrData = option(Group.FILES, "raw counts, as for run", None, several=True)
     donor: str = option(Group.CELLS, "with --cells: the column that names the donor", "donor", metavar="COLUMN")
     phenotypes: PathOrData = option(Group.FILES, "genes by samples, as for map", None)
     n_factors: Literal["greedy"] = option(Group.FACTORS, "a sweep tries every number", "greedy")
