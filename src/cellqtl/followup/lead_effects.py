@@ -73,7 +73,7 @@ def lead_effects(session: Session, reopened: Reopened, scale: str | None) -> Ite
 
 def _fitter(cell_type: CellType, abundances: Abundances, study: Study, families: pd.Series) -> Work[pd.DataFrame]:
     """The work of fitting a batch of leads in this cell type."""
-    clusters = Clusters(pd.factorize(cell_type.samples["donor"])[0], sample_families(cell_type, families))
+    clusters = Clusters(cell_type.design.donor_of_sample, sample_families(cell_type, families))
     covariates_of = abundances.covariates()
     constant_effect = np.ones((len(cell_type.samples), 1))
     gene_ids = cell_type.genes["gene_id"].drop_duplicates()

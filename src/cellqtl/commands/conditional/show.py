@@ -5,23 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cellqtl.commands.conditional.tables import SIGNALS, ConditionalRecord
-from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
+from cellqtl.followup.listing import listing
+from cellqtl.reporting.markup import Section, tag
 
 if TYPE_CHECKING:
     from cellqtl.commands.conditional.command import Conditional
 
 _TITLE = "Independent signals"
 _NO_EGENES = "The run has no eGenes, so there are no signals."
-_HEADINGS = {
-    "cell_type": "cell type",
-    "gene": "gene",
-    "rank": "rank",
-    "variant_id": "lead variant",
-    "effect_allele": "effect allele",
-    "beta": "beta",
-    "se": "se",
-    "p_gene": "p gene",
-}
+_SHOWN = ["cell_type", "gene", "rank", "variant_id", "effect_allele", "beta", "se", "p_gene"]
 _METHOD = (
     "Each eGene's independent signals were found by forward and backward selection, repeating the gene-level "
     "test with the other leads as covariates and the variance components refitted without their effects."
@@ -46,5 +38,5 @@ def section(folder: Path, record: ConditionalRecord) -> Section:
     n_egenes, n_with_several = (signals["rank"] == 1).sum(), (signals["rank"] == 2).sum()
     content = [tag("p", f"{n_with_several:,} of {n_egenes:,} eGenes have several signals, counting each cell type.")]
     if n_with_several:
-        content.append(searchable(signals.query("n_signals > 1").assign(gene=gene_labels), _HEADINGS, SIGNALS.file))
+        content.append(listing(signals.query("n_signals > 1"), SIGNALS, _SHOWN, variant_id="lead variant"))
     return Section(_TITLE, content, method=_METHOD)

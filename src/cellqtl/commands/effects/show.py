@@ -7,21 +7,15 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cellqtl.commands.effects.tables import EFFECTS
-from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
+from cellqtl.followup.listing import listing
+from cellqtl.reporting.markup import Section, tag
 from cellqtl.results.record import Record
 
 if TYPE_CHECKING:
     from cellqtl.commands.effects.command import Effects
 
-_HEADINGS = {
-    "gene": "gene",
-    "variant_id": "lead variant",
-    "effect_allele": "effect allele",
-    "lead_cell_type": "found in",
-    "cell_type": "cell type",
-    "log2_afc": "log2 fold change",
-    "se": "se",
-}
+_SHOWN = ["gene", "variant_id", "effect_allele", "lead_cell_type", "cell_type", "log2_afc", "se"]
+_HEADINGS = {"variant_id": "lead variant", "lead_cell_type": "found in", "log2_afc": "log2 fold change"}
 _CAUTION = "In the cell type where a lead was found, its fold change is biased away from 0."
 _METHOD = (
     "Allelic fold changes were fitted to abundances by quasi-likelihood, with the known covariates, principal "
@@ -36,8 +30,8 @@ def summary(outcome: "Effects") -> Iterator[str]:
 
 def section(folder: Path, record: Record) -> Section:
     effects = EFFECTS.read(folder)
-    estimated = effects.query("status == 'estimated'").assign(gene=gene_labels)
-    content = [tag("p", f"{_headline(effects)} {_CAUTION}"), searchable(estimated, _HEADINGS, EFFECTS.file)]
+    estimated = effects.query("status == 'estimated'")
+    content = [tag("p", f"{_headline(effects)} {_CAUTION}"), listing(estimated, EFFECTS, _SHOWN, **_HEADINGS)]
     return Section("Allelic fold changes", content, method=_METHOD)
 
 

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.tables import CREDIBLE_SETS, VARIANTS, FinemapRecord
-from cellqtl.reporting.markup import Section, searchable, tag
+from cellqtl.followup.listing import listing
+from cellqtl.reporting.markup import Section, tag
 
 if TYPE_CHECKING:
     from cellqtl.commands.finemap.command import Finemapped
 
+_SHOWN = ["cell_type", "gene_id", "credible_set", "size", "variant_id", "pip", "purity"]
 _HEADINGS = {
-    "cell_type": "cell type",
     "gene_id": "gene",
     "credible_set": "set",
     "size": "variants",
     "variant_id": "likeliest variant",
     "pip": "its PIP",
-    "purity": "purity",
 }
 
 
@@ -39,7 +39,7 @@ def section(folder: Path, record: FinemapRecord) -> Section:
     members, set_key = CREDIBLE_SETS.read(folder), ["cell_type", "gene_id", "credible_set"]
     sets = members.assign(size=members.groupby(set_key)["pip"].transform("size")).drop_duplicates(set_key)
     sets = sets.sort_values("pip", ascending=False, kind="stable")
-    return Section("Fine-mapping", [headline, searchable(sets, _HEADINGS, CREDIBLE_SETS.file)], method=method)
+    return Section("Fine-mapping", [headline, listing(sets, CREDIBLE_SETS, _SHOWN, **_HEADINGS)], method=method)
 
 
 def _headline(record: FinemapRecord) -> str:

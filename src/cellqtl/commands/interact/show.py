@@ -8,22 +8,15 @@ import pandas as pd
 
 from cellqtl.commands.interact.settings import CELL_TYPE, InteractSettings
 from cellqtl.commands.interact.tables import INTERACTIONS, InteractRecord
-from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
+from cellqtl.followup.listing import listing
+from cellqtl.reporting.markup import Section, tag
 
 if TYPE_CHECKING:
     from cellqtl.commands.interact.command import Interactions
 
-_HEADINGS = {
-    "cell_type": "cell type",
-    "gene": "gene",
-    "variant_id": "variant",
-    "effect_allele": "effect allele",
-    "other_cell_type": "against",
-    "term": "term",
-    "difference": "difference",
-    "p_interaction": "p",
-    "q": "q",
-}
+_PAIR = ["cell_type", "gene", "variant_id", "effect_allele"]
+_SHOWN = [*_PAIR, "other_cell_type", "term", "difference", "p_interaction", "q"]
+_HEADINGS = {"variant_id": "variant", "other_cell_type": "against", "p_interaction": "p"}
 _CELL_TYPE_METHOD = (
     "Each lead's allelic fold change was compared between cell types with errors clustered by family, conditional on "
     "the lead having been chosen."
@@ -42,11 +35,10 @@ def summary(outcome: "Interactions") -> Iterator[str]:
 
 def section(folder: Path, record: InteractRecord) -> Section:
     settings, tests = InteractSettings.as_recorded(record["settings"]), INTERACTIONS.read(folder)
-    hits = tests.query("is_interaction").sort_values("p_interaction").assign(gene=gene_labels)
-    headings = {column: heading for column, heading in _HEADINGS.items() if column in hits}
+    hits = tests.query("is_interaction").sort_values("p_interaction")
     trait_method = _PAIR_METHOD if settings.leads else _WINDOW_METHOD
     method = _CELL_TYPE_METHOD if settings.with_ == CELL_TYPE else trait_method
-    content = [tag("p", _headline(tests, settings)), searchable(hits, headings, INTERACTIONS.file)]
+    content = [tag("p", _headline(tests, settings)), listing(hits, INTERACTIONS, _SHOWN, **_HEADINGS)]
     return Section("Interactions", content, method=method)
 
 

@@ -1,10 +1,13 @@
 """What `interact` writes."""
 
+from functools import partial
 from typing import Literal, NotRequired, TypedDict
 
 from cellqtl.results import columns
 from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
+
+_optional = partial(Column, optional=True)
 
 INTERACTIONS = Table(
     "interactions.tsv",
@@ -13,26 +16,19 @@ INTERACTIONS = Table(
     [
         columns.CELL_TYPE,
         *columns.GENE_AND_VARIANT,
-        Column("other_cell_type", "text", "between cell types: the one that is compared", optional=True),
+        _optional("other_cell_type", "text", "between cell types: the one that `cell_type` is compared with"),
         Column("status", "text", "`tested`, or a reason as in `effects.tsv`"),
-        Column("n_variants", "integer", "with a trait: the variants that were searched", optional=True),
-        Column(
-            "term",
-            "text",
-            "with a trait: the level that differs most surely from the first, or the name of a numeric trait",
-            optional=True,
-            can_be_missing=True,
-        ),
-        Column(
+        _optional("n_variants", "integer", "with a trait: the variants that were searched"),
+        _optional("term", "text", "with a trait: the level most surely unlike the first", can_be_missing=True),
+        _optional(
             "beta",
             "number",
             "with a trait: the effect at its first level in sorted order, or at its mean. `interact.json` has that "
             "`baseline`, and the effect's `unit`",
-            optional=True,
         ),
-        Column("beta_se", "number", "with a trait: the standard error of `beta`", optional=True),
-        Column("log2_afc", "number", "between cell types: the log2 allelic fold change in `cell_type`", optional=True),
-        Column("other_log2_afc", "number", "between cell types: that in `other_cell_type`", optional=True),
+        _optional("beta_se", "number", "with a trait: the standard error of `beta`"),
+        _optional("log2_afc", "number", "between cell types: the log2 allelic fold change in `cell_type`"),
+        _optional("other_log2_afc", "number", "between cell types: that in `other_cell_type`"),
         Column(
             "difference",
             "number",
@@ -40,14 +36,13 @@ INTERACTIONS = Table(
             "cell types, `log2_afc` less `other_log2_afc`, which is not corrected for the choice of the lead",
         ),
         columns.SE.meaning_here("the standard error of `difference`"),
-        Column(
+        _optional(
             "p_nominal",
             "number",
             "with a trait: this variant's test of all levels. It and the effects are missing if a level has no "
             "carrier, or a fold change passes 2^10",
-            optional=True,
         ),
-        Column("p_interaction", "number", "the row's p-value, which allows for how its variant was chosen"),
+        Column("p_interaction", "number", "the gene's p-value; between cell types, given the lead's choice"),
         columns.Q.meaning_here("`p_interaction`, corrected within `cell_type` by `--fdr-method`"),
         Column("is_interaction", "boolean", "whether `q` is at most `--fdr`"),
     ],

@@ -1,7 +1,6 @@
 """`interact --with COLUMN`: each cell type's genes against one trait."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from cellqtl.commands.interact.settings import InteractSettings
 from cellqtl.commands.interact.statistics import TraitModel
 from cellqtl.commands.interact.tables import INTERACTIONS, TraitRecord
 from cellqtl.errors import InputError, examples, missing_name
-from cellqtl.followup.abundances import Abundances
+from cellqtl.followup.abundances import Abundances, GeneCovariates
 from cellqtl.followup.egenes import batches_of
 from cellqtl.followup.families import sample_families, study_families
 from cellqtl.followup.reopen import Reopened
@@ -39,6 +38,8 @@ class _Trait:
 
     is_known: np.ndarray
     """For each of the cell type's samples, whether it has a value. The others are left out."""
+    clusters: Clusters
+    """The donors and families of those samples."""
     columns: np.ndarray
     """Those samples x terms: one standardised column for a number, or an indicator of each level but the first."""
     terms: list[str]
@@ -62,13 +63,12 @@ def trait_tests(
             logger.warning("%s is not tested: %s.", cell_type.name, reason)
             records[cell_type.name] = TraitRecord(not_tested=reason)
             continue
-        trait, abundances = _encoded(values), Abundances(cell_type, expression, study, settings.scale)
-        records[cell_type.name] = TraitRecord(
-            n_samples=len(trait.columns),
-            baseline=trait.baseline,
-            unit="log2_afc" if abundances.multiplicative else "phenotype",
-        )
-        tester = _Tester(cell_type, study, abundances, trait, family_of_sample, genes, leads_only=settings.leads)
+        trait = _encoded(values, cell_type, family_of_sample)
+        abundances = Abundances(cell_type, expression, study, settings.scale)
+        records[cell_type.name] = TraitRecord(n_samples=len(trait.columns), baseline=trait.baseline)
+        records[cell_type.name]["unit"] = "log2_afc" if abundances.multiplicative else "phenotype"
+        covariates_of = abundances.covariates(trait.is_known, trait.columns)
+        tester = _Tester(cell_type, study, abundances, covariates_of, trait, genes.set_index("gene_id"), settings.leads)
         checkpoints += tester.run(session)
     if records and all("not_tested" in record for record in records.values()):
         name, record = next(iter(records.items()))
@@ -108,57 +108,47 @@ def _why_untestable(values: pd.Series, families: pd.Series) -> str | None:
     return None
 
 
-def _encoded(values: pd.Series) -> _Trait:
+def _encoded(values: pd.Series, cell_type: CellType, family_of_sample: np.ndarray) -> _Trait:
     known, is_known = values.dropna(), values.notna().to_numpy()
     if len(known) < len(values):
         logger.warning("Left out %d samples that lack %r.", len(values) - len(known), values.name)
+    clusters = Clusters(cell_type.design.donor_of_sample[is_known], family_of_sample[is_known])
     columns, terms = encode(known.to_frame())
     if not pd.api.types.is_numeric_dtype(values):
-        return _Trait(is_known, columns, terms, unit=1.0, baseline=min(known))
+        return _Trait(is_known, clusters, columns, terms, unit=1.0, baseline=min(known))
     unit = float(columns.std())  # the fit needs columns of a usual size
-    return _Trait(is_known, (columns - columns.mean()) / unit, terms, unit, baseline=float(known.mean()))
+    return _Trait(is_known, clusters, (columns - columns.mean()) / unit, terms, unit, baseline=float(known.mean()))
 
 
+@dataclass(frozen=True)
 class _Tester:
-    """Tests some rows of `genes.tsv`, all of one cell type, against the trait."""
+    """Tests one cell type's genes against the trait."""
 
-    def __init__(
-        self,
-        cell_type: CellType,
-        study: Study,
-        abundances: Abundances,
-        trait: _Trait,
-        family_of_sample: np.ndarray,
-        genes: pd.DataFrame,
-        *,
-        leads_only: bool,
-    ) -> None:
-        self.cell_type, self.study, self.abundances, self.trait = cell_type, study, abundances, trait
-        self.leads_only = leads_only
-        self.gene_ids = genes["gene_id"]
-        self.run_rows = genes.set_index("gene_id")[["gene_name", "variant_id"]].to_dict("index")
-        donor_of_sample = pd.factorize(cell_type.samples["donor"])[0]
-        self.clusters = Clusters(donor_of_sample[trait.is_known], family_of_sample[trait.is_known])
-        self.covariates_of = abundances.covariates(trait.is_known, trait.columns)
+    cell_type: CellType
+    study: Study
+    abundances: Abundances
+    covariates_of: GeneCovariates
+    trait: _Trait
+    genes: pd.DataFrame
+    """The rows of `genes.tsv` to test, by gene ID."""
+    leads_only: bool
 
     def run(self, session: Session) -> list[Path]:
         """Test all the genes, and return the checkpoints that hold their rows."""
-        return run_with_checkpoints(
-            session,
-            f"Testing interactions in {self.cell_type.name}",
-            batches_of(self.cell_type, self.gene_ids, self.study),
-            lambda _: self._test_batch,
-            threads=self.study.settings.threads,
-        )
+        task, threads = f"Testing interactions in {self.cell_type.name}", self.study.settings.threads
+        batches = batches_of(self.cell_type, self.genes.index, self.study)
+        return run_with_checkpoints(session, task, batches, lambda _: self._test_batch, threads=threads)
 
     def _test_batch(self, batch: GeneBatch) -> pd.DataFrame:
         genotypes = read_batch(batch, self.cell_type, self.study)
-        dosages = genotypes.dosages.as_given()[:, self.clusters.donors]
+        dosages = genotypes.dosages.as_given()[:, self.trait.clusters.donors]
         variant_ids = genotypes.variants["variant_id"].to_pylist()
         pattern_of_variant = pd.factorize(np.array([variant.tobytes() for variant in dosages], object))[0]
+        numbers = genotypes.genes.index.to_numpy()
+        models = map(self._model, numbers, self.abundances.of(numbers))
         rows = []
-        for gene, (gene_id, model) in enumerate(zip(genotypes.genes["gene_id"], self._models(genotypes), strict=True)):
-            in_run = self.run_rows[gene_id]
+        for gene, (gene_id, model) in enumerate(zip(genotypes.genes["gene_id"], models, strict=True)):
+            in_run = self.genes.loc[gene_id]
             row = {"cell_type": self.cell_type.name, "gene_id": gene_id, "gene_name": in_run["gene_name"]}
             if model is None:
                 row["status"] = "low_expression"
@@ -171,19 +161,13 @@ class _Tester:
             rows.append(row)
         return pd.DataFrame(rows)
 
-    def _models(self, genotypes: BatchGenotypes) -> Iterator[TraitModel | None]:
-        """The model of each of a batch's genes, or None for a gene that is too sparse."""
-        abundances, is_known, genes = self.abundances, self.trait.is_known, genotypes.genes.index
-        depths = abundances.depths[is_known]
-        for gene, all_values in zip(genes, abundances.of(genes.to_numpy()), strict=True):
-            values = all_values[is_known]
-            covariates = self.covariates_of(gene, values)
-            if covariates is None:
-                yield None
-            else:
-                yield TraitModel(
-                    values, depths, abundances.multiplicative, covariates, self.trait.columns, self.clusters
-                )
+    def _model(self, gene: int, values: np.ndarray) -> TraitModel | None:
+        """The model of the study's gene with this number, given its values in all samples. None if it is too sparse."""
+        trait = self.trait
+        values, depths = values[trait.is_known], self.abundances.depths[trait.is_known]
+        if (covariates := self.covariates_of(gene, values)) is None:
+            return None
+        return TraitModel(values, depths, self.abundances.multiplicative, covariates, trait.columns, trait.clusters)
 
     def _test_window(
         self, model: TraitModel, genotypes: BatchGenotypes, dosages: np.ndarray, patterns: np.ndarray, gene: int
@@ -194,7 +178,7 @@ class _Tester:
         if settings.gene_test == "distance":
             penalties = distance_penalties(genotypes.distances(gene, window), genotypes.frequency[window])
         candidates = _least_penalised(patterns[window], penalties)
-        shape = settings.permutations, len(self.clusters.families)
+        shape = settings.permutations, len(self.trait.clusters.families)
         signs = np.copysign(1, genotypes.generator(gene, settings.seed).random(shape, np.float32) - 0.5)
         best = model.scan(dosages[window.start + candidates], penalties[candidates], signs)
         if best is None:

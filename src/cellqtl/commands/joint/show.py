@@ -8,19 +8,14 @@ import pandas as pd
 
 from cellqtl.commands.joint.settings import JointSettings
 from cellqtl.commands.joint.tables import JOINT, JointRecord
-from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
+from cellqtl.followup.listing import listing
+from cellqtl.reporting.markup import Section, tag
 
 if TYPE_CHECKING:
     from cellqtl.commands.joint.command import Joint
 
-_HEADINGS = {
-    "gene": "gene",
-    "variant_id": "lead variant",
-    "n_cell_types": "cell types",
-    "p_joint": "p joint",
-    "q": "q",
-    "best_cell_type": "strongest in",
-}
+_SHOWN = ["gene", "variant_id", "n_cell_types", "p_joint", "q", "best_cell_type"]
+_HEADINGS = {"variant_id": "lead variant", "n_cell_types": "cell types", "best_cell_type": "strongest in"}
 _METHOD = (
     "For evidence in any cell type, a weighted sum of the cell types' donor scores was tested beside each type, "
     "with donors permuted jointly."
@@ -39,8 +34,8 @@ def summary(outcome: "Joint") -> Iterator[str]:
 
 def section(folder: Path, record: JointRecord) -> Section:
     genes = JOINT.read(folder)
-    egenes = genes.query("is_egene").sort_values("p_joint").assign(gene=gene_labels)
-    content = [tag("p", _headline(genes, record)), searchable(egenes, _HEADINGS, JOINT.file)]
+    egenes = genes.query("is_egene").sort_values("p_joint")
+    content = [tag("p", _headline(genes, record)), listing(egenes, JOINT, _SHOWN, **_HEADINGS)]
     return Section("All cell types together", content, method=_METHOD)
 
 

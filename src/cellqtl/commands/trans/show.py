@@ -6,19 +6,13 @@ from typing import TYPE_CHECKING
 
 from cellqtl.commands.trans.settings import TransSettings
 from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, TransRecord
-from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
+from cellqtl.followup.listing import listing
+from cellqtl.reporting.markup import Section, tag
 
 if TYPE_CHECKING:
     from cellqtl.commands.trans.command import Trans
 
-_HEADINGS = {
-    "cell_type": "cell type",
-    "gene": "gene",
-    "variant_id": "best variant",
-    "effect_allele": "effect allele",
-    "beta": "beta",
-    "p_robust": "p robust",
-}
+_SHOWN = ["cell_type", "gene", "variant_id", "effect_allele", "beta", "p_robust"]
 _CAUTION = "Factors can absorb trans effects, and reads mapped to the wrong one of two similar genes mimic them."
 
 
@@ -41,7 +35,7 @@ def summary(outcome: "Trans") -> Iterator[str]:
 
 def section(folder: Path, record: TransRecord) -> Section:
     settings, pairs = TransSettings.as_recorded(record["settings"]), SIGNIFICANT.read(folder)
-    best = pairs.sort_values("p_robust").drop_duplicates(["cell_type", "gene_id"]).assign(gene=gene_labels)
+    best = pairs.sort_values("p_robust").drop_duplicates(["cell_type", "gene_id"])
     n_tests = sum(counts["n_tests"] for counts in record["cell_types"].values())
     text = f"{len(pairs):,} of {n_tests:,} pairs are significant, in {best['gene_id'].nunique():,} genes. {_CAUTION}"
     correction = "Benjamini-Hochberg" if settings.correction == "bh" else "Bonferroni"
@@ -50,4 +44,5 @@ def section(folder: Path, record: TransRecord) -> Section:
         f"a saddlepoint correction for skewed donor scores and a {correction} correction at {settings.alpha:g} "
         "within each cell type."
     )
-    return Section("Trans-eQTLs", [tag("p", text), searchable(best, _HEADINGS, SIGNIFICANT.file)], method=method)
+    content = [tag("p", text), listing(best, SIGNIFICANT, _SHOWN, variant_id="best variant")]
+    return Section("Trans-eQTLs", content, method=method)
