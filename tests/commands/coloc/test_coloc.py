@@ -1,5 +1,7 @@
 import json
 import shutil
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -133,3 +135,13 @@ def test_an_interrupted_command_resumes_wherever_the_row_groups_end(study, tmp_p
     cellqtl.coloc(folder, **options)
     assert [leads.count(lead) for lead in leads[:2]] == [1, 2]
     assert (folder / "coloc.tsv").read_bytes() == whole
+
+
+def test_a_fine_mapping_in_the_first_folder_format_is_used_as_it_is(tmp_path):
+    with tarfile.open(Path(__file__).parents[2] / "results" / "first_format" / "project.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    run, gwas = tmp_path / "project" / "run", tmp_path / "project" / "inputs" / "gwas.tsv"
+    before = (run / "finemap.json").read_bytes()
+    signals = cellqtl.coloc(run, gwas=gwas, gwas_trait="binary", overwrite=True, threads=1).signals
+    assert (run / "finemap.json").read_bytes() == before
+    assert (signals["signal"] == "gene").sum() == 36

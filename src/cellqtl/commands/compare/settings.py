@@ -22,21 +22,21 @@ _ABOUT_RUNNING = ("out", "overwrite", "threads", "cache")
 _NEEDING_CELLS = ("genotypes", "genes", "samples", "covariates", "cell_table", "truth")
 
 
+def _parse_axis(text: object) -> tuple[str, list[str]]:
+    name, _, values = str(text).partition("=")
+    return name, [value.strip() for value in values.split(",")]
+
+
 def _as_axes(given: object) -> Axes:
     """Read `["n-factors=5,15"]` from the command line, or `{"n_factors": [5, 15]}` from Python or a settings file."""
     axes: Axes = {}
-    for axis in given.items() if isinstance(given, dict) else as_list(given):
-        if isinstance(given, dict):
-            name, values = axis
-        else:
-            name, _, text = str(axis).partition("=")
-            values = [value.strip() for value in text.split(",")]
+    for name, values in given.items() if isinstance(given, dict) else map(_parse_axis, as_list(given)):
         name = str(name).strip().lstrip("-").replace("-", "_")
-        values = list(values) if isinstance(values, list | tuple | range) else [values]
+        values = values if isinstance(values, list | tuple | range) else [values]
         has_repeats = len(set(map(str, values))) < len(values)
         if name in axes or not values or "" in values or has_repeats:
             raise ValueError(f"each setting once, as NAME=A,B with distinct values, which {name!r} is not")
-        axes[name] = values
+        axes[name] = list(values)
     return axes
 
 

@@ -1,16 +1,15 @@
 """The eQTL Catalogue's table of all pairs: sorted by position, with a tabix index."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cellqtl.commands.export.alleles import allele_numbers
-from cellqtl.commands.export.settings import ExportSettings
+from cellqtl.commands.export.context import ExportContext
 from cellqtl.errors import InputError
 from cellqtl.io.arrow_text import as_lines, joined, lengths, where
 from cellqtl.io.tabix import LARGEST_POSITION, write_indexed
@@ -29,17 +28,15 @@ _COLUMNS = (
 _ROWS_PER_WRITE = 100_000
 
 
-def write_catalogue(
-    run: Result, safe: SafePairs, stems: dict[str, str], folder: Path, settings: ExportSettings, each: Callable
-) -> None:
-    """Write `STEM.all.tsv.gz` and its index for each cell type in `stems`. `each` runs a function on every one."""
-    pair_files = run.pair_files
-    knows_ref = settings.effect_is_alt or _proves_ref(run)
+def write_catalogue(export: ExportContext) -> None:
+    """Write `STEM.all.tsv.gz` and its index for each cell type."""
+    run, pair_files = export.run, export.run.pair_files
+    knows_ref = export.settings.effect_is_alt or _proves_ref(run)
 
     def blocks_of_lines(cell_type: str) -> Iterator[bytes]:
         for key, chromosome_files in groupby(pair_files.of(cell_type), key=lambda file: file.chromosome):
             chromosome = safe_text(pa.array([key]))[0].as_py()
-            for pairs in _by_position(chromosome_files, safe):
+            for pairs in _by_position(chromosome_files, export.safe):
                 if (last := pairs["pos"][-1].as_py()) > LARGEST_POSITION:
                     raise InputError(
                         f"A tabix index cannot hold {chromosome}:{last}: it ends at position {LARGEST_POSITION}. "
@@ -49,10 +46,10 @@ def write_catalogue(
                 yield as_lines(_rows(pairs, chromosome, allele_numbers(run, cell_type, sites), knows_ref))
 
     def write(cell_type: str) -> None:
-        path = folder / f"{stems[cell_type]}.all.tsv.gz"
+        path = export.folder / f"{export.file_stems[cell_type]}.all.tsv.gz"
         write_indexed(path, _COLUMNS, blocks_of_lines(cell_type), chrom="chromosome", pos="position")
 
-    each(write, stems)
+    export.in_parallel(write, list(export.file_stems))
 
 
 def _proves_ref(run: Result) -> bool:

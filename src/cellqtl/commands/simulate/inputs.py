@@ -36,7 +36,7 @@ class RealCells:
     def for_each_block(
         self, visit: Callable[[sparse.csr_array, np.ndarray], None], progress: Callable[[float], None]
     ) -> None:
-        """Call `visit` with each block's counts (cells x genes) and its cells' numbers. Unlabelled cells are skipped."""
+        """Call `visit` with each block's counts (cells x genes) and its cells' numbers, without unlabelled cells."""
 
         def visit_labelled(block: Block) -> None:
             labelled = np.flatnonzero(self.labels.sample_of_cell[block.lines] >= 0)
