@@ -23,7 +23,7 @@ _COLUMN_NAMES = {
     "ref_reads": ("refCount", "ref_allele_count"),
     "alt_reads": ("altCount", "alt_allele_count"),
 }
-_DONOR = ("donor", "donor_id", "individual", "sample", "sample_id")
+_LABEL_NAMES = {"donor": ("donor", "donor_id", "individual", "sample", "sample_id"), "cell_type": ("cell_type",)}
 _BAM2H5_COLUMNS = dict(zip(_COLUMN_NAMES, (0, 1, 2, 3, 5, 6), strict=True))
 _BAM2H5_GENOTYPE = re.compile(r"\d\|\d|NA")
 _CHT_SITES = ("REGION.SNP.POS", "REGION.SNP.REF.HAP.COUNT", "REGION.SNP.ALT.HAP.COUNT", "REGION.SNP.HET.PROB")
@@ -88,18 +88,18 @@ def _read_sites(path: Path) -> pd.DataFrame:
     if table.width == 8 and table.header[1].isdecimal() and _BAM2H5_GENOTYPE.fullmatch(table.header[4]):
         table, at, labels = table.without_header(), _BAM2H5_COLUMNS, {}
     else:
-        at = {role: column for role, names in _COLUMN_NAMES.items() if (column := table.find(names)) is not None}
+        at = table.find_all(_COLUMN_NAMES)
         if missing := [names[0] for role, names in _COLUMN_NAMES.items() if role not in at]:
             raise InputError(
                 f"{path} has no column for {examples(missing, 6)}; its header is {examples(table.header, 14)}. Give "
                 "ASEReadCounter's table, the --txt_counts of WASP's bam2h5.py, or an input file of WASP's CHT."
             )
-        labels = {"donor": table.find(_DONOR), "cell_type": table.find(["cell_type"])}
+        labels = table.find_all(_LABEL_NAMES)
     counts = pd.DataFrame(
         {"chrom": table.labels(at["chrom"], "chromosome")}
         | {role: [allele.upper() for allele in table.labels(at[role], "allele")] for role in ("ref", "alt")}
         | {role: _whole_numbers(table, at[role]) for role in ("pos", "ref_reads", "alt_reads")}
-        | {role: table.labels(column, role) for role, column in labels.items() if column is not None}
+        | {role: table.labels(column, role) for role, column in labels.items()}
     )
     return counts.assign(anchor=counts["pos"], prior=1.0)[counts["ref_reads"] + counts["alt_reads"] > 0].copy()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cellqtl.errors import InputError, missing_name
+from cellqtl.errors import InputError
 from cellqtl.io.tables import Table, read_table, require_unique
 
 _VARIANT_TEXT = ("chrom", "variant_id", "effect_allele", "other_allele")
@@ -28,10 +28,7 @@ def read_gene_results(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Two tables: every column as text under its own name, and the known columns under cellqtl's names and types."""
     names = {name: (name, *_OTHER_NAMES.get(name, ())) for name in (*_TEXT, *_NUMBERS)}
     table = read_table(path, known_columns=tuple(chain(*names.values())))
-    columns = {name: column for name, spellings in names.items() if (column := table.find(spellings)) is not None}
-    for name in ("gene_id", "p_gene"):
-        if name not in columns:
-            raise missing_name(name, "column", str(path), table.header)
+    columns = table.find_all(names, required=("gene_id", "p_gene"))
     table.require_rows()
     require_unique([name or f"column {number + 1}" for number, name in enumerate(table.header)], "column", path)
     as_written = pd.DataFrame({name: table.text(column) for column, name in enumerate(table.header)})

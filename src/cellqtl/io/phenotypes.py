@@ -49,16 +49,6 @@ class Phenotypes:
         return replace(self, samples=samples, values=self.values[:, kept], obs=obs, covariates=covariates)
 
 
-@dataclass(frozen=True)
-class _Labels:
-    """Which columns describe the gene. In a BED file, chromosome, start and end come just before the ID."""
-
-    gene_id: int
-    first_sample: int
-    is_bed: bool = False
-    strand: int | None = None
-
-
 def name_of(source: object) -> str:
     """How messages refer to a file of phenotypes, or to an AnnData in memory."""
     return str(source) if isinstance(source, str | Path) else "the AnnData"
@@ -136,15 +126,16 @@ def _covariates(given: pd.DataFrame | np.ndarray | None) -> pd.DataFrame | None:
 def _read_text(path: Path) -> Phenotypes:
     blocks = read_blocks(path, known_columns=(*positions.KNOWN_COLUMNS, *_DESCRIPTION))
     first = next(blocks)
-    labels = _find_labels(first)
-    samples = _samples(first.header, labels, path)
+    columns, first_sample = _find_labels(first)
+    samples = _samples(first.header, first_sample, path)
     gene_ids, annotations = [], []
     values = bytearray()  # grows in place, where joining the blocks would need the matrix twice
     for block in chain([first], blocks):
-        gene_ids += positions.gene_ids_in(block, labels.gene_id)
-        annotations.append(_annotation(block, labels))
-        values += block.numbers(range(labels.first_sample, block.width)).data
-    annotation = pd.concat(annotations, ignore_index=True) if labels.is_bed else None
+        gene_ids += positions.gene_ids_in(block, columns["gene_id"])
+        if "chrom" in columns:
+            annotations.append(positions.genes_from_columns(block, columns, zero_based=True))
+        values += block.numbers(range(first_sample, block.width)).data
+    annotation = pd.concat(annotations, ignore_index=True) if annotations else None
     return Phenotypes(gene_ids, samples, np.frombuffer(values).reshape(len(gene_ids), -1), annotation, block.header[0])
 
 
@@ -162,18 +153,19 @@ def _read_parquet(path: Path) -> Phenotypes:
     header = [str(name) for name in frame.columns]
     leading = frame.iloc[:, :_MOST_LABEL_COLUMNS].astype("string").fillna("")
     table = Table.from_text_frame(path, header[:_MOST_LABEL_COLUMNS], leading)
-    labels = _find_labels(table)
-    samples = _samples(header, labels, path)
-    measured = frame.iloc[:, labels.first_sample :]
+    columns, first_sample = _find_labels(table)
+    samples = _samples(header, first_sample, path)
+    measured = frame.iloc[:, first_sample:]
     words = [name for name, dtype in measured.dtypes.items() if dtype.kind not in "iuf"]
     if words:
         raise InputError(f"{path} has sample columns that are not numbers: {examples(words)}. Convert or remove them.")
     values = np.array(measured.to_numpy(dtype=np.float64, na_value=np.nan), order="C")
-    return Phenotypes(table.labels(labels.gene_id, "gene ID"), samples, values, _annotation(table, labels))
+    annotation = positions.genes_from_columns(table, columns, zero_based=True) if "chrom" in columns else None
+    return Phenotypes(table.labels(columns["gene_id"], "gene ID"), samples, values, annotation)
 
 
-def _find_labels(table: Table) -> _Labels:
-    """The layout that the header and the first row show."""
+def _find_labels(table: Table) -> tuple[dict[str, int], int]:
+    """The columns that describe the gene, by role, and the first sample's column. Only a BED file has `chrom`."""
     table.require_rows()
     header = table.header + [""] * _MOST_LABEL_COLUMNS
     if _BED_ROW.fullmatch(" ".join(header[:3])):
@@ -183,19 +175,21 @@ def _find_labels(table: Table) -> _Labels:
     has_start_and_end = _is_named(header[first + 1], ("start",)) and _is_named(header[first + 2], ("end",))
     if not (has_start_and_end or _is_named(header[first], positions.CHROM)):
         has_description = _is_named(header[first + 1], _DESCRIPTION)
-        return _Labels(gene_id=first, first_sample=first + 2 if has_description else first + 1)
+        return {"gene_id": first}, first + 2 if has_description else first + 1
+    columns = {role: column for column, role in enumerate(positions.BED_ROLES, start=first)}
     strand = first + 5  # where QTLtools has it
-    if strand < table.width and (_is_named(header[strand], positions.STRAND) or table.text(strand)[0] in ("+", "-")):
-        return _Labels(gene_id=first + 3, first_sample=strand + 1, is_bed=True, strand=strand)
-    return _Labels(gene_id=first + 3, first_sample=first + 4, is_bed=True)
+    is_named_strand = _is_named(header[strand], positions.ROLES["strand"])
+    if strand < table.width and (is_named_strand or table.text(strand)[0] in ("+", "-")):
+        columns["strand"] = strand
+    return columns, max(columns.values()) + 1
 
 
 def _is_named(name: str, names: tuple[str, ...]) -> bool:
     return column_key(name) in map(column_key, names)
 
 
-def _samples(header: list[str], labels: _Labels, path: Path) -> list[str]:
-    samples = header[labels.first_sample :]
+def _samples(header: list[str], first_sample: int, path: Path) -> list[str]:
+    samples = header[first_sample:]
     if not samples or {"start", "end", "strand"} & {name.lower() for name in samples}:
         raise InputError(
             f"The header of {path} is {examples(header, 8)}. Give the gene ID and then only samples, or a BED file: "
@@ -203,12 +197,3 @@ def _samples(header: list[str], labels: _Labels, path: Path) -> list[str]:
         )
     require_unique(samples, "sample", path)
     return samples
-
-
-def _annotation(table: Table, labels: _Labels) -> pd.DataFrame | None:
-    if not labels.is_bed:
-        return None
-    at = labels.gene_id
-    return positions.genes_from_columns(
-        table, chrom=at - 3, start=at - 2, end=at - 1, gene_id=at, strand=labels.strand, zero_based=True
-    )

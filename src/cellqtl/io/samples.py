@@ -29,10 +29,8 @@ def read_samples(path: Path, *, names: Collection[str]) -> pd.DataFrame:
     table.require_rows()
 
     frame = pd.DataFrame({"sample": table.labels(sample, "sample"), "donor": table.labels(donor, "donor")})
-    for name, spellings in _SIZES.items():
-        column = table.find(spellings)
-        if column is not None:
-            frame[name] = _sizes(table, column)
+    for name, column in table.find_all(_SIZES).items():
+        frame[name] = _sizes(table, column)
     frame = frame.drop_duplicates()
     if (is_repeated := frame["sample"].duplicated()).any():
         row = frame.index[is_repeated][0]

@@ -9,7 +9,7 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cellqtl.errors import InputError, examples
+from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.io.arrow_text import all_characters, as_lines, joined, joined_in_groups, where
 from cellqtl.io.table_layout import FIELD_BREAK, MISSING, NUMBER, Layout, column_key, find_layout, is_value
 from cellqtl.io.text import open_text_or_workbook
@@ -87,6 +87,13 @@ class Table:
         if keys.count(key) > 1:
             raise InputError(f"{self.path} has several columns named {self.header[keys.index(key)]!r}. Keep one.")
         return keys.index(key)
+
+    def find_all(self, names_by_role: Mapping[str, Iterable[str]], required: Iterable[str] = ()) -> dict[str, int]:
+        """The column that `find` gives for each role. A role without one is left out, or refused if `required`."""
+        columns = {role: column for role, names in names_by_role.items() if (column := self.find(names)) is not None}
+        if missing := [role for role in required if role not in columns]:
+            raise missing_name(missing[0], "column", str(self.path), self.header)
+        return columns
 
     def text(self, column: int) -> list[str]:
         """A column as it is spelled, without surrounding blanks."""

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 # GENCODE's liftover to GRCh37 adds a second number: ENSG00000223972.5_2.
 _ENSEMBL_VERSION = re.compile(r"^(ENS[A-Z]*\d+)\.\d+(?:_\d+)?(?=(?:_PAR_Y)?$)")
+_Column = TypeVar("_Column", int, str)  # by its position, or by its name
+_NEEDED = {"gene_id": "gene_id", "chrom": "chromosome", "start": "start", "end": "end"}
 _STATUS_BY_MATCHES = {0: "not_in_annotation", 1: ""}
 _NOWHERE = {"gene_id": "", "gene_name": "", "chrom": "", "start": 0, "end": 0, "strand": ".", "tss": 0}
 
@@ -34,80 +37,59 @@ def read_annotation(path: Path) -> pd.DataFrame:
     table = read_table(path, known_columns=positions.KNOWN_COLUMNS)
     is_bed_without_header = table.width >= 4 and all(re.match(NUMBER, cell) for cell in table.header[1:3])
     if is_bed_without_header:
-        has_strand = table.width > 5 or (table.width == 5 and table.header[4] in ("+", "-"))
-        strand = min(5, table.width - 1) if has_strand else None  # BED's sixth column, or the fifth without a score
-        return positions.genes_from_columns(
-            table.without_header(), chrom=0, start=1, end=2, gene_id=3, strand=strand, zero_based=True
-        )
+        columns = {role: column for column, role in enumerate(positions.BED_ROLES)}
+        if table.width > 5 or (table.width == 5 and table.header[4] in ("+", "-")):
+            columns["strand"] = min(5, table.width - 1)  # BED's sixth column, or the fifth without a score
+        return positions.genes_from_columns(table.without_header(), columns, zero_based=True)
     table.require_rows()
     return _named_columns(table)
 
 
 def _named_columns(table: Table) -> pd.DataFrame:
     """The genes of a table with a header."""
-    chrom, start, end, tss = map(table.find, (positions.CHROM, positions.START, positions.END, positions.TSS))
-    bed_order = (chrom, start, end) == (0, 1, 2) and table.width > 3
-    gene_id = table.find(positions.GENE_ID)
-    if gene_id is None and not table.header[0] and not all(map(str.isdecimal, table.text(0))):
-        gene_id = 0  # row names, as R and pandas write them
-    gene_name = table.find(positions.GENE_NAME)
-    if gene_id is None:
-        gene_id = 3 if bed_order else gene_name
-    if start is None and end is None:
-        start = end = tss
-    if gene_id is None or chrom is None or start is None or end is None:
-        needed = {"gene_id": gene_id, "chromosome": chrom, "start": start, "end": end}
+    columns = _with_start_and_end(table.find_all(positions.ROLES))
+    bed_order = [columns.get(role) for role in ("chrom", "start", "end")] == [0, 1, 2] and table.width > 3
+    if not table.header[0] and not all(map(str.isdecimal, table.text(0))):
+        columns.setdefault("gene_id", 0)  # row names, as R and pandas write them
+    elif bed_order:
+        columns.setdefault("gene_id", 3)
+    elif "gene_name" in columns:
+        columns.setdefault("gene_id", columns["gene_name"])
+    if missing := [name for role, name in _NEEDED.items() if role not in columns]:
         raise InputError(
-            f"{table.path} has no column for {examples(name for name, at in needed.items() if at is None)}; its header "
-            f"is {examples(table.header, 12)}. Give a GTF, GFF3, BED, or a table with {', '.join(needed)} and strand."
+            f"{table.path} has no column for {examples(missing)}; its header is {examples(table.header, 12)}. "
+            f"Give a GTF, GFF3, BED, or a table with {', '.join(_NEEDED.values())} and strand."
         )
     zero_based = bed_order and (
         ".bed" in Path(table.path).suffixes[-2:]
         or table.header[0].startswith("#")
-        or bool((np.diff(table.numbers([start, end])) == 1).all())
+        or bool((np.diff(table.numbers([1, 2])) == 1).all())
     )
-    return positions.genes_from_columns(
-        table,
-        gene_id=gene_id,
-        gene_name=gene_name,
-        chrom=chrom,
-        start=start,
-        end=end,
-        strand=table.find(positions.STRAND),
-        tss=tss,
-        zero_based=zero_based,
-    )
+    return positions.genes_from_columns(table, columns, zero_based=zero_based)
+
+
+def _with_start_and_end(columns: dict[str, _Column]) -> dict[str, _Column]:
+    """The columns by role. Where there is only a TSS, the gene starts and ends there."""
+    has_only_tss = "tss" in columns and "start" not in columns and "end" not in columns
+    return columns | dict.fromkeys(("start", "end"), columns["tss"]) if has_only_tss else columns
 
 
 def annotation_from_var(var: pd.DataFrame, source: str) -> pd.DataFrame:
     """The columns of `read_annotation`, from an AnnData's `var` with a column `gene_id`. Positions count from 1."""
     var = var.rename(columns=str)
-    chrom, start, end, tss, strand, gene_name = (
-        first_column(var.columns, *names)
-        for names in (
-            positions.CHROM,
-            positions.START,
-            positions.END,
-            positions.TSS,
-            positions.STRAND,
-            positions.GENE_NAME,
-        )
-    )
-    if start is None and end is None:
-        start = end = tss
+    named = {role: name for role, names in positions.ROLES.items() if (name := first_column(var.columns, *names))}
+    named = _with_start_and_end(named | {"gene_id": "gene_id"})
     no_positions = InputError(
         f"The var of {source} has no gene positions (chromosome, and start and end or tss): its columns are "
         f"{examples(var.columns, 30)}. Give the positions with --genes, as a GTF, GFF3, BED file or table."
     )
-    if chrom is None or start is None or end is None:
+    if not named.keys() >= _NEEDED.keys():
         raise no_positions
-    roles = {"chrom": chrom, "start": start, "end": end, "tss": tss, "strand": strand, "gene_name": gene_name}
-    named = {"gene_id": "gene_id"} | {role: name for role, name in roles.items() if name is not None}
     cells = pd.DataFrame({role: list(map(_var_text, var[name].tolist())) for role, name in named.items()}, dtype=object)
     # A column of integers cannot hold NaN, so 0 or -1 stands for no position.
     cells.loc[cells["end"].isin(["0", "-1"]), cells.columns.intersection(["start", "end", "tss"])] = ""
     table = Table.from_text_frame(Path(f"The var of {source}"), list(named.values()), cells)
-    genes = positions.genes_from_columns(table, zero_based=False, **{role: at for at, role in enumerate(named)})
+    genes = positions.genes_from_columns(table, {role: at for at, role in enumerate(named)}, zero_based=False)
     if genes.empty:
         raise no_positions
     return genes

@@ -24,7 +24,6 @@ _REFSEQ_NAME = re.compile(r"(?:^|; *)gene" + _VALUE)
 _GFF3_ATTRIBUTES = re.compile(r"\s*[\w.-]+=|\.?\s*$")
 _REFSEQ_HUMAN = {f"NC_{number:06}": str(name) for number, name in enumerate([*range(1, 23), "X", "Y"], start=1)}
 _REFSEQ_HUMAN["NC_012920"] = "MT"
-_COLUMNS = ["gene_id", "gene_name", "chrom", "start", "end", "strand"]
 
 
 class _Row(NamedTuple):
@@ -71,7 +70,7 @@ def read_gtf(path: Path) -> pd.DataFrame:
         genes = [row for row in spans.values() if row.gene_id]
     if not genes:
         raise InputError(f"{path} has no genes. Check that it is the annotation, and that it is whole.")
-    return gene_frame(pd.DataFrame([row[:-1] for row in genes], columns=_COLUMNS))
+    return gene_frame(pd.DataFrame(genes))
 
 
 def read_exons(path: Path) -> set[tuple[str, str, int, int]]:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -19,11 +20,18 @@ GENE_ID = (
 )
 GENE_NAME = ("gene_name", "gene_symbol", "gene_symbols", "symbol", "hgnc_symbol", "external_gene_name", "feature_name")
 CHROM = ("chrom", "chr", "chromosome", "chromosome_name", "chromosome_scaffold_name", "seqname", "seqnames", "contig")
-START = ("start", "gene_start", "gene_start_bp", "start_position", "feature_start", "chrom_start", "left", "s1")
-END = ("end", "gene_end", "gene_end_bp", "end_position", "feature_end", "chrom_end", "stop", "right", "s2")
-STRAND = ("strand", "feature_strand", "gene_strand")
-TSS = ("tss", "tss_position", "transcription_start_site", "transcription_start_site_tss")
-KNOWN_COLUMNS = (*GENE_ID, *GENE_NAME, *CHROM, *START, *END, *STRAND, *TSS)
+ROLES = {
+    "gene_id": GENE_ID,
+    "gene_name": GENE_NAME,
+    "chrom": CHROM,
+    "start": ("start", "gene_start", "gene_start_bp", "start_position", "feature_start", "chrom_start", "left", "s1"),
+    "end": ("end", "gene_end", "gene_end_bp", "end_position", "feature_end", "chrom_end", "stop", "right", "s2"),
+    "strand": ("strand", "feature_strand", "gene_strand"),
+    "tss": ("tss", "tss_position", "transcription_start_site", "transcription_start_site_tss"),
+}
+KNOWN_COLUMNS = [name for names in ROLES.values() for name in names]
+BED_ROLES = ("chrom", "start", "end", "gene_id")
+"""What the first four columns of a BED file hold."""
 
 _STRANDS = {"+": "+", "1": "+", "+1": "+", "-": "-", "-1": "-"} | dict.fromkeys([".", "*", "?", "0", *MISSING], ".")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -52,40 +60,31 @@ def gene_frame(genes: pd.DataFrame) -> pd.DataFrame:
     return genes[["gene_id", "gene_name", "chrom", "start", "end", "strand", "tss"]].reset_index(drop=True)
 
 
-def genes_from_columns(
-    table: Table,
-    *,
-    gene_id: int,
-    chrom: int,
-    start: int,
-    end: int,
-    zero_based: bool,
-    strand: int | None = None,
-    gene_name: int | None = None,
-    tss: int | None = None,
-) -> pd.DataFrame:
-    """The genes of a table, given where its columns are. Rows without a position are left out."""
-    starts, ends = _positions(table, start), _positions(table, end)
-    table.require(
-        start, ~(starts > ends), "is past the end of the gene. Give the lower position first on both strands."
-    )
-    names = [""] * len(table) if gene_name is None else table.text(gene_name)
-    ids = gene_ids_in(table, gene_id)
+def genes_from_columns(table: Table, columns: Mapping[str, int], *, zero_based: bool) -> pd.DataFrame:
+    """The genes of a table, given the column for each of BED_ROLES and for any other ROLES.
+
+    Rows without a position are left out.
+    """
+    starts, ends = _positions(table, columns["start"]), _positions(table, columns["end"])
+    problem = "is past the end of the gene. Give the lower position first on both strands."
+    table.require(columns["start"], ~(starts > ends), problem)
+    names = table.text(columns["gene_name"]) if "gene_name" in columns else [""] * len(table)
+    ids = gene_ids_in(table, columns["gene_id"])
     if dates := list(filter(_DATE.fullmatch, names)):
         logger.warning("%s has dates for gene symbols, so these match only by ID: %s.", table.path, examples(dates))
     genes = pd.DataFrame(
         {
             "gene_id": ids,
             "gene_name": ["" if name.lower() in MISSING or _DATE.fullmatch(name) else name for name in names],
-            "chrom": table.text(chrom),
+            "chrom": table.text(columns["chrom"]),
             # A BED row with start equal to end names that one base: it is how many people write a TSS.
             "start": np.minimum(starts + 1 if zero_based else starts, ends),
             "end": ends,
-            "strand": "." if strand is None else _strands(table, strand),
+            "strand": _strands(table, columns["strand"]) if "strand" in columns else ".",
         }
     )
-    if tss is not None:
-        genes["tss"] = _positions(table, tss)
+    if "tss" in columns:
+        genes["tss"] = _positions(table, columns["tss"])
     placed = genes["start"].notna() & ~genes["chrom"].str.lower().isin(MISSING)
     if not placed.all():
         logger.info("%s gives no position for %d genes.", table.path, (~placed).sum())
