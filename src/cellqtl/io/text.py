@@ -28,7 +28,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
         with Path(path).open("rb") as raw:
             if lacks_bgzip_end(raw):
                 raise EOFError("bgzip's end-of-file block is missing")
-            with io.TextIOWrapper(cast(BinaryIO, _decompressed(raw)), encoding="utf-8-sig") as lines:
+            with io.TextIOWrapper(decompressed(raw), encoding="utf-8-sig") as lines:
                 yield lines
     except UnicodeDecodeError as error:
         raise InputError(
@@ -46,16 +46,16 @@ def open_text_or_workbook(path: Path) -> AbstractContextManager[TextIO]:
     return _open_workbook(path) if is_workbook(path) else open_text(path)
 
 
-def _decompressed(raw: io.BufferedReader) -> object:
+def decompressed(raw: io.BufferedReader) -> BinaryIO:
     """The content, in the compression that the first bytes show. PLINK 2 writes zstd, and R gzip, bzip2 and xz."""
     start = raw.peek(10)
     if start.startswith(b"\x28\xb5\x2f\xfd"):
-        return pa.CompressedInputStream(raw, "zstd")
+        return cast(BinaryIO, pa.CompressedInputStream(raw, "zstd"))
     if start.startswith(b"BZh") and start[4:10] == b"1AY&SY":
-        return bz2.BZ2File(raw)
+        return cast(BinaryIO, bz2.BZ2File(raw))
     if start.startswith(b"\xfd7zXZ"):
-        return lzma.LZMAFile(raw)
-    return gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw
+        return cast(BinaryIO, lzma.LZMAFile(raw))
+    return cast(BinaryIO, gzip.GzipFile(fileobj=raw)) if is_gzip(raw) else raw
 
 
 def lacks_bgzip_end(raw: io.BufferedReader) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cellqtl.io.chromosomes import chromosome_key, chromosome_order, has_plink_codes
+from cellqtl.io.chromosomes import chromosome_key, chromosome_order, has_plink_codes, names_par
 from cellqtl.io.genotypes.donors import check_absent_donors, donor_columns
 from cellqtl.io.genotypes.index import VariantIndex
 from cellqtl.io.genotypes.notes import GenotypeNotes
@@ -79,8 +79,7 @@ class Genotypes:
         lengths: dict[str, int] = {}
         for name, length in contig_lengths(self.sources).items():
             # The pseudoautosomal regions share X's key, but not its length.
-            is_pseudoautosomal = chromosome_key(name) == "X" and name.upper().removeprefix("CHR") not in ("X", "23")
-            if length and not is_pseudoautosomal:
+            if length and not names_par(name):
                 lengths.setdefault(chromosome_key(name), length)
         return lengths, list(dict.fromkeys(hints))
 

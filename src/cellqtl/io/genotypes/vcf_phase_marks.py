@@ -1,12 +1,10 @@
 """From VCF 4.4 on, a call may begin with a phase mark, as in `|0|1`. The htslib inside cyvcf2 cannot parse that."""
 
-import gzip
-import io
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from cellqtl.io.text import is_gzip
+from cellqtl.io.text import decompressed
 
 _PIECE_BYTES = 1 << 25
 
@@ -14,7 +12,7 @@ _PIECE_BYTES = 1 << 25
 def may_have_leading_marks(path: Path) -> bool:
     """Whether the file is text, and declares VCF 4.4 or later."""
     with path.open("rb") as raw:
-        start = _decompressed(raw).read(20)
+        start = decompressed(raw).read(20)
     return start.startswith(b"##fileformat=VCFv") and start[-3:] >= b"4.4"
 
 
@@ -24,7 +22,7 @@ def pieces_without_leading_marks(path: Path) -> Iterator[Path]:
     Nothing is lost: the mark between a diploid call's alleles says whether it is phased.
     """
     with path.open("rb") as raw:
-        lines, header = _decompressed(raw), []
+        lines, header = decompressed(raw), []
         for line in lines:
             header.append(line)
             if line.startswith(b"#CHROM"):
@@ -34,7 +32,3 @@ def pieces_without_leading_marks(path: Path) -> Iterator[Path]:
                 piece.writelines([*header, records.replace(b"\t|", b"\t").replace(b"\t/", b"\t")])
                 piece.flush()
                 yield Path(piece.name)
-
-
-def _decompressed(raw: io.BufferedReader) -> io.BufferedIOBase:
-    return gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw

@@ -9,14 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cellqtl.io.sumstats import layouts
-from cellqtl.io.sumstats.layouts import (
-    Columns,
-    layout_of,
-    named_columns,
-    no_column_error,
-    parse_roles,
-    require_distinct,
-)
+from cellqtl.io.sumstats.layouts import Columns, no_column_error
 from cellqtl.io.sumstats.stream import SummaryTable, numbers, read_header
 from cellqtl.io.table_layout import first_column
 from cellqtl.io.text import open_text
@@ -128,8 +121,8 @@ def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str])
     """The roles of a GWAS table's columns. The user's `assignments` override the usual names."""
     column = partial(first_column, header)
     usual_names = _TEXT | _NUMBERS
-    chosen = named_columns(header, path, parse_roles(assignments, FLAG, usual_names))
-    layout = layout_of(header, _SIGNATURES)
+    chosen = layouts.named_columns(header, path, layouts.parse_roles(assignments, FLAG, usual_names))
+    layout = layouts.layout_of(header, _SIGNATURES)
     usual = {role: column(*names) for role, names in usual_names.items()}
     if not (usual["beta"] or usual["odds_ratio"] or column("a")):
         usual["beta"] = column("b")  # GCTA's effect; elsewhere B is the second allele
@@ -148,7 +141,7 @@ def _find_columns(header: Sequence[str], path: Path, assignments: Sequence[str])
     by_role = {
         role: name for role, name in usual.items() if name and (role in ("ref", "alt") or name not in chosen.values())
     } | chosen
-    require_distinct(by_role, header, path)
+    layouts.require_distinct(by_role, header, path)
     for content, roles in {
         "effects, odds ratios or z-scores": ("beta", "odds_ratio", "z"),
         "standard errors, test statistics or p-values": ("se", "z", "p", "neg_log10_p"),

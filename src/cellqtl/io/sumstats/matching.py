@@ -85,7 +85,7 @@ def find_leads(leads: pd.DataFrame, scan: Scan, cell_type: str, columns: Columns
     if n_shared < 0.2 * len(comparable) or not len(comparable):
         _refuse_moved_genes(leads, genes, name)
     # Even two lists of leads share a few.
-    shares_none = n_shared == 0 and len(comparable) >= 100 and columns.has_variants
+    shares_none = n_shared == 0 and len(comparable) >= 100
     shares_few = not selected and len(comparable) >= _ENOUGH_GENES and n_shared < 0.05 * len(comparable)
     if shares_none or shares_few:
         raise InputError(
@@ -186,9 +186,8 @@ def _refuse_moved_genes(leads: pd.DataFrame, genes: pd.DataFrame, name: str) -> 
     if "tss" in theirs:
         places = [theirs["tss"].to_numpy()]
     elif "tss_distance" in theirs:  # some programs count it along the gene's strand
-        places = [
-            (variant_columns(theirs)["pos"] + direction * theirs["tss_distance"]).to_numpy() for direction in (-1, 1)
-        ]
+        pos = variant_columns(theirs)["pos"]
+        places = [(pos + direction * theirs["tss_distance"]).to_numpy() for direction in (-1, 1)]
     else:
         return
     gaps = np.abs(np.array(places) - ours["tss"].to_numpy()).min(axis=0)

@@ -75,7 +75,7 @@ class SummaryTable:
                 yield {name: batch[name] for name in types}
             return
         # The rows that were yielded are parsed again, as they bear on the file's decimal mark.
-        for block in _blocks(file, _BLOCK_CHARACTERS):
+        for block in read_blocks(file, known_columns=KNOWN_COLUMNS, block_size=_BLOCK_CHARACTERS):
             columns = {name: _column(block, self.header.index(name), dtype) for name, dtype in types.items()}
             if n_read < len(block):
                 yield {name: column[n_read:] for name, column in columns.items()}
@@ -129,7 +129,7 @@ def read_header(path: Path) -> tuple[list[Path], list[str], Layout | None]:
             if other := next((file for file in files if pq.read_schema(file).names != header), None):
                 raise InputError(f"{other} has other columns than {files[0]}. Name the files that belong together.")
     else:
-        with closing(_blocks(path, _FIRST_CHARACTERS)) as blocks:
+        with closing(read_blocks(path, known_columns=KNOWN_COLUMNS, block_size=_FIRST_CHARACTERS)) as blocks:
             first = next(blocks)
         first.require_rows()
         header, layout = first.header, first.layout
@@ -139,10 +139,6 @@ def read_header(path: Path) -> tuple[list[Path], list[str], Layout | None]:
 def numbers(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """An Arrow column as a NumPy array, with NaN for missing numbers."""
     return column.to_numpy(zero_copy_only=False)
-
-
-def _blocks(path: Path, size: int) -> Generator[Table]:
-    return read_blocks(path, known_columns=KNOWN_COLUMNS, block_size=size)
 
 
 def _column(block: Table, at: int, dtype: pa.DataType) -> pa.Array:
