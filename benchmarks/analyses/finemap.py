@@ -13,7 +13,7 @@ from benchmarks.shared import script
 from benchmarks.shared.jobs import WORK, Job, prepare
 from benchmarks.shared.pages import Sections, table
 from benchmarks.shared.script import scratch_folder
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 
 SUSIER = """
 paths <- commandArgs(TRUE); n <- as.integer(paths[2]); loadNamespace("susieR")

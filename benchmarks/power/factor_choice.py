@@ -15,7 +15,7 @@ from benchmarks.shared import script
 from benchmarks.shared.pages import Sections, table
 from benchmarks.shared.script import scratch_folder
 from cellqtl.expression.tmm import log_cpm, tmm_factors
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.io.tables import write_table
 from cellqtl.significance.fdr import q_values
 

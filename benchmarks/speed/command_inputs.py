@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import cellqtl
-from cellqtl.io.genotypes import Genotypes, open_genotypes
+from cellqtl.io.genotypes.dataset import Genotypes, open_genotypes
 
 N_GWAS = 50_000
 SITES_PER_GENE = 3

@@ -16,7 +16,7 @@ from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.simd import add_multiple, aligned_zeros, load, store, tiled
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.genetics.filters import filter_variants
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.io.kinship import read_kinship
 
 WINDOW, UNIT, GENES, COLUMNS = 5120, 2048, 64, 32

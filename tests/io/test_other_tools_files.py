@@ -13,7 +13,8 @@ from text_files import saved
 
 from cellqtl.errors import InputError
 from cellqtl.io.covariates import read_covariates
-from cellqtl.io.genotypes import open_genotypes, vcf_phase_marks
+from cellqtl.io.genotypes import vcf_phase_marks
+from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.io.genotypes.phased import CallType, PhasedGenotypes
 from cellqtl.io.kinship import read_kinship
 from cellqtl.io.tables import read_table

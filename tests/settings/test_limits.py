@@ -5,7 +5,7 @@ from small_study import N_DONORS, pairs_of
 
 import cellqtl
 from cellqtl.cis import plan
-from cellqtl.io.genotypes import Genotypes
+from cellqtl.io.genotypes.dataset import Genotypes
 from cellqtl.settings import limits
 from cellqtl.settings.limits import MOST_SAMPLES, available_cores
 

@@ -4,7 +4,7 @@ from genotype_files import random_calls, write_bed, write_calls_as_vcf
 from numpy.testing import assert_allclose
 
 from cellqtl.errors import InputError
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.study import relatedness
 from cellqtl.study.relatedness import estimate_kinship
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cellqtl.errors import InputError
 from cellqtl.genetics.descent import descent_matrix
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.study.relatedness import estimate_kinship
 
 ORACLE = Path(__file__).parent / "oracles/plink_genome"

@@ -10,7 +10,7 @@ from cellqtl.errors import InputError
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.genetics.hwe import hwe_p_values
 from cellqtl.genetics.kinship import genotype_pcs, relationship_matrix
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 
 PLINK = dict(np.load(Path(__file__).parent / "oracles/plink/answers.npz"))
 FILES = {"bed": "geuvadis/Geuvadis.bed", "dosage": "geuvadis/Geuvadis_chr1.vcf.gz"}

@@ -11,7 +11,7 @@ from math import ceil
 import numpy as np
 import pandas as pd
 
-from cellqtl.io.genotypes import Genotypes
+from cellqtl.io.genotypes.dataset import Genotypes
 from cellqtl.models.cell_type import JoinedCellType
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.only_genes import NOT_SELECTED

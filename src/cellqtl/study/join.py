@@ -10,7 +10,7 @@ import pandas as pd
 
 from cellqtl.errors import InputError, examples, require_shared
 from cellqtl.expression.gene_counts import GeneCounts
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.io.kinship import id_file_of, read_kinship
 from cellqtl.io.samples import sample_table_for
 from cellqtl.latent.ldvae import require_ldvae

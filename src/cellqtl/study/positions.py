@@ -10,7 +10,7 @@ from cellqtl.errors import examples, nothing_shared
 from cellqtl.io.chromosomes import PLINK_CODES, chromosome_keys
 from cellqtl.io.genes.annotation import locate_genes
 from cellqtl.io.genes.builds import require_one_build
-from cellqtl.io.genotypes import Genotypes
+from cellqtl.io.genotypes.dataset import Genotypes
 from cellqtl.settings.mapping import MappingSettings
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from cellqtl.genetics.filters import filter_variants
 from cellqtl.genetics.inheritance import is_autosome
 from cellqtl.genetics.kinship import genotype_pcs, prune_by_ld, relationship_matrix
 from cellqtl.genetics.sex import infer_males
-from cellqtl.io.genotypes import Genotypes
+from cellqtl.io.genotypes.dataset import Genotypes
 from cellqtl.running.reuse import reused
 from cellqtl.settings.mapping import MappingSettings
 

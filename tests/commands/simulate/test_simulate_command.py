@@ -7,7 +7,7 @@ import pytest
 
 import cellqtl
 from cellqtl.cli.main import main
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.design import draw_pools
 from cellqtl.simulation.estimation import estimate_design

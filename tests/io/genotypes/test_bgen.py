@@ -5,7 +5,7 @@ from genotype_files import everything, read_file, write_bgen
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cellqtl.errors import InputError
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 
 nan = np.nan
 RECORD = ("1", 5, "GA", False, [(0, 1), (1, 1)])

@@ -10,9 +10,9 @@ import pytest
 from genotype_files import random_calls, read_file, write_calls_as_vcf, write_vcf
 
 from cellqtl.errors import InputError
-from cellqtl.io.genotypes import open_genotypes
 from cellqtl.io.genotypes.cache import cache_folder, cache_size, clear_cache
 from cellqtl.io.genotypes.conversion import Conversion
+from cellqtl.io.genotypes.dataset import open_genotypes
 
 KILL_AT_NOTES = "os.kill(os.getpid(), 9) if 'n_variants' in x else f(x)"
 
@@ -46,7 +46,8 @@ def test_another_field_or_content_is_not_served_stale(vcf):
 
 def read_in_subprocess(path, setup):
     script = (
-        "import os, resource, sys; from cellqtl.io.genotypes import conversion, open_genotypes\n"
+        "import os, resource, sys; from cellqtl.io.genotypes import conversion\n"
+        "from cellqtl.io.genotypes.dataset import open_genotypes\n"
         f"{setup}\nopen_genotypes([sys.argv[1]]).variants"
     )
     return subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=False)

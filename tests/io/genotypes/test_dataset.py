@@ -18,7 +18,7 @@ from genotype_files import (
 from numpy.testing import assert_array_equal
 
 from cellqtl.errors import InputError
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 
 
 def test_variants_are_sorted_and_unplaced_ones_skipped(tmp_path):

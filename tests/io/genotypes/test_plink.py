@@ -6,7 +6,7 @@ from genotype_files import everything, random_calls, read_file, write_bed
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cellqtl.errors import InputError
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 
 CALLS = random_calls(300, 10, missing=0.05)
 

@@ -3,7 +3,7 @@ import pytest
 from genotype_files import donor_names, random_calls, read_file, write_bed, write_bgen, write_pgen, write_vcf
 from numpy.testing import assert_allclose
 
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 
 
 def dosage_only(path, dosages, *, chrom="X", start=3_000_000, step=300_000):

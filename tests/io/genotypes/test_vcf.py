@@ -7,7 +7,7 @@ from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cellqtl.errors import InputError
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 
 CALLS = random_calls(400, 50, missing=0.03)
 FORMS = ["text", "gzip", "wz", "wb", "wbu"]

@@ -13,7 +13,7 @@ from cellqtl.errors import InputError
 from cellqtl.io.cells import open_cells
 from cellqtl.io.chromosomes import chromosome_key
 from cellqtl.io.counts.blocks import Block
-from cellqtl.io.genotypes import open_genotypes
+from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.running.session import Progress
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.simulation.estimation import Moments, estimate_design, estimate_expression
