@@ -89,3 +89,10 @@ def test_public_files_match_pandas(public_data, name, n_labels):
     assert phenotypes.samples == expected.columns[n_labels:].tolist()
     np.testing.assert_array_equal(phenotypes.values, expected.iloc[:, n_labels:])
     assert n_labels == 1 or phenotypes.annotation["tss"].tolist() == expected["end"].tolist()
+
+
+def test_a_strand_column_under_another_name_is_found_although_the_first_strand_is_unknown(tmp_path):
+    text = "#chr start end pid gid strd s1\n1 10 11 A . . 0.5\n2 20 21 B . - 2.5\n"
+    phenotypes = read_phenotypes(saved(tmp_path, text))
+    assert phenotypes.samples == ["s1"]
+    assert phenotypes.annotation["strand"].tolist() == [".", "-"]

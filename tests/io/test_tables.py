@@ -228,3 +228,8 @@ def test_a_matrix_is_written_as_its_table_is_by_any_number_of_threads(tmp_path, 
 def test_a_gzipped_table_is_whole_for_a_reader_that_stops_after_one_member(tmp_path):
     write_table(pd.DataFrame({"pos": range(250_000)}), path := tmp_path / "table.tsv.gz")
     assert zlib.decompressobj(wbits=31).decompress(path.read_bytes()).count(b"\n") == 250_001
+
+
+def test_a_file_of_quoted_blanks_is_empty(tmp_path):
+    with pytest.raises(InputError, match="is empty"):
+        read_table(saved(tmp_path, '" "\t" "\n'))

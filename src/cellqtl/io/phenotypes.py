@@ -179,7 +179,7 @@ def _find_labels(table: Table) -> tuple[dict[str, int], int]:
     columns = {role: column for column, role in enumerate(positions.BED_ROLES, start=first)}
     strand = first + 5  # where QTLtools has it
     is_named_strand = _is_named(header[strand], positions.ROLES["strand"])
-    if strand < table.width and (is_named_strand or table.text(strand)[0] in ("+", "-")):
+    if strand < table.width and (is_named_strand or {"+", "-"} & set(table.text(strand))):
         columns["strand"] = strand
     return columns, max(columns.values()) + 1
 

@@ -19,7 +19,7 @@ MISSING = ("", "na", "nan", "-nan", "n/a", "#n/a", "#na", "<na>", "na_real_", "n
 """The spellings of a missing value, in lower case. The last is the \\N of databases."""
 NUMBER = r"(?i)^[+-]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 _BLANKS = " "  # as a separator: any run of spaces and tabs
-_EMPTY_ROW = re.compile(r'(?:[\s,;]|"")*')
+_EMPTY_ROW = re.compile(r'(?:[\s,;]|" *")*')
 _ROWS_FOR_LAYOUT = 30
 
 NumberedRows = Iterator[tuple[int, str]]
