@@ -1,12 +1,14 @@
-# Made from the settings by tests/api_stub.py.
+# Written by docs/make_reference.py from the settings.
 # ruff: noqa: I001
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, overload
 from pandas import DataFrame
 from cellqtl import plots as plots
-from cellqtl.running.session import Progress
 from cellqtl._version import __version__ as __version__
+from cellqtl.running.session import Progress
+from cellqtl.settings.base import CellsInput, PhenotypesInput
+from cellqtl.cis.cluster.shards import Shard
 from cellqtl.commands.cache.command import Cache
 from cellqtl.commands.check.command import Check
 from cellqtl.commands.coloc.command import Colocalised
@@ -41,7 +43,7 @@ def ase(
     fdr: float | None = ...,
     config: Path | str | None = ...,
 ) -> DataFrame:
-    """Test a run's eQTLs for allele-specific expression."""
+    """Test each eGene's lead variant for allele-specific expression."""
 
 def cache(
     *,
@@ -50,10 +52,10 @@ def cache(
     clear: bool | None = ...,
     config: Path | str | None = ...,
 ) -> Cache:
-    """Show the cache of converted genotypes, or empty it."""
+    """Measure the cache of converted genotypes, or empty it."""
 
 def check(
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     *,
     progress: Progress | None = ...,
     donor: str | None = ...,
@@ -130,9 +132,9 @@ def coloc(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     genotypes: Path | str | Sequence[Path | str] | None = ...,
     genes: Path | str | None = ...,
     samples: Path | str | None = ...,
@@ -153,7 +155,7 @@ def coloc(
     """Test whether eGenes share a causal variant with a GWAS."""
 
 def compare(
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     *,
     progress: Progress | None = ...,
     out: Path | str | None = ...,
@@ -219,9 +221,9 @@ def compare(
     ldvae_epochs: int | None = ...,
     cells_per_donor: int | None = ...,
     truth: Path | str | None = ...,
-    vary: Any = ...,
-    workflows: Any = ...,
-    design: Any = ...,
+    vary: Mapping[str, object] | Sequence[str] | None = ...,
+    workflows: Path | str | Mapping[str, object] | None = ...,
+    design: Mapping[str, object] | Sequence[str] | None = ...,
     replicates: int | None = ...,
     paper: Literal[
         "aggregation", "models", "cell-models", "covariates", "sampling", "corrections", "stepwise", "pca-peer", "all"
@@ -229,7 +231,7 @@ def compare(
     | None = ...,
     config: Path | str | None = ...,
 ) -> Comparison:
-    """Run a grid of workflows on real or simulated data."""
+    """Run a grid of workflows on these cells, or on simulated cohorts, and count what each finds."""
 
 def conditional(
     folder: Path | str | None = ...,
@@ -238,9 +240,9 @@ def conditional(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     genotypes: Path | str | Sequence[Path | str] | None = ...,
     genes: Path | str | None = ...,
     samples: Path | str | None = ...,
@@ -270,9 +272,9 @@ def effects(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     genotypes: Path | str | Sequence[Path | str] | None = ...,
     genes: Path | str | None = ...,
     samples: Path | str | None = ...,
@@ -282,7 +284,7 @@ def effects(
     scale: Literal["linear", "log2", "ln", "log2p1", "log1p"] | None = ...,
     config: Path | str | None = ...,
 ) -> Effects:
-    """Give each eQTL's allelic fold change in every cell type."""
+    """Estimate the allelic fold change of each eGene's lead variant in every cell type."""
 
 def export(
     folder: Path | str | None = ...,
@@ -297,10 +299,10 @@ def export(
     seed: int | None = ...,
     config: Path | str | None = ...,
 ) -> Path:
-    """Write a run's results in another tool's layout."""
+    """Write a finished run's results in another tool's layout."""
 
 def factors(
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     *,
     progress: Progress | None = ...,
     out: Path | str | None = ...,
@@ -319,7 +321,7 @@ def factors(
     downsample: Sequence[int] | None = ...,
     config: Path | str | None = ...,
 ) -> LatentFactors:
-    """Learn latent factors from a table of genes by samples, with diagnostics."""
+    """Learn latent factors of expression, with diagnostics, from an AnnData of samples or a table of genes by samples."""
 
 def fdr(
     table: Path | str | None = ...,
@@ -337,7 +339,7 @@ def fdr(
     fdr: float | None = ...,
     config: Path | str | None = ...,
 ) -> Result | DataFrame:
-    """Correct a finished run, or a table of gene-level p-values, over genes."""
+    """Correct a finished run, or a table of gene-level p-values, over genes, without mapping again."""
 
 def finemap(
     folder: Path | str | None = ...,
@@ -346,9 +348,9 @@ def finemap(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     genotypes: Path | str | Sequence[Path | str] | None = ...,
     genes: Path | str | None = ...,
     samples: Path | str | None = ...,
@@ -370,9 +372,9 @@ def interact(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     genotypes: Path | str | Sequence[Path | str] | None = ...,
     genes: Path | str | None = ...,
     samples: Path | str | None = ...,
@@ -386,7 +388,7 @@ def interact(
     fdr: float | None = ...,
     config: Path | str | None = ...,
 ) -> Interactions:
-    """Test whether eQTLs depend on a trait or on the cell type."""
+    """Test whether eQTLs depend on a trait or on the cell type. The keyword for `--with` is `with_`."""
 
 def joint(
     folder: Path | str | None = ...,
@@ -395,9 +397,9 @@ def joint(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     genotypes: Path | str | Sequence[Path | str] | None = ...,
     genes: Path | str | None = ...,
     samples: Path | str | None = ...,
@@ -408,10 +410,11 @@ def joint(
     fdr: float | None = ...,
     config: Path | str | None = ...,
 ) -> Joint:
-    """Test each gene of a finished run in all cell types together."""
+    """Test whether each gene has an eQTL in any cell type."""
 
+@overload
 def map(
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     *,
     progress: Progress | None = ...,
     out: Path | str | None = ...,
@@ -457,12 +460,67 @@ def map(
     shuffle_donors: bool | None = ...,
     cache: Path | str | None = ...,
     pairs: bool | None = ...,
-    shard: str | None = ...,
-    scheduler: Any = ...,
+    shard: None = ...,
+    scheduler: object | None = ...,
     label: str | None = ...,
     config: Path | str | None = ...,
-) -> Result | Any:
-    """Map cis-eQTLs from a table of genes by samples."""
+) -> Result:
+    """Map cis-eQTLs from a table of genes by samples, or from an AnnData of samples."""
+
+@overload
+def map(
+    phenotypes: PhenotypesInput | None = ...,
+    *,
+    progress: Progress | None = ...,
+    out: Path | str | None = ...,
+    genotypes: Path | str | Sequence[Path | str] | None = ...,
+    reference: Path | str | Sequence[Path | str] | None = ...,
+    reference_columns: str | Sequence[str] | None = ...,
+    reference_cell_types: str | Sequence[str] | None = ...,
+    metasoft: Literal["re2", "fe", "re"] | None = ...,
+    fdr_method: Literal["adaptive", "storey", "bh", "bonferroni", "cfdr", "local"] | None = ...,
+    fdr: float | None = ...,
+    overwrite: bool | None = ...,
+    threads: int | None = ...,
+    as_given: bool | None = ...,
+    recipe: Literal["auto", "none"] | int | None = ...,
+    top_genes: int | None = ...,
+    pca: Literal["weighted", "plain"] | None = ...,
+    keep_redundant: bool | None = ...,
+    seed: int | None = ...,
+    preset: Literal["cuomo2021", "cuomo2021-baseline", "xue2023"] | None = ...,
+    genes: Path | str | None = ...,
+    samples: Path | str | None = ...,
+    covariates: Path | str | None = ...,
+    only_genes: str | Sequence[str] | Path | None = ...,
+    model: Literal["lmm", "lm", "pearson", "spearman", "nb", "cell-lmm", "zinb"] | None = ...,
+    zinb_part: Literal["mean", "zeros", "both"] | None = ...,
+    kinship: Literal["auto", "ibd", "none"] | Path | str | None = ...,
+    sampling: Literal["auto", "cells", "reads", "none"] | None = ...,
+    test: Literal["t", "lrt"] | None = ...,
+    transform: Literal["rint", "none", "log1p-z", "limix"] | None = ...,
+    n_factors: Literal["auto", "elbow", "be", "greedy"] | int | None = ...,
+    max_factors: int | None = ...,
+    factor_method: Literal["pca", "peer", "mofa", "mofa-dense", "ldvae"] | None = ...,
+    genotype_pcs: int | None = ...,
+    min_donors: int | None = ...,
+    window: int | None = ...,
+    anchor: Literal["tss", "body"] | None = ...,
+    maf: float | None = ...,
+    hwe: float | None = ...,
+    call_rate: float | None = ...,
+    genotype_field: Literal["auto", "GT", "DS", "GP"] | None = ...,
+    gene_test: Literal["distance", "min-p"] | None = ...,
+    permutations: int | None = ...,
+    shuffle_donors: bool | None = ...,
+    cache: Path | str | None = ...,
+    pairs: bool | None = ...,
+    shard: str,
+    scheduler: object | None = ...,
+    label: str | None = ...,
+    config: Path | str | None = ...,
+) -> Shard:
+    """Map cis-eQTLs from a table of genes by samples, or from an AnnData of samples."""
 
 def merge(
     folder: Path | str | None = ...,
@@ -471,13 +529,13 @@ def merge(
     threads: int | None = ...,
     config: Path | str | None = ...,
 ) -> Result:
-    """Join the shards of a run or map, and correct over all of their genes."""
+    """Join the shards of a `run` or `map`, and correct over all of their genes."""
 
 def open(folder: Path | str) -> Result:
-    """Read the output folder of a finished `run` or `map`."""
+    """Open the output folder of a finished `run` or `map`, written by this or any earlier version."""
 
 def pseudobulk(
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     *,
     progress: Progress | None = ...,
     out: Path | str | None = ...,
@@ -504,7 +562,7 @@ def pseudobulk(
     min_mean_count: float | None = ...,
     config: Path | str | None = ...,
 ) -> Pseudobulks:
-    """Sum or average cells into samples."""
+    """Aggregate cells, from files or an AnnData, into samples for each cell type."""
 
 def replicate(
     folder: Path | str | None = ...,
@@ -521,7 +579,7 @@ def replicate(
     independent_references: bool | None = ...,
     config: Path | str | None = ...,
 ) -> Replication:
-    """Look a run's eQTLs up in other studies."""
+    """Look each eGene's lead variant up in other studies."""
 
 def report(
     folder: Path | str | None = ...,
@@ -530,10 +588,11 @@ def report(
     out: Path | str | None = ...,
     config: Path | str | None = ...,
 ) -> Path:
-    """Write a finished run's report.html again."""
+    """Write a run's report again, from its folder alone, and return its path. The keywords are the command's flags."""
 
+@overload
 def run(
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     *,
     progress: Progress | None = ...,
     out: Path | str | None = ...,
@@ -596,13 +655,86 @@ def run(
     shuffle_donors: bool | None = ...,
     cache: Path | str | None = ...,
     pairs: bool | None = ...,
-    shard: str | None = ...,
-    scheduler: Any = ...,
+    shard: None = ...,
+    scheduler: object | None = ...,
     ldvae_epochs: int | None = ...,
     cells_per_donor: int | None = ...,
     config: Path | str | None = ...,
-) -> Result | Any:
-    """Map cis-eQTLs in every cell type, from cells and genotypes."""
+) -> Result:
+    """Map cis-eQTLs in every cell type, from single cells' counts and the donors' genotypes."""
+
+@overload
+def run(
+    cells: CellsInput | None = ...,
+    *,
+    progress: Progress | None = ...,
+    out: Path | str | None = ...,
+    donor: str | None = ...,
+    genotypes: Path | str | Sequence[Path | str] | None = ...,
+    reference: Path | str | Sequence[Path | str] | None = ...,
+    reference_columns: str | Sequence[str] | None = ...,
+    reference_cell_types: str | Sequence[str] | None = ...,
+    metasoft: Literal["re2", "fe", "re"] | None = ...,
+    fdr_method: Literal["adaptive", "storey", "bh", "bonferroni", "cfdr", "local"] | None = ...,
+    fdr: float | None = ...,
+    overwrite: bool | None = ...,
+    threads: int | None = ...,
+    as_given: bool | None = ...,
+    recipe: Literal["auto", "none"] | int | None = ...,
+    top_genes: int | None = ...,
+    pca: Literal["weighted", "plain"] | None = ...,
+    keep_redundant: bool | None = ...,
+    seed: int | None = ...,
+    preset: Literal["cuomo2021", "cuomo2021-baseline", "xue2023"] | None = ...,
+    cell_table: Path | str | Sequence[Path | str] | None = ...,
+    run: str | None = ...,
+    cell_type: str | None = ...,
+    cell_covariates: str | Sequence[str] | None = ...,
+    layer: str | None = ...,
+    aggregate: Literal["sum", "mean", "median"] | None = ...,
+    normaliser: Literal["scran", "library", "sctransform", "sct-counts", "baynorm"] | None = ...,
+    log: bool | None = ...,
+    by_run: bool | None = ...,
+    cell_qc: bool | None = ...,
+    qc_run_correlation: float | None = ...,
+    qc_cell_correlation: float | None = ...,
+    top_cv2: float | None = ...,
+    min_cells: int | None = ...,
+    min_detected: float | None = ...,
+    min_mean_count: float | None = ...,
+    genes: Path | str | None = ...,
+    samples: Path | str | None = ...,
+    covariates: Path | str | None = ...,
+    only_genes: str | Sequence[str] | Path | None = ...,
+    model: Literal["lmm", "lm", "pearson", "spearman", "nb", "cell-lmm", "zinb"] | None = ...,
+    zinb_part: Literal["mean", "zeros", "both"] | None = ...,
+    kinship: Literal["auto", "ibd", "none"] | Path | str | None = ...,
+    sampling: Literal["auto", "cells", "reads", "none"] | None = ...,
+    test: Literal["t", "lrt"] | None = ...,
+    transform: Literal["rint", "none", "log1p-z", "limix"] | None = ...,
+    n_factors: Literal["auto", "elbow", "be", "greedy"] | int | None = ...,
+    max_factors: int | None = ...,
+    factor_method: Literal["pca", "peer", "mofa", "mofa-dense", "ldvae"] | None = ...,
+    genotype_pcs: int | None = ...,
+    min_donors: int | None = ...,
+    window: int | None = ...,
+    anchor: Literal["tss", "body"] | None = ...,
+    maf: float | None = ...,
+    hwe: float | None = ...,
+    call_rate: float | None = ...,
+    genotype_field: Literal["auto", "GT", "DS", "GP"] | None = ...,
+    gene_test: Literal["distance", "min-p"] | None = ...,
+    permutations: int | None = ...,
+    shuffle_donors: bool | None = ...,
+    cache: Path | str | None = ...,
+    pairs: bool | None = ...,
+    shard: str,
+    scheduler: object | None = ...,
+    ldvae_epochs: int | None = ...,
+    cells_per_donor: int | None = ...,
+    config: Path | str | None = ...,
+) -> Shard:
+    """Map cis-eQTLs in every cell type, from single cells' counts and the donors' genotypes."""
 
 def simulate(
     *,
@@ -642,10 +774,10 @@ def simulate(
     seed: int | None = ...,
     config: Path | str | None = ...,
 ) -> Simulation:
-    """Simulate a study with known eQTLs, or plant them in real cells."""
+    """Simulate a study with known eQTLs, or plant eQTLs in real cells."""
 
 def sweep(
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     *,
     progress: Progress | None = ...,
     out: Path | str | None = ...,
@@ -710,11 +842,11 @@ def sweep(
     pairs: bool | None = ...,
     ldvae_epochs: int | None = ...,
     cells_per_donor: int | None = ...,
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     label: str | None = ...,
     config: Path | str | None = ...,
 ) -> DataFrame:
-    """Count eGenes against the number of factors, from the inputs of `run` or of `map`."""
+    """Count the eGenes that each number of latent factors gives, from the inputs of `run` or of `map`."""
 
 def trans(
     folder: Path | str | None = ...,
@@ -723,9 +855,9 @@ def trans(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
-    cells: Any = ...,
+    cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
-    phenotypes: Any = ...,
+    phenotypes: PhenotypesInput | None = ...,
     genotypes: Path | str | Sequence[Path | str] | None = ...,
     genes: Path | str | None = ...,
     samples: Path | str | None = ...,
@@ -742,4 +874,4 @@ def trans(
     alpha: float | None = ...,
     config: Path | str | None = ...,
 ) -> Trans:
-    """Test variants against the genes outside their cis window."""
+    """Test variants against the genes that are far from them or on other chromosomes."""
