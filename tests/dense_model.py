@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import stats
 
+from benchmarks.shared.relatives import simulate_relatives
 from cellqtl.association.covariance import Design, scaled_kinship
-from cellqtl.simulation.genotypes import simulate_genotypes
 
 
 def common_calls(rng, n_donors, n_variants, **population):
-    calls = simulate_genotypes(rng, n_donors=n_donors, n_variants=n_variants, length=10**6, **population).calls
+    calls = simulate_relatives(rng, n_donors=n_donors, n_variants=n_variants, length=10**6, **population).calls
     return calls[(calls.mean(axis=1) >= 0.1) & (calls.mean(axis=1) <= 1.9) & (calls.std(axis=1) > 0)].astype(np.float32)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 import cellqtl
-from cellqtl.simulation.files import write_plink
+from benchmarks.shared.cohorts import write_plink
 from cellqtl.simulation.genotypes import simulate_genotypes
 
 N_DONORS, DEPTHS = 100, {"deep": 60.0, "shallow": 1.5}

@@ -9,10 +9,10 @@ import pandas as pd
 
 import cellqtl
 from benchmarks.shared import script
+from benchmarks.shared.cohorts import write_plink
 from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.relatives import simulate_relatives
 from benchmarks.shared.script import scratch_folder
-from cellqtl.simulation.files import write_plink
-from cellqtl.simulation.genotypes import simulate_genotypes
 
 TRAITS = {"condition": "state", "sex": "sex", "age": "age", "three sites": "site", "`cell-type`": "cell-type"}
 PLANTED = {"state": "stimulus", "cell-type": "deep_only"}
@@ -59,7 +59,7 @@ def write_siblings(folder: Path, n_genes: int) -> dict[str, Path]:
     """Write 60 pairs in two conditions. Siblings share half of their response, and no variant has an effect."""
     rng, n_donors, n_variants = np.random.default_rng(0), 120, 20 * n_genes
     size = {"n_donors": n_donors, "n_variants": n_variants, "length": 2000 * n_variants}
-    calls = simulate_genotypes(rng, **size, sibling_pairs=60).calls
+    calls = simulate_relatives(rng, **size, sibling_pairs=60).calls
     donors = np.array([f"D{number}" for number in range(n_donors)])
     variants = pd.DataFrame({"variant_id": ".", "chrom": "1", "pos": np.arange(1, n_variants + 1) * 2000})
     write_plink(folder / "g.bed", calls, variants=variants.assign(ref="A", alt="G"), donors=list(donors))

@@ -11,11 +11,11 @@ from scipy import sparse
 
 import cellqtl
 from benchmarks.shared import script
+from benchmarks.shared.cohorts import write_plink
 from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.relatives import simulate_relatives
 from benchmarks.shared.script import scratch_folder
 from cellqtl.significance.fdr import q_values
-from cellqtl.simulation.files import write_plink
-from cellqtl.simulation.genotypes import simulate_genotypes
 
 N_DONORS, N_CHROMOSOMES, N_VARIANTS, LENGTH, CELLS = 120, 5, 1200, 8_000_000, 5
 TYPES = {"common": (1.0, 1.0), "middling": (0.85, 0.5), "other": (0.85, 0.5), "rare": (0.4, 0.1)}
@@ -44,7 +44,7 @@ def simulate(rng: np.random.Generator, design: Design, n_genes: int, folder: Pat
     """The inputs of `run`, and whether each gene's eQTL acts in each type."""
     family = {"sibling_pairs": N_DONORS // 4, "fst": 0.05} if design.related else {}
     chromosomes = [
-        simulate_genotypes(rng, n_donors=N_DONORS, n_variants=N_VARIANTS, length=LENGTH, **family)
+        simulate_relatives(rng, n_donors=N_DONORS, n_variants=N_VARIANTS, length=LENGTH, **family)
         for _ in range(N_CHROMOSOMES)
     ]
     calls, donors = (
@@ -68,7 +68,7 @@ def simulate(rng: np.random.Generator, design: Design, n_genes: int, folder: Pat
     effects = rng.gamma(4, 0.15, (n_genes, 1)) * rng.choice([-1, 1], (n_genes, 1)) * rng.uniform(0.7, 1.3, acts.shape)
     common = rng.normal(size=(N_DONORS, n_genes))
     if design.related:  # as from many small effects far from the gene
-        far = simulate_genotypes(rng, n_donors=N_DONORS, n_variants=6000, length=LENGTH, **family).calls
+        far = simulate_relatives(rng, n_donors=N_DONORS, n_variants=6000, length=LENGTH, **family).calls
         far = (far - far.mean(axis=1, keepdims=True)).T @ rng.normal(size=(len(far), n_genes))
         sibling = np.where(np.arange(N_DONORS) < N_DONORS // 2, np.arange(N_DONORS) // 2 * 2, np.arange(N_DONORS))
         common = (

@@ -12,10 +12,9 @@ from scipy import optimize, special
 
 import cellqtl
 from benchmarks.shared import script
+from benchmarks.shared.cohorts import Cohort, simulate_cohort, write_cohort
 from benchmarks.shared.pages import Sections, table
 from benchmarks.shared.script import scratch_folder
-from cellqtl.simulation.cohort import Cohort, simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 COPIES = np.arange(3)
 DESIGNS: dict[str, dict[str, Any]] = {

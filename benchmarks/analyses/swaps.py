@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 
 import cellqtl
-from benchmarks.shared import script
+from benchmarks.shared import cohorts, script
+from benchmarks.shared.cohorts import write_cohort
 from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.relatives import simulate_relatives
 from benchmarks.shared.script import CheckFailedError, scratch_folder
-from cellqtl.simulation import cohort as cohorts
 from cellqtl.simulation import genome
-from cellqtl.simulation.files import write_cohort
-from cellqtl.simulation.genotypes import SimulatedGenotypes, simulate_genotypes
+from cellqtl.simulation.genotypes import SimulatedGenotypes
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ SCENARIOS = {
 
 
 def population(rng: np.random.Generator, *, twin_pairs: int = 0, **options: Any) -> SimulatedGenotypes:
-    genotypes = simulate_genotypes(rng, **options)
+    genotypes = simulate_relatives(rng, **options)
     genotypes.calls[:, 1 : 2 * twin_pairs : 2] = genotypes.calls[:, : 2 * twin_pairs : 2]
     return genotypes
 

@@ -18,13 +18,13 @@ from scipy import sparse
 
 import cellqtl
 from benchmarks.shared import script
+from benchmarks.shared.cohorts import write_plink
 from benchmarks.shared.imputation import impute_poorly
 from benchmarks.shared.pages import Sections, table
+from benchmarks.shared.relatives import simulate_relatives
 from benchmarks.shared.script import CheckFailedError, scratch_folder
 from cellqtl.expression.tmm import log_cpm, tmm_factors
 from cellqtl.io.tables import write_table
-from cellqtl.simulation.files import write_plink
-from cellqtl.simulation.genotypes import simulate_genotypes
 
 GENE_TESTS = ("distance", "min-p")
 LEVELS = (0.9, 0.05, 0.01, 0.001)
@@ -66,7 +66,7 @@ def write_genotypes(rng: np.random.Generator, scenario: Scenario, folder: Path, 
     n_variants = variants_per_mb * CHROMOSOME_LENGTH // 1_000_000
     population = {"n_donors": scenario.n_donors, "sibling_pairs": scenario.sibling_pairs, "fst": scenario.fst}
     chromosomes = [
-        simulate_genotypes(rng, n_variants=n_variants, length=CHROMOSOME_LENGTH, **population)
+        simulate_relatives(rng, n_variants=n_variants, length=CHROMOSOME_LENGTH, **population)
         for _ in range(N_CHROMOSOMES)
     ]
     calls = np.concatenate([chromosome.calls for chromosome in chromosomes])

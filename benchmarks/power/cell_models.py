@@ -6,10 +6,10 @@ from pathlib import Path
 
 import cellqtl
 from benchmarks.shared import script
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from benchmarks.shared.pages import Sections, table
 from benchmarks.shared.script import scratch_folder
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import CohortFiles, write_cohort
+from cellqtl.simulation.files import CohortFiles
 from cellqtl.simulation.scoring import score
 
 OPTIONS = {

@@ -7,10 +7,10 @@ import pandas as pd
 
 import cellqtl
 from benchmarks.shared import script
+from benchmarks.shared.cohorts import write_plink
 from benchmarks.shared.pages import Row, Sections, table
 from benchmarks.shared.script import scratch_folder
 from cellqtl.io.tables import write_table
-from cellqtl.simulation.files import write_plink
 from cellqtl.simulation.genotypes import simulate_genotypes
 
 N_DONORS, N_GENES, N_CHROMOSOMES, N_VARIANTS, LENGTH = 120, 1500, 5, 1500, 15_000_000

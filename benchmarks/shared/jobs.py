@@ -18,7 +18,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import norm, rankdata
 
-from cellqtl.simulation.files import write_plink
+from benchmarks.shared.cohorts import write_plink
 from cellqtl.simulation.genome import name_variants
 
 WINDOW = 1_000_000
@@ -130,7 +130,7 @@ def _make_job_b(job: Job, scratch: Path) -> None:
     tss = WINDOW + np.sort(rng.integers(n_genes * 10**6 // 7, size=n_genes))
     positions, calls = _coalescent_genotypes(n_donors, length=tss[-1] + WINDOW)
     donors = np.array([f"donor{number:04}" for number in range(n_donors)])
-    write_plink(job.genotypes, calls, variants=name_variants(rng, [positions]), donors=donors.tolist())
+    write_plink(job.genotypes, calls, variants=name_variants(rng, "1", positions), donors=donors.tolist())
 
     donor = np.arange(n_samples) % n_donors
     names = [f"{donors[sample % n_donors]}_run{1 + sample // n_donors}" for sample in range(n_samples)]

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from benchmarks.shared.cohorts import write_plink
 from cellqtl.io.tables import write_table
-from cellqtl.simulation.files import write_plink
 from cellqtl.simulation.genotypes import simulate_genotypes
 
 N_CHROMOSOMES = 6

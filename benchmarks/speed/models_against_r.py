@@ -8,10 +8,9 @@ import pandas as pd
 
 from benchmarks.power.cell_models import compile_kernels, timed_run
 from benchmarks.shared import script
+from benchmarks.shared.cohorts import Cohort, simulate_cohort, write_cohort
 from benchmarks.shared.pages import Sections, table
 from benchmarks.shared.script import scratch_folder
-from cellqtl.simulation.cohort import Cohort, simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 R_GENES = 5
 # Each R script prints the seconds for a gene's null model, and for one more variant.

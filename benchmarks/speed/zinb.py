@@ -40,7 +40,7 @@ def run_pscl(counts: np.ndarray, genotypes: np.ndarray) -> tuple[float, np.ndarr
 
 def run_cellqtl(counts: np.ndarray, donors: np.ndarray, calls: np.ndarray) -> tuple[float, np.ndarray]:
     start = time.process_time()
-    fits = fit_variants(count_histograms(counts, donors, N_DONORS), calls, "mean")
+    fits = fit_variants(count_histograms(counts, donors, np.bincount(donors, minlength=N_DONORS)), calls, "mean")
     seconds = time.process_time() - start
     return seconds / len(calls), np.array([fits.log_likelihood, fits.log_likelihood - fits.statistic / 2])
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from benchmarks.shared.relatives import simulate_relatives
 from cellqtl.association.structure import fit_genotype_covariance, sample_covariance
-from cellqtl.simulation.genotypes import simulate_genotypes
 
 FAMILY = np.arange(100) // 2
 PEDIGREE = (np.eye(100) + (FAMILY[:, None] == FAMILY)) / 2
@@ -11,7 +11,7 @@ PEDIGREE = (np.eye(100) + (FAMILY[:, None] == FAMILY)) / 2
 def markers(**population):
     rng = np.random.default_rng(4)
     calls = [
-        simulate_genotypes(rng, n_donors=100, n_variants=4000, length=10**6, **population).calls for _ in range(10)
+        simulate_relatives(rng, n_donors=100, n_variants=4000, length=10**6, **population).calls for _ in range(10)
     ]
     dosages = np.vstack(calls)[::20].astype(np.float32)
     return dosages[dosages.std(axis=1) > 0]
@@ -36,7 +36,7 @@ def test_a_block_of_ld_is_not_ancestry():
 
 def test_few_blocks_of_ld_are_not_ancestry():
     rng = np.random.default_rng(0)
-    calls = np.vstack([simulate_genotypes(rng, n_donors=120, n_variants=300, length=10**7).calls for _ in range(10)])
+    calls = np.vstack([simulate_relatives(rng, n_donors=120, n_variants=300, length=10**7).calls for _ in range(10)])
     assert (
         fit_genotype_covariance(sample_covariance(calls[calls.std(axis=1) > 0].astype(np.float32)), None).axes.size == 0
     )

@@ -6,7 +6,6 @@ from scipy.stats import chi2, nbinom
 
 from cellqtl.association.zinb.likelihood import log_likelihood
 from cellqtl.association.zinb.model import count_histograms, donor_scores, fit_variants
-from cellqtl.errors import InputError
 
 PARTS = ["mean", "zeros", "both"]
 N_DONORS = 40
@@ -20,32 +19,21 @@ def gene(mean=4.0, size=2.0, inflation=0.3, n_cells=800, seed=0):
 
 def test_sparse_and_dense_counts_give_the_same_table():
     counts, donors, _ = gene()
-    dense = count_histograms(counts, donors, N_DONORS)
-    sparse = count_histograms(counts[counts > 0].astype("f4"), donors[counts > 0], N_DONORS, np.bincount(donors))
+    dense = count_histograms(counts, donors, np.bincount(donors, minlength=N_DONORS))
+    sparse = count_histograms(counts[counts > 0].astype("f4"), donors[counts > 0], np.bincount(donors))
     np.testing.assert_array_equal(dense.values, sparse.values)
     np.testing.assert_array_equal(dense.cells, sparse.cells)
     assert dense.cells[7, 2] == ((donors == 7) & (counts == 2)).sum()
 
 
 def test_three_expressing_cells_are_too_few():
-    assert count_histograms(np.array([0, 0, 5, 6, 7]), np.zeros(5, int), 1) is None
-
-
-@pytest.mark.parametrize("bad", [0.5, -1, np.nan, np.inf])
-def test_only_counts_are_taken(bad):
-    with pytest.raises(InputError, match="raw counts"):
-        count_histograms(np.array([1, 2, 3, 4, bad]), np.zeros(5, int), 1)
-
-
-def test_missing_genotypes_are_refused():
-    with pytest.raises(ValueError, match="missing"):
-        fit_variants(count_histograms(*gene()[:2], N_DONORS), np.full((1, N_DONORS), np.nan), "mean")
+    assert count_histograms(np.array([0, 0, 5, 6, 7]), np.zeros(5, int), np.array([5])) is None
 
 
 @pytest.mark.parametrize("mean", [0.5, 200])
 def test_derivatives_match_finite_differences(mean):
     counts, donors, _ = gene(mean)
-    histograms = count_histograms(counts, donors % 3, 3)
+    histograms = count_histograms(counts, donors % 3, np.bincount(donors % 3))
 
     def evaluate(point):
         gradient, information = np.empty(5), np.empty((5, 5))
@@ -71,7 +59,7 @@ def test_matches_a_general_optimiser_on_cells(part, fixed):
         return -np.log(inflation * (counts == 0) + (1 - inflation) * nbinom.pmf(counts, np.exp(log_size), chance)).sum()
 
     full, null = (minimize(loss, [1, 0, -1, 0, 0], args=(~np.isin(range(5), out),)) for out in ([], fixed))
-    fits = fit_variants(count_histograms(counts, donors, N_DONORS), calls[:1], part)
+    fits = fit_variants(count_histograms(counts, donors, np.bincount(donors, minlength=N_DONORS)), calls[:1], part)
     assert fits.p[0] == pytest.approx(chi2.sf(2 * (null.fun - full.fun), len(fixed)), rel=1e-4)
     assert fits.beta[0] == pytest.approx(full.x[fixed[0]], abs=1e-4)
 
@@ -80,7 +68,7 @@ def test_matches_a_general_optimiser_on_cells(part, fixed):
 @pytest.mark.parametrize("shape", [(4, 2, 0.3), (0.1, 1, 0), (2, 1e9, 0), (5000, 5, 0)])
 def test_results_ignore_other_variants_and_the_counted_allele(part, shape):
     counts, donors, calls = gene(*shape)
-    histograms = count_histograms(counts, donors, N_DONORS)
+    histograms = count_histograms(counts, donors, np.bincount(donors, minlength=N_DONORS))
     together = fit_variants(histograms, calls, part)
     assert not np.isnan(together.p).any()
     np.testing.assert_array_equal(fit_variants(histograms, calls[::-3], part).p, together.p[::-3])
@@ -90,14 +78,16 @@ def test_results_ignore_other_variants_and_the_counted_allele(part, shape):
 def test_a_genotype_with_only_zeros_has_a_test_but_no_effect_size():
     counts, donors, _ = gene()
     calls = (np.arange(N_DONORS) < 10)[None].astype(float)
-    fits = fit_variants(count_histograms(counts * (donors >= 10), donors, N_DONORS), calls, "both")
+    fits = fit_variants(
+        count_histograms(counts * (donors >= 10), donors, np.bincount(donors, minlength=N_DONORS)), calls, "both"
+    )
     assert 0 < fits.p[0] < 1e-30
     assert np.isnan([fits.beta, fits.se]).all()
 
 
 def test_a_gene_without_zeros_has_no_effect_on_them():
     counts, donors, calls = gene(mean=300, size=10, inflation=0)
-    histograms = count_histograms(counts, donors, N_DONORS)
+    histograms = count_histograms(counts, donors, np.bincount(donors, minlength=N_DONORS))
     assert (fit_variants(histograms, calls, "zeros").statistic < 1e-4).all()
     assert np.isfinite(fit_variants(histograms, calls, "mean").se).all()
     assert np.isfinite(donor_scores(histograms, "zeros")).all()
@@ -106,13 +96,15 @@ def test_a_gene_without_zeros_has_no_effect_on_them():
 def test_one_genotype_in_all_cells_is_marked():
     counts, donors, _ = gene()
     calls = np.append(np.ones(N_DONORS), 2)[None]
-    assert np.isnan(fit_variants(count_histograms(counts, donors, N_DONORS + 1), calls, "mean").p).all()
+    assert np.isnan(
+        fit_variants(count_histograms(counts, donors, np.append(np.bincount(donors), 0)), calls, "mean").p
+    ).all()
 
 
 @pytest.mark.parametrize("part", PARTS)
 def test_donor_scores_give_the_score_test(part):
     counts, donors, calls = gene(n_cells=100_000)
-    histograms = count_histograms(counts, donors, N_DONORS)
+    histograms = count_histograms(counts, donors, np.bincount(donors, minlength=N_DONORS))
     scores = donor_scores(histograms, part)
     assert abs(scores.sum()) < 1e-8
     z = calls @ scores / np.sqrt(calls[:, donors].var(axis=1) * len(counts))

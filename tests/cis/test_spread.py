@@ -15,6 +15,7 @@ import pytest
 from small_study import tables_of
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.cis import mapping
 from cellqtl.cis.cluster.shards import deal
 from cellqtl.cli.main import main
@@ -22,8 +23,6 @@ from cellqtl.errors import InputError
 from cellqtl.results.folder import in_turn, locked
 from cellqtl.results.record import read_json
 from cellqtl.running import digests
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,9 @@ import pytest
 from small_study import SmallStudy
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.cis import swaps
 from cellqtl.results.tables import SWAPS
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 
 @pytest.fixture

@@ -8,12 +8,11 @@ import pytest
 from small_study import SmallStudy
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.followup.analysis import ReopeningAnalysis
 from cellqtl.models import model
 from cellqtl.settings.base import Settings
 from cellqtl.settings.reopening import ReopeningSettings
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 
 class Look(ReopeningAnalysis):

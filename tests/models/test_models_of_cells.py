@@ -8,6 +8,7 @@ from small_study import SmallStudy, pairs_of, tables_of
 
 import cellqtl
 from benchmarks.calibration.null_genes import null_p_values
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.association.covariance import Basis, Design, mixed_kinship
 from cellqtl.association.negative_binomial import log_fold_factors
 from cellqtl.association.null_model import likeliest_model
@@ -17,8 +18,6 @@ from cellqtl.association.zinb.model import count_histograms, fit_variants
 from cellqtl.errors import InputError
 from cellqtl.expression.gene_counts import GeneCounts
 from cellqtl.expression.normalisers import normalise_cells
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 COLUMNS = {"donor": "donor", "run": "run"}
 
@@ -88,7 +87,7 @@ def test_zinb_reports_the_fit_of_the_cells_and_warns(cohort, files, tmp_path, ca
     counts = sceqtl_normalised(cohort.counts.toarray().astype(float))
     donor = pd.Index(cohort.donors).get_indexer(cohort.cells["donor"])
     for gene, pairs in list(pairs_of(result).groupby("gene_id"))[:5]:
-        histograms = count_histograms(counts[:, list(cohort.genes["gene_id"]).index(gene)], donor, len(cohort.donors))
+        histograms = count_histograms(counts[:, list(cohort.genes["gene_id"]).index(gene)], donor, np.bincount(donor))
         calls = cohort.calls[pd.Index(cohort.variants["variant_id"]).get_indexer(pairs["variant_id"])]
         expected = fit_variants(histograms, calls, "both")
         np.testing.assert_allclose(pairs["p_nominal"], expected.p, rtol=1e-3)

@@ -9,9 +9,8 @@ import pytest
 
 import cellqtl
 from benchmarks.analyses.privacy import guess_from_errors, hardy_weinberg, information_lost, without_donor
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.settings.base import Settings
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 WHOLE, SHORT, N_DONORS = "B_cell", "T_cell", 50
 MAF = 0.1

@@ -7,11 +7,10 @@ import pytest
 from small_study import SmallStudy, pairs_of
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.cis import plan
 from cellqtl.registry import COMMANDS
 from cellqtl.settings.limits import MOST_SAMPLES
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 COLUMNS = {"donor": "donor", "run": "run", "cell_type": "cell_type", "threads": 1}
 

@@ -4,9 +4,8 @@ import pytest
 from small_study import pairs_of
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.significance.local_fdr import local_fdr
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 from cellqtl.simulation.scoring import score
 
 

@@ -4,9 +4,8 @@ import pandas as pd
 import pgenlib
 import pytest
 
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort, write_plink
 from cellqtl.errors import InputError
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort, write_plink
 
 TINY = {"n_donors": 13, "n_genes": 20, "n_chromosomes": 2, "cells_per_sample": 10}
 
@@ -106,5 +105,5 @@ def test_other_readers_get_the_cohort_back(tmp_path):
 
 def test_missing_calls_are_not_written_as_genotypes(tmp_path):
     cohort = simulate_cohort(**TINY)
-    with pytest.raises(InputError, match="got -1 to 1"):
+    with pytest.raises(ValueError, match="got -1 to 1"):
         write_plink(tmp_path / "x.bed", cohort.calls - 1, variants=cohort.variants, donors=cohort.donors)

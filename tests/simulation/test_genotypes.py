@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 from benchmarks.shared.imputation import impute_poorly
+from benchmarks.shared.relatives import simulate_relatives
 from cellqtl.simulation.genotypes import simulate_genotypes
 
 
 def simulate(seed=0, *, n_donors=358, n_variants=6000, length=3_000_000, **options):
     rng = np.random.default_rng(seed)
-    return simulate_genotypes(rng, n_donors=n_donors, n_variants=n_variants, length=length, **options)
+    draw = simulate_relatives if options else simulate_genotypes
+    return draw(rng, n_donors=n_donors, n_variants=n_variants, length=length, **options)
 
 
 def minor_allele_frequency(calls):
@@ -122,3 +124,7 @@ def test_quality_can_differ_by_variant_and_errors_run_along_the_chromosome(commo
 def test_constant_variants_get_finite_dosages():
     calls = np.repeat(np.array([[0], [1], [2]], np.int8), 50, axis=1)
     assert np.isfinite(impute_poorly(np.random.default_rng(0), calls, quality=0.5)).all()
+
+
+def test_a_population_without_structure_is_that_of_the_simulator():
+    assert np.array_equal(simulate(sibling_pairs=0).calls, simulate().calls)

@@ -8,9 +8,8 @@ from cell_data import make_adata
 from small_study import SmallStudy, pairs_of
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.errors import InputError
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 OF_A_GENE = ["gene_id", "variant_id", "n_variants", "beta", "se", "p_nominal", "p_gene"]
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import cellqtl
+from benchmarks.shared.cohorts import write_plink
 from cellqtl.io.genes.annotation import locate_genes, read_annotation
-from cellqtl.simulation.files import write_plink
 from cellqtl.simulation.genotypes import simulate_genotypes
 from cellqtl.simulation.thinning import thin_counts
 

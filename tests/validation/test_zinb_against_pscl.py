@@ -42,7 +42,8 @@ def fits(request):
     answers = pd.read_csv(ORACLE / "answers.tsv", sep="\t", index_col=["gene", "model"])
     rows = []
     for gene, cells in pd.read_csv(ORACLE / "cells.tsv.gz", sep="\t").groupby("gene"):
-        histograms = count_histograms(cells["count"].to_numpy(), cells["genotype"].to_numpy(), 3)
+        genotype = cells["genotype"].to_numpy()
+        histograms = count_histograms(cells["count"].to_numpy(), genotype, np.bincount(genotype, minlength=3))
         (ours, estimates), full = fit_with_estimates(histograms, part), answers.loc[gene, "full"]
         rows.append(
             {

@@ -45,7 +45,7 @@ def in_ld(dosages: np.ndarray) -> np.ndarray:
 
 
 def clump(links: np.ndarray) -> np.ndarray:
-    """Clump variants: the rows of `links` (from `linked`) that are not in LD with an earlier row that was kept."""
+    """Clump variants: the rows of `links` (from `in_ld`) that are not in LD with an earlier row that was kept."""
     kept = np.ones(len(links), bool)
     for row in range(len(links)):
         if kept[row]:

@@ -41,7 +41,7 @@ class ZinbModels(LinearModels):
         n_cells = data.expression.samples["n_cells"].to_numpy()[samples]
 
         def histograms_of(row: int) -> Histograms | None:
-            return count_histograms(*counts.of(genes[row], samples), len(samples), n_cells)
+            return count_histograms(*counts.of(genes[row], samples), n_cells)
 
         responses = np.zeros((len(genes), len(samples)))
         for row in range(len(genes)):

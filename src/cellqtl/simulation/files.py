@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cellqtl.errors import InputError
-from cellqtl.simulation.cohort import Cohort
 from cellqtl.simulation.genome import Chromosome
 
 BED_MAGIC = b"\x6c\x1b\x01"  # PLINK 1, variant by variant
@@ -34,19 +32,6 @@ class CohortFiles:
 def files_in(folder: Path) -> CohortFiles:
     """Where a simulated cohort's files are in this folder."""
     return CohortFiles(folder / "cells.h5ad", folder / "genotypes.bed", folder / "genes.gtf", folder / "truth.tsv")
-
-
-def write_cohort(cohort: Cohort, folder: str | Path) -> CohortFiles:
-    """Write the cohort's cells, genotypes, annotation and truth into a folder."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    files = files_in(Path(folder))
-    with writing_counts(files.cells, cohort.genes) as append:
-        append(cohort.counts)
-    write_cell_table(files.cells, cohort.cells)
-    write_plink(files.genotypes, cohort.calls, variants=cohort.variants, donors=cohort.donors)
-    write_gtf(files.genes, cohort.genes)
-    cohort.truth.to_csv(files.truth, sep="\t", index=False)
-    return files
 
 
 @contextmanager
@@ -101,31 +86,16 @@ def write_cell_table(path: Path, cells: pd.DataFrame) -> None:
         write_elem(file, "obs", cells)
 
 
-def write_plink(bed: Path, calls: np.ndarray, *, variants: pd.DataFrame, donors: Sequence[str]) -> None:
-    """Write `calls` (variants x donors, copies of alt). `variants` has variant_id, chrom, pos, ref and alt."""
-    if calls.shape != (len(variants), len(donors)) or calls.min() < 0 or calls.max() > 2:
-        raise InputError(
-            f"{bed} needs calls of 0, 1 or 2 for {len(variants)} variants x {len(donors)} donors, "
-            f"but got {calls.min()} to {calls.max()} in the shape {calls.shape}."
-        )
-    _begin_plink(bed, donors)
-    _append_plink(bed, calls, variants)
-
-
 def written_to_plink(bed: Path, chromosomes: Iterable[Chromosome], donors: Sequence[str]) -> Iterator[Chromosome]:
-    """Yield each chromosome once it has been added to the PLINK files."""
-    _begin_plink(bed, donors)
+    """Yield each chromosome once it has been added to the PLINK files. Its calls must all be 0, 1 or 2."""
+    bed.write_bytes(BED_MAGIC)
+    bed.with_suffix(".bim").write_text("")
+    bed.with_suffix(".fam").write_text("".join(f"0\t{donor}\t0\t0\t0\t-9\n" for donor in donors))
     for chromosome in chromosomes:
         for start in range(0, len(chromosome.variants), VARIANTS_AT_A_TIME):
             variants = chromosome.variants.iloc[start : start + VARIANTS_AT_A_TIME]
             _append_plink(bed, chromosome.read(start + np.arange(len(variants))), variants)
         yield chromosome
-
-
-def _begin_plink(bed: Path, donors: Sequence[str]) -> None:
-    bed.write_bytes(BED_MAGIC)
-    bed.with_suffix(".bim").write_text("")
-    bed.with_suffix(".fam").write_text("".join(f"0\t{donor}\t0\t0\t0\t-9\n" for donor in donors))
 
 
 def _append_plink(bed: Path, calls: np.ndarray, variants: pd.DataFrame) -> None:

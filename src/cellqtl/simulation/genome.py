@@ -67,19 +67,14 @@ def simulate_chromosomes(study: Study, genes: pd.DataFrame) -> Iterator[Chromoso
             )
             rows = slice(first * study.variants_per_mb, (first + size) * study.variants_per_mb)
             calls[rows], positions[rows] = piece.calls, piece.positions + first * 10**6
-        yield Chromosome(str(name), name_variants(rng, [positions], [str(name)]), calls.__getitem__)
+        yield Chromosome(str(name), name_variants(rng, str(name), positions), calls.__getitem__)
 
 
-def name_variants(
-    rng: np.random.Generator, positions: list[np.ndarray], names: list[str] | None = None
-) -> pd.DataFrame:
-    """A variant table with random alleles, from the positions on the chromosomes `names`, or else 1, 2, ..."""
-    chrom = np.repeat(names or 1 + np.arange(len(positions)), list(map(len, positions)))
-    ref = rng.integers(4, size=len(chrom))
-    alt = (ref + rng.integers(1, 4, len(chrom))) % 4
+def name_variants(rng: np.random.Generator, chrom: str, positions: np.ndarray) -> pd.DataFrame:
+    """A table of one chromosome's variants, with random alleles."""
+    ref = rng.integers(4, size=len(positions))
+    alt = (ref + rng.integers(1, 4, len(positions))) % 4
     bases = np.array(list("ACGT"))
-    table = pd.DataFrame(
-        {"chrom": chrom.astype(str), "pos": np.concatenate(positions), "ref": bases[ref], "alt": bases[alt]}
-    )
+    table = pd.DataFrame({"chrom": chrom, "pos": positions, "ref": bases[ref], "alt": bases[alt]})
     table.insert(0, "variant_id", table["chrom"].str.cat(table[["pos", "ref", "alt"]].astype(str), sep=":"))
     return table

@@ -13,11 +13,10 @@ from scipy import sparse
 from small_study import pairs_of
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.cis import plan
 from cellqtl.cli.main import main
 from cellqtl.errors import InputError
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 PAIR = ["gene_id", "variant_id"]
 

@@ -4,11 +4,10 @@ import pytest
 from small_study import SmallStudy, tables_of
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.cli.main import main
 from cellqtl.settings.mapping import MapSettings
 from cellqtl.significance.fdr import q_values
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 
 @pytest.fixture

@@ -6,10 +6,9 @@ from cell_files import write_cells
 from small_study import tables_of
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.cli.main import main
 from cellqtl.io.genes.annotation import read_annotation
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 COLUMNS = {"donor": "donor", "run": "run", "cell_type": "cell_type"}
 

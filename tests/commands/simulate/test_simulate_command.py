@@ -6,12 +6,11 @@ import pandas as pd
 import pytest
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.cli.main import main
 from cellqtl.io.genotypes.dataset import open_genotypes
-from cellqtl.simulation.cohort import simulate_cohort
 from cellqtl.simulation.design import draw_pools
 from cellqtl.simulation.estimation import estimate_design
-from cellqtl.simulation.files import write_cohort
 from cellqtl.simulation.study import CvBin, Study
 
 SMALL = {"n_donors": 12, "n_genes": 40, "n_chromosomes": 2, "cells_per_sample": 20, "variants_per_mb": 50}

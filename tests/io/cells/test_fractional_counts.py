@@ -8,13 +8,12 @@ from cell_files import read_all, write_cells
 from scipy import sparse
 
 import cellqtl
+from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.errors import InputError
 from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 from cellqtl.samples.pseudobulk import build_pseudobulk
 from cellqtl.settings.samples import PseudobulkSettings
-from cellqtl.simulation.cohort import simulate_cohort
-from cellqtl.simulation.files import write_cohort
 
 
 def soup_subtracted(counts, share=0.1):

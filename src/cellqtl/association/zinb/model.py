@@ -14,7 +14,6 @@ from scipy.special import chdtrc, expit, gammaln
 
 from cellqtl.association.zinb.likelihood import LOG_SIZE, MEAN, MEAN_SLOPE, N_PARAMETERS, ZEROS, ZEROS_SLOPE
 from cellqtl.association.zinb.newton import fit_models, maximise
-from cellqtl.errors import InputError, examples
 
 Part = Literal["mean", "zeros", "both"]
 
@@ -55,9 +54,7 @@ class VariantFits:
     log_likelihood: np.ndarray
 
 
-def count_histograms(
-    counts: np.ndarray, donor_of_cell: np.ndarray, n_donors: int, cells_per_donor: np.ndarray | None = None
-) -> Histograms | None:
+def count_histograms(counts: np.ndarray, donor_of_cell: np.ndarray, cells_per_donor: np.ndarray) -> Histograms | None:
     """Tabulate one gene's counts by donor.
 
     SCeQTL's rule against outlying cells is not applied, as it removes the carriers of the strongest eQTLs.
@@ -65,26 +62,15 @@ def count_histograms(
     Parameters
     ----------
     counts, donor_of_cell : (listed cells,)
-        Each cell's raw count, and its donor's number below `n_donors`.
-    cells_per_donor : (donors,), optional
-        With it, the cells that are not listed count as zeros.
+        Each cell's count, a whole number, and its donor's number.
+    cells_per_donor : (donors,)
+        The cells that are not listed count as zeros.
 
     Returns
     -------
     The histograms, or None if fewer than `MIN_NONZERO_CELLS` cells express the gene.
     """
-    invalid = ~np.isfinite(counts) | (counts < 0) | (counts != np.round(counts))
-    if invalid.any():
-        raise InputError(
-            f"The zero-inflated model needs whole, non-negative counts, but found {examples(counts[invalid])}. "
-            "Give it the raw counts."
-        )
-    listed = np.bincount(donor_of_cell, minlength=n_donors)
-    if cells_per_donor is None:
-        cells_per_donor = listed
-    if len(listed) != n_donors or (listed > cells_per_donor).any():
-        raise ValueError("The counts name more donors than `n_donors`, or more cells than `cells_per_donor`.")
-    expressed = counts > 0
+    n_donors, expressed = len(cells_per_donor), counts > 0
     positive, donors = counts[expressed].astype(np.int64), donor_of_cell[expressed].astype(np.int64)
     if len(positive) < MIN_NONZERO_CELLS:
         return None
@@ -111,8 +97,6 @@ def fit_variants(histograms: Histograms, calls: np.ndarray, part: Part) -> Varia
     Each variant's test and effect.
     """
     genotypes = np.rint(calls)
-    if not ((genotypes >= 0) & (genotypes <= 2)).all():
-        raise ValueError("Genotypes must lie between 0 and 2, with missing ones filled in.")
     sums, pooled = histograms.donor_sums(), histograms.cells.sum(axis=0)
     class_sums = np.stack([(genotypes == genotype) @ sums for genotype in range(3)], axis=1)
     # Variants in perfect LD have the same sums, and are fitted once.
