@@ -40,6 +40,6 @@ def save(table, path):
     return path
 
 
-def look_up(reference, leads, *, build=None, own_folder=None, **options):
+def look_up(reference, leads, *, build=None, run_folder=None, **options):
     references = open_references(ReferenceSettings.resolve(reference=reference, **options), build=build)
-    return references.look_up(leads, own_folder=own_folder)
+    return references.look_up(leads, run_folder=run_folder)

@@ -15,11 +15,11 @@ from benchmarks.shared import script
 from benchmarks.shared.jobs import WORK
 from benchmarks.shared.pages import Sections, table
 from cellqtl.io.tables import write_table
-from cellqtl.results.folder import write_json
-from cellqtl.results.legacy_columns import GENES, PAIRS
+from cellqtl.results.files import write_json
 from cellqtl.results.pair_files import write_pairs
 from cellqtl.results.record import RECORD
 from cellqtl.results.result import open_result
+from cellqtl.results.tables import GENES, PAIRS
 
 N_TYPES, N_UNITS, UNITS_PER_CHROMOSOME, N_GENES, N_VARIANTS, GENE_STEP = 14, 154, 7, 80, 4000, 400
 
@@ -28,7 +28,7 @@ def fabricate(folder: Path) -> None:
     rng, leads, files = np.random.default_rng(0), [], []
     gene = np.repeat(np.arange(N_GENES, dtype=np.int32), N_VARIANTS)
     variant = gene * GENE_STEP + np.tile(np.arange(N_VARIANTS, dtype=np.int32), N_GENES)
-    numbers = {name: rng.random(len(gene)) for name, dtype in PAIRS.items() if dtype == "float64"}
+    numbers = {column.name: rng.random(len(gene)) for column in PAIRS.columns if column.type == "number"}
     for unit in range(N_UNITS):
         chrom, first = unit // UNITS_PER_CHROMOSOME + 1, unit % UNITS_PER_CHROMOSOME * N_GENES * GENE_STEP
         text = {"cell_type": (0 * gene, ["T0"]), "chrom": (0 * gene, [str(chrom)])}
@@ -38,7 +38,7 @@ def fabricate(folder: Path) -> None:
         columns = numbers | {name: pa.DictionaryArray.from_arrays(*coded) for name, coded in text.items()}
         columns["pos"] = (first + variant.astype(np.int64)) * 500 + 1
         columns["tss_distance"] = (variant - gene * GENE_STEP).astype(np.int64) * 500 - 10**6
-        pairs = pa.table({name: columns[name] for name in PAIRS})
+        pairs = pa.table({name: columns[name] for name in PAIRS.names})
         leads.append(pairs.take(np.arange(N_VARIANTS // 2, len(gene), N_VARIANTS)).to_pandas())
         names = [f"pairs/{number:04d}-{unit:06d}.parquet" for number in range(N_TYPES)]
         write_pairs([pairs], folder / names[0])
@@ -48,7 +48,7 @@ def fabricate(folder: Path) -> None:
     genes = pd.concat(leads).assign(
         status="tested", is_egene=False, gene_name=lambda rows: "S" + rows["gene_id"].str[9:]
     )
-    genes = genes.assign(**{name: rng.random(len(genes)) for name in GENES if name not in genes})
+    genes = genes.assign(**{name: rng.random(len(genes)) for name in GENES.names if name not in genes})
     cell_types = {f"T{number}": {"genes": {"tested": len(genes)}} for number in range(N_TYPES)}
     write_table(pd.concat([genes.assign(cell_type=name) for name in cell_types]), folder / "genes.tsv")
     record = {"program": "cellqtl", "format_version": 1, "files": ["genes.tsv", *files], "cell_types": cell_types}

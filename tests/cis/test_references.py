@@ -196,10 +196,10 @@ def test_another_run_gives_its_cell_type_of_the_same_name_or_else_all(folder):
 @pytest.mark.parametrize("name", ["other-cell-types", ".", "pairs"])
 def test_a_lead_is_never_looked_up_in_its_own_cell_type(folder, name):
     reference = name if name == "other-cell-types" else folder / name
-    table = look_up(reference, pd.concat([LEADS, LEADS.assign(cell_type="B")]), own_folder=folder).table
+    table = look_up(reference, pd.concat([LEADS, LEADS.assign(cell_type="B")]), run_folder=folder).table
     np.testing.assert_allclose(table["beta"], [*weighted_beta(1, 2), *weighted_beta(0, 2)])
     with pytest.raises(InputError, match="no cell type besides 'T'"):
-        look_up(reference, LEADS, own_folder=folder, reference_cell_types="T")
+        look_up(reference, LEADS, run_folder=folder, reference_cell_types="T")
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,8 @@ from cellqtl.cis import mapping
 from cellqtl.cis.cluster.shards import deal
 from cellqtl.cli.main import main
 from cellqtl.errors import InputError
-from cellqtl.results.folder import in_turn, locked
-from cellqtl.results.record import read_json
+from cellqtl.results.files import read_json
+from cellqtl.results.locks import in_turn, locked
 from cellqtl.running import digests
 
 

@@ -82,7 +82,7 @@ def test_a_signal_stops_the_run_and_it_resumes(files, tmp_path, sent, status):
     assert finish(start(files, tmp_path / "whole", *flags, **options))[0] == 0
     out = tmp_path / "stopped"
     process = start(files, out, *flags, **options, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    while not list((out / UNFINISHED).glob("parts/[0-9]*.json")) and process.poll() is None:
+    while not list((out / UNFINISHED).glob("checkpoints/[0-9]*.json")) and process.poll() is None:
         time.sleep(0.002)
     process.send_signal(sent)
     assert finish(process)[0] == status
@@ -121,7 +121,7 @@ def test_a_limit_on_file_size_is_named_and_the_run_resumes(files, expected, tmp_
 def test_checkpoints_that_a_power_cut_left_short_are_made_again(files, expected, tmp_path):
     finish(start(files, tmp_path, changes=8))
     next((tmp_path / UNFINISHED).glob("result/pairs/*0.parquet")).write_bytes(b"")
-    next((tmp_path / UNFINISHED).glob("parts/*1.json")).write_bytes(b"")
+    next((tmp_path / UNFINISHED).glob("checkpoints/*1.json")).write_bytes(b"")
     assert tables_of(cellqtl.map(**files, out=tmp_path)) == expected
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -55,7 +54,9 @@ class BatchGenotypes:
         """A gene's random numbers. They depend on its position, so that the spelling of its ID changes no result."""
         return gene_generator(seed, f"{self.genes['chromosome'].iat[gene]}:{self.genes['tss'].iat[gene]}")
 
-    def engine(self, cell_type: CellTypeWithDesign, study: Study) -> tuple[RegionGenotypes, Permutations]:
+    def region_and_permutations(
+        self, cell_type: CellTypeWithDesign, study: Study
+    ) -> tuple[RegionGenotypes, Permutations]:
         """The dosages in the two forms that the tests take: for the nominal scan, and for the permutations."""
         region = RegionGenotypes(self.dosages)
         covariance, n_permutations = cell_type.genotype_covariance, study.settings.permutations
@@ -101,7 +102,7 @@ def read_filtered(
 
     # In the first format, each cell type had its own filters. The largest gives the frequencies, as in the exports.
     filtered = apply_filters(study.genotypes.read(rows, study.columns_of(cell_type.donors)))
-    counted = study.columns_of(cast(list[str], cell_type.record.get("frequency_donors", cell_type.donors)))
+    counted = study.columns_of(cell_type.frequency_donors or cell_type.donors)
     dosages = pd.DataFrame(study.genotypes.read(rows[filtered.kept], counted), dtype=np.float64)
     return replace(filtered, frequency=dosages.mean(axis=1).fillna(0).to_numpy() / 2)
 

@@ -20,8 +20,7 @@ from cellqtl.figures.chart import visible_points
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.models.cell_type import CellType
 from cellqtl.models.gene_models import holds_nominal_tests
-from cellqtl.results.folder import replacing, write_json
-from cellqtl.results.record import read_json
+from cellqtl.results.files import read_json, replacing, write_json
 from cellqtl.running.jobs import Job, Outcome, run_jobs
 from cellqtl.significance.gene_test import evaluate_gene
 from cellqtl.study.join import Study
@@ -134,7 +133,7 @@ def _test_genes(
     likelihood_ratio = settings.test == "lrt"
     gene_models = cell_type.gene_models
     rows = genes["row"].to_numpy()
-    region, permutations = genotypes.engine(cell_type, study)
+    region, permutations = genotypes.region_and_permutations(cell_type, study)
     models = gene_models.fit(get_bases(), rows)
     scans = scan_genes(region, models, genotypes.windows, likelihood_ratio=likelihood_ratio)
     scales = donor_scales(models, permutations.genotypes)

@@ -9,8 +9,6 @@ import pandas as pd
 
 from cellqtl.io.chromosomes import chromosome_key
 from cellqtl.results.record import CellTypeRecord, Guidance
-from cellqtl.results.table import Column, Table
-from cellqtl.results.tables import SIGNIFICANT_PAIRS
 from cellqtl.results.thresholds import at_lead_weight, below_other_pairs, gene_level_thresholds
 from cellqtl.significance.conditional_fdr import z_of_p
 from cellqtl.significance.fdr import Correction, q_values
@@ -19,15 +17,6 @@ from cellqtl.significance.guides import Guided, guided_by_genes, guided_by_signe
 
 logger = logging.getLogger(__name__)
 
-CANDIDATES = Table(
-    "candidates",
-    "pair that some correction over genes could make significant. It is a folder, with a Parquet file per cell type",
-    [
-        *SIGNIFICANT_PAIRS.columns,
-        Column("is_lead", "boolean", "whether the variant is the gene's lead"),
-        Column("threshold_curve", "numbers", "for a lead: gene-level p-values, then the nominal ones that give them"),
-    ],
-)
 
 _FOLDS_OF_ONE_CHROMOSOME = 10
 _NOTICEABLE_CORRELATION = 0.2

@@ -86,7 +86,7 @@ def _sweep_batch(
     genotypes, settings = read_batch(batch, cell_type, study), study.settings
     if genotypes.genes.empty:
         return pd.DataFrame()
-    region, permutations = genotypes.engine(cell_type, study)
+    region, permutations = genotypes.region_and_permutations(cell_type, study)
     phenotypes, windows = cell_type.phenotypes[genotypes.genes["row"]], genotypes.windows
 
     def test_genes(bases: Sequence[Basis], sizes: np.ndarray, fitted_at: int) -> np.ndarray:

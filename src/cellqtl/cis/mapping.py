@@ -7,23 +7,25 @@ from functools import partial
 import pandas as pd
 
 from cellqtl.cis.batch_mapping import Checkpoint, map_batch, run_batches
-from cellqtl.cis.correction import CANDIDATES, FdrRule
+from cellqtl.cis.correction import FdrRule
 from cellqtl.cis.factor_count import choose_n_factors
 from cellqtl.cis.merge import merge_checkpoints
 from cellqtl.cis.plan import plan_batches
 from cellqtl.cis.recorrection import correct_run
-from cellqtl.cis.references import build_of_run, open_references
+from cellqtl.cis.references import open_references
 from cellqtl.cis.report_data import summarise
 from cellqtl.cis.swaps import SwapCheck
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType, JoinedCellType, PreparedCellType
 from cellqtl.models.model import with_model
 from cellqtl.models.prepare import prepare_cell_type, require_one_mapped
-from cellqtl.results.files import DATA_FILE
-from cellqtl.results.folder import OutputFolder, write_json
+from cellqtl.results.files import write_json
+from cellqtl.results.folder import OutputFolder
 from cellqtl.results.pair_files import write_pairs
+from cellqtl.results.record import build_of_run
+from cellqtl.results.report_data import DATA_FILE
 from cellqtl.results.result import open_result
-from cellqtl.results.tables import GENES, PAIRS, RUN_TABLES, SAMPLES, SIGNIFICANT_PAIRS, SWAPS
+from cellqtl.results.tables import CANDIDATES, GENES, PAIRS, RUN_TABLES, SAMPLES, SIGNIFICANT_PAIRS, SWAPS
 from cellqtl.running.session import InputFiles, Launch, Progress, Session
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.join import Inputs, Study
@@ -31,7 +33,7 @@ from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
 
 logger = logging.getLogger(__name__)
 
-OUTPUTS = [*(table.file for table in RUN_TABLES), CANDIDATES.file, DATA_FILE]
+OUTPUTS = [*(table.file for table in RUN_TABLES), DATA_FILE]
 
 
 def files_read(inputs: Inputs) -> InputFiles:

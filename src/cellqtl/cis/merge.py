@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellqtl.cis.batch_mapping import TEST_COLUMNS, Checkpoint
-from cellqtl.cis.correction import CANDIDATES, FdrRule, call_egenes, significant_pairs
+from cellqtl.cis.correction import FdrRule, call_egenes, significant_pairs
 from cellqtl.cis.variant_losses import warn_of_lost_variants
 from cellqtl.io.chromosomes import chromosome_order
 from cellqtl.models.cell_type import JoinedCellType
 from cellqtl.precision import SMALLEST_P
-from cellqtl.results.folder import replacing
-from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS
+from cellqtl.results.files import replacing
+from cellqtl.results.tables import CANDIDATES, GENES, SIGNIFICANT_PAIRS
 from cellqtl.results.thresholds import below_other_pairs
 from cellqtl.settings.limits import LEAST_DONORS
 from cellqtl.significance.local_fdr import local_fdr

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cellqtl.cis.correction import CANDIDATES, FdrRule, call_egenes, significant_pairs
+from cellqtl.cis.correction import FdrRule, call_egenes, significant_pairs
 from cellqtl.cis.references import References
 from cellqtl.errors import InputError
 from cellqtl.results.record import LookupRecord
 from cellqtl.results.result import Result, read_genes
-from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS
+from cellqtl.results.tables import CANDIDATES, GENES, SIGNIFICANT_PAIRS
 from cellqtl.results.thresholds import checked_against_pairs
 from cellqtl.running.session import Session
 
@@ -58,5 +58,5 @@ def look_up_guides(
     If the references list only their significant pairs, whether our lead is among them depends on its p-value there.
     That p-value is then no fair guide, and the gene's best one is used.
     """
-    lookup = references.look_up(genes, own_folder=run_folder)
+    lookup = references.look_up(genes, run_folder=run_folder)
     return lookup.table[["best_p"] if lookup.selected else ["p", "z"]], lookup.record

@@ -21,7 +21,14 @@ from cellqtl.io.sumstats.matching import (
 from cellqtl.io.sumstats.scan import Scan, scan_table
 from cellqtl.io.sumstats.stream import SummaryTable, open_table
 from cellqtl.io.sumstats.variants import variant_columns
-from cellqtl.results.record import RECORD, LookupRecord, ReferenceRecord, RunRecord, StudyRecord, read_run_record
+from cellqtl.results.record import (
+    RECORD,
+    LookupRecord,
+    ReferenceRecord,
+    RunRecord,
+    build_of_run,
+    read_run_record,
+)
 from cellqtl.results.tables import GENES, PAIRS, SIGNIFICANT_PAIRS
 from cellqtl.settings.models import MODELS
 from cellqtl.settings.references import OTHER_CELL_TYPES, ReferenceSettings
@@ -78,23 +85,23 @@ class References:
         tables = [table for source in self.sources for table in (source.pairs, source.genes) if table]
         return [file for table in tables for file in table.files]
 
-    def look_up(self, leads: pd.DataFrame, *, own_folder: Path | None = None) -> Lookup:
+    def look_up(self, leads: pd.DataFrame, *, run_folder: Path | None = None) -> Lookup:
         """Find our leads, which are rows of `genes.tsv`, in every reference, and pool the references.
 
-        `own_folder` is the run that the leads are from. There, a lead is looked up in the other cell types only.
+        `run_folder` is the run that the leads are from. There, a lead is looked up in the other cell types only.
         """
         sources = list(self.sources)
         if Path(OTHER_CELL_TYPES) in self.settings.reference:
-            if own_folder is None:
+            if run_folder is None:
                 raise InputError(f"--reference {OTHER_CELL_TYPES} needs a run's folder. Give the folder, not a table.")
-            if not any(_is_same_run(source, own_folder) for source in sources):
-                sources.append(_open_source(own_folder, self.settings))
+            if not any(_is_same_run(source, run_folder) for source in sources):
+                sources.append(_open_source(run_folder, self.settings))
         ours = prepare_leads(leads)
         studies: list[_Study] = []
         records: list[ReferenceRecord] = []
         their_first_genes = []
         for source in sources:
-            scan, same_run = scan_table(source.pairs, ours), _is_same_run(source, own_folder)
+            scan, same_run = scan_table(source.pairs, ours), _is_same_run(source, run_folder)
             of_source = list(self._studies(source, scan, ours, same_run=same_run))
             studies += of_source
             their_first_genes.append(scan.genes.head(1000))
@@ -174,12 +181,6 @@ def open_references(settings: ReferenceSettings, *, build: str | None) -> Refere
             "Drop it, or name the column with --reference-columns cell_type=COLUMN."
         )
     return References(settings, sources)
-
-
-def build_of_run(record: StudyRecord | None) -> str | None:
-    """The genome build in a `run.json`, if its genotypes or its genes showed one."""
-    builds = record.get("builds", {}) if record else {}
-    return builds.get("genotypes") or builds.get("genes")
 
 
 def refuse_unsound_nominal_tests(record: RunRecord | None, path: Path) -> None:

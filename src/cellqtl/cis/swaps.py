@@ -10,8 +10,6 @@ from math import ceil
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from cellqtl.errors import examples
 from cellqtl.genetics import identity
@@ -21,6 +19,7 @@ from cellqtl.models.cell_type import CellType, JoinedCellType
 from cellqtl.results.record import SwapsRecord
 from cellqtl.results.tables import SWAPS
 from cellqtl.study.join import Study
+from cellqtl.study.variants import variant_rows
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +56,7 @@ class SwapCheck:
         egenes = genes[genes["is_egene"]].sort_values(["p_nominal", "gene_id"]).head(_MOST_EGENES)
         if not isinstance(cell_type, CellType) or egenes.empty:
             return
-        eqtls = egenes[["gene_id", "chrom"]].assign(variant=self._rows_of(egenes["variant_id"].tolist()))
+        eqtls = egenes[["gene_id", "chrom"]].assign(variant=variant_rows(self._study, egenes["variant_id"]))
         dosages = self._dosages(eqtls, cell_type.donors)
         chromosome = pd.factorize(eqtls["chrom"])[0]
         in_ld = identity.in_ld(dosages) & (chromosome[:, None] == chromosome)
@@ -113,13 +112,6 @@ class SwapCheck:
         status, note = _verdict(table, counts)
         logger.log(logging.WARNING if len(table) else logging.INFO, note)
         return table, {"status": status, **counts, "note": note}
-
-    def _rows_of(self, variant_ids: list[str]) -> np.ndarray:
-        """The variants' rows in the genotypes."""
-        all_ids = self._study.genotypes.variants["variant_id"]
-        rows = np.flatnonzero(pc.is_in(all_ids, pa.array(variant_ids, all_ids.type)).to_numpy())
-        row_of_id = dict(zip(all_ids.take(rows).to_pylist(), rows, strict=True))
-        return np.array([row_of_id[variant_id] for variant_id in variant_ids])
 
     def _read(self, eqtls: pd.DataFrame, donors: list[str]) -> np.ndarray:
         return self._study.genotypes.read(eqtls["variant"].to_numpy(), self._study.columns_of(donors))

@@ -8,11 +8,11 @@ import pandas as pd
 
 from cellqtl.errors import examples
 from cellqtl.study.join import Study
+from cellqtl.study.variants import sampled_dosages
 
 logger = logging.getLogger(__name__)
 
 _LARGE_SHARE = 0.1
-_VARIANTS_SAMPLED = 1000
 _MOSTLY_MISSING = 0.5
 
 
@@ -38,12 +38,6 @@ def warn_of_lost_variants(cell_type: str, counts: Counter[str], study: Study) ->
             "Check the genotype calls, and whether the donors are distinct people.",
             *(cell_type, 100 * counts["constant"] / n_common),
         )
-
-
-def sampled_dosages(study: Study) -> np.ndarray:
-    """The dosages of evenly spaced variants, by the study's donors, for estimates about all variants."""
-    rows = np.unique(np.linspace(0, len(study.genotypes.variants) - 1, _VARIANTS_SAMPLED).astype(int))
-    return study.genotypes.read(rows, study.columns_of(study.donors))
 
 
 def _missing_calls(study: Study) -> str:

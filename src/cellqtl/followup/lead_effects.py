@@ -13,11 +13,11 @@ from cellqtl.association.fold_change import fold_changes
 from cellqtl.followup.abundances import Abundances
 from cellqtl.followup.families import sample_families, study_families
 from cellqtl.followup.reopen import Reopened
-from cellqtl.followup.variants import dosages_of, variant_rows
 from cellqtl.models.cell_type import CellType
 from cellqtl.running.checkpoints import Work, read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Session
 from cellqtl.study.join import Expression, Study
+from cellqtl.study.variants import dosages_of, variant_rows
 
 LEADS_PER_CHECKPOINT = 200
 

@@ -18,9 +18,9 @@ from cellqtl.results.result import Result, has_first_format
 from cellqtl.running.locations import locate
 from cellqtl.running.session import Session
 from cellqtl.settings.base import as_list, flag_of
-from cellqtl.settings.mapping import MapSettings, RunSettings
+from cellqtl.settings.mapping import class_of_settings
 from cellqtl.settings.reopening import INPUTS, ReopeningSettings
-from cellqtl.study import from_cells, from_table
+from cellqtl.study.inputs import open_inputs
 from cellqtl.study.join import Expression, Inputs, Study
 from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
 
@@ -88,7 +88,7 @@ class Reopened:
             prepared.record["independent_share"] = record["independent_share"]
         if has_first_format(self.run):
             # First format: allele frequencies are those of the largest cell type, as in that run's exports.
-            prepared.record["frequency_donors"] = next(iter(donors_by_cell_type(self.run).values()), [])
+            prepared.frequency_donors = next(iter(donors_by_cell_type(self.run).values()), None)
         cell_type = with_model(prepared, self.study, record["n_factors"])
         if not np.allclose(cell_type.record["checksums"], record["checksums"], rtol=1e-6):
             raise self._different_model(expression.cell_type)
@@ -114,12 +114,10 @@ def reopen(run: Result, settings: ReopeningSettings) -> Reopened:
         found_in = run.record["cells"].get("counts", "").split(", ")
         matrices = [name for name in found_in if re.fullmatch("X|raw/X|layers/.+", name)]
         options["layer"] = options["layer"] or ", ".join(matrices) or None
-    as_mapped = (RunSettings if "cells" in options else MapSettings).resolve(**options)
+    as_mapped = class_of_settings(options).resolve(**options)
     if has_first_format(run):
         as_mapped = as_mapped.in_first_format()
-    if isinstance(as_mapped, RunSettings):
-        return Reopened(run, from_cells.open_inputs(as_mapped))
-    return Reopened(run, from_table.open_inputs(as_mapped))
+    return Reopened(run, open_inputs(as_mapped))
 
 
 def _present_inputs(run: Result, settings: ReopeningSettings) -> dict[str, object]:

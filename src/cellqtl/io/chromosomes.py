@@ -59,12 +59,6 @@ def has_plink_codes(variant_ends: Mapping[str, int], annotation: pd.DataFrame | 
     return genes_on_23_or_24.empty or not (has_x_too or genes_on_23_or_24.str.match(_ENSEMBL_ANIMAL_GENE).any())
 
 
-def had_plink_codes(record: Mapping[str, object]) -> bool:
-    """Whether 23 to 26 stood for X, Y and MT in a finished run, by its `run.json`."""
-    genotypes = record.get("genotypes")
-    return genotypes.get("plink_chromosome_codes", True) if isinstance(genotypes, dict) else True
-
-
 def _goes_past_human(ends: Mapping[str, int]) -> bool:
     """Whether there is a chromosome above 26, or one numbered 26 that is too long for the mitochondrion."""
     return ends.get("26", 0) > _MITOCHONDRIAL_LENGTH or any(key.isdecimal() and int(key) > 26 for key in ends)

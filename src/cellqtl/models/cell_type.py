@@ -4,7 +4,7 @@
 effects, unless it cannot be mapped. `with_model` makes that a `CellType`, whose genes can be tested.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,8 @@ class JoinedCellType:
     donors: list[str]
     record: CellTypeRecord
     """What was used and what was left out, for `run.json`."""
+    frequency_donors: list[str] | None = field(default=None, kw_only=True)
+    """Only when a run of the first folder format is reopened: the donors whose alleles give the frequencies."""
 
     @property
     def has_repeated_donors(self) -> bool:

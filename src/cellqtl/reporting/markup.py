@@ -92,8 +92,3 @@ def _values(column: pd.Series) -> list[object]:
 def gene_labels(genes: pd.DataFrame) -> pd.Series:
     """Each gene's symbol, or its ID if it has none."""
     return genes["gene_name"].where(~genes["gene_name"].fillna("").isin(["", "NA"]), genes["gene_id"])
-
-
-def labelled(**types: str) -> dict[str, str]:
-    """The types of the columns that a section shows: these, and the labels that most tables have."""
-    return dict.fromkeys(["cell_type", "gene_id", "gene_name", "variant_id", "effect_allele"], "string") | types

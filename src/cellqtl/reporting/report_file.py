@@ -6,7 +6,8 @@ from pathlib import Path
 from cellqtl.errors import InputError
 from cellqtl.reporting.page import page
 from cellqtl.reporting.view import View
-from cellqtl.results.folder import REPORT, follow_ups, is_own_report, replacing
+from cellqtl.results.files import REPORT, is_own_report, replacing
+from cellqtl.results.lineage import follow_ups
 from cellqtl.results.record import RECORD, read_record
 from cellqtl.results.result import open_result
 from cellqtl.results.shared_record import without_directories

@@ -15,13 +15,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cellqtl.results.files import CANDIDATES_FOLDER, DATA_FILE
-from cellqtl.results.folder import replacing, write_json
+from cellqtl.results.files import read_json, replacing, write_json
 from cellqtl.results.pair_files import write_pairs
-from cellqtl.results.record import read_json
-from cellqtl.results.report_data import CellTypeSummary
+from cellqtl.results.report_data import DATA_FILE, CellTypeSummary
 from cellqtl.results.result import Result, has_first_format
-from cellqtl.results.tables import GENES, PAIRS, SAMPLES, SIGNIFICANT_PAIRS
+from cellqtl.results.tables import CANDIDATES, GENES, PAIRS, SAMPLES, SIGNIFICANT_PAIRS
 from cellqtl.settings.limits import LEAST_DONORS
 
 logger = logging.getLogger(__name__)
@@ -141,7 +139,7 @@ def _first_of_each(table: _Indexed) -> _Indexed:
 def _pair_files(run: Result, cell_type: str) -> list[Path]:
     if run.settings.pairs:
         return [file.path for file in run.pair_files.of(cell_type)]
-    return [run.folder / CANDIDATES_FOLDER / f"{list(run.record['cell_types']).index(cell_type):04d}.parquet"]
+    return [run.folder / CANDIDATES.file / f"{list(run.record['cell_types']).index(cell_type):04d}.parquet"]
 
 
 def safe_summaries(run: Result) -> dict[str, CellTypeSummary]:
@@ -169,7 +167,7 @@ def make_copy_safe(run: Result, copy: Result) -> None:
     for path in (folder / PAIRS.file).glob("[!.]*.parquet"):
         text = ["cell_type", "gene_id", "variant_id", "chrom", "effect_allele", "other_allele"]
         write_pairs([safe.of_table(pq.read_table(path, read_dictionary=text))], path)
-    for path in (folder / CANDIDATES_FOLDER).glob("[!.]*.parquet"):
+    for path in (folder / CANDIDATES.file).glob("[!.]*.parquet"):
         candidates = safe.of_frame(pd.read_parquet(path))
         with replacing(path) as temporary:
             candidates.to_parquet(temporary, index=False)

@@ -1,15 +1,13 @@
 """The output folder. Work is staged in a subfolder and moved into place when whole, `run.json` last."""
 
-import json
 import logging
 import shutil
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cellqtl.errors import InputError
-from cellqtl.io.locks import LockHeld, LocksUnsupported, acquire_lock
-from cellqtl.results.files import REPORT_START
+from cellqtl.results.files import REPORT, is_own_report, read_json, write_json
 from cellqtl.results.lineage import (
     RUN,
     analyses_in,
@@ -19,37 +17,13 @@ from cellqtl.results.lineage import (
     sources_by_analysis,
     sources_of,
 )
-from cellqtl.results.lineage import follow_ups as follow_ups
-from cellqtl.results.record import RECORD, Identity, Record, read_json, read_record
+from cellqtl.results.locks import TURN, in_turn, locked
+from cellqtl.results.record import RECORD, Identity, Record, read_record
 
 logger = logging.getLogger(__name__)
 
-REPORT = "report.html"
 _IDENTITY = "identity.json"
 UNFINISHED = "cellqtl-unfinished"
-TURN = ".cellqtl-turn"
-"""The lock for what only one of a run's processes may do at a time."""
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name to write to, which becomes `path` once the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}")
-    yield temporary
-    temporary.replace(path)
-
-
-def write_json(content: object, path: Path, *, indent: int | None = None) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(content, indent=indent) + "\n")
-
-
-def is_own_report(path: Path) -> bool:
-    """Whether cellqtl wrote this file as a report, and so may replace it."""
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(len(REPORT_START)) == REPORT_START.encode()
-    return False
 
 
 class OutputFolder:
@@ -287,32 +261,9 @@ def share_output(path: Path, identity: Identity, *, outputs: Sequence[str], over
         yield folder
 
 
-def in_turn(lock_file: Path) -> AbstractContextManager[object]:
-    """Wait until no other process holds this lock, and take it."""
-    lock_file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        return acquire_lock(lock_file)
-    except LocksUnsupported as reason:
-        raise InputError(
-            f"{lock_file} cannot be locked ({reason}), so processes cannot share its folder. "
-            "Put --out on a file system with locks."
-        ) from reason
-
-
 def finish_interrupted_move(path: Path) -> None:
     """Publish the result of a run that was killed while it moved its files into place."""
     folder = OutputFolder(path)
     if (folder.staged / RECORD).exists():
         with locked(path):
             folder._move_into_place()
-
-
-def locked(path: Path, *, shared: bool = False) -> AbstractContextManager[object]:
-    """Lock an output folder against other runs, or refuse at once. The processes of one run lock it as `shared`."""
-    try:
-        return acquire_lock(path / ".cellqtl-lock", shared=shared, wait=False)
-    except LockHeld:
-        raise InputError(f"Another cellqtl run is writing to {path}. Wait for it, or choose another --out.") from None
-    except LocksUnsupported as reason:
-        logger.warning("%s cannot be locked (%s), so start no second run in it.", path, reason)
-        return nullcontext()

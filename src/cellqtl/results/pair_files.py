@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellqtl.errors import InputError
-from cellqtl.io.chromosomes import chromosome_key, chromosome_order, had_plink_codes
-from cellqtl.results.folder import replacing
-from cellqtl.results.record import RunRecord
+from cellqtl.io.chromosomes import chromosome_key, chromosome_order
+from cellqtl.results.files import replacing
+from cellqtl.results.record import RunRecord, had_plink_codes
 from cellqtl.results.tables import PAIRS
 
 SCHEMA = PAIRS.schema

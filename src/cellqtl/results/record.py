@@ -3,12 +3,11 @@
 These types declare its keys, so that mypy checks every use. A record is a plain dictionary, as users get it.
 """
 
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict, cast
 
 from cellqtl.io.genotypes.notes import GenotypeNotes
+from cellqtl.results.files import read_json
 
 FORMAT_VERSION = 2
 RECORD = "run.json"
@@ -189,14 +188,6 @@ class RunRecord(Record, StudyRecord):
     """`run.json`, as `run` and `map` write it."""
 
 
-def read_json(path: Path) -> dict[str, object] | None:
-    """None if the file is missing, or not whole, as after a power cut."""
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        content = json.loads(path.read_text())
-        return content if isinstance(content, dict) else None
-    return None
-
-
 def read_record(path: Path) -> Record | None:
     """The record in this file, or None unless cellqtl wrote it."""
     content = read_json(path)
@@ -206,3 +197,14 @@ def read_record(path: Path) -> Record | None:
 def read_run_record(folder: Path) -> RunRecord | None:
     """The `run.json` in a folder, or None."""
     return cast(RunRecord | None, read_record(folder / RECORD))
+
+
+def build_of_run(record: StudyRecord | None) -> str | None:
+    """The genome build in a `run.json`, if its genotypes or its genes showed one."""
+    builds = record.get("builds", {}) if record else {}
+    return builds.get("genotypes") or builds.get("genes")
+
+
+def had_plink_codes(record: StudyRecord) -> bool:
+    """Whether 23 to 26 stood for X, Y and MT in the run with this `run.json`."""
+    return "genotypes" not in record or record["genotypes"].get("plink_chromosome_codes", True)

@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+DATA_FILE = "report_data.json"
+
 
 class Box(TypedDict):
     """The adjusted expression of the donors with one genotype."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.registry import COMMANDS
-from cellqtl.results.folder import follow_ups
+from cellqtl.results.lineage import follow_ups
 from cellqtl.results.notebook import Displayed
 from cellqtl.results.pair_files import LOOKED_UP, PairFiles, Region
 from cellqtl.results.record import FORMAT_VERSION, RunRecord, StudyRecord, read_run_record
@@ -21,7 +21,7 @@ from cellqtl.results.table import Table
 from cellqtl.results.tables import GENES, PAIRS, RUN_TABLES, SIGNIFICANT_PAIRS
 from cellqtl.settings.base import as_list
 from cellqtl.settings.limits import available_cores
-from cellqtl.settings.mapping import RunSettings
+from cellqtl.settings.mapping import MapSettings, RunSettings, class_of_settings
 from cellqtl.settings.models import Model
 
 
@@ -38,9 +38,9 @@ class Result(Displayed):
     """The content of `run.json`."""
 
     @cached_property
-    def settings(self) -> RunSettings:
-        """The settings in `record`, as attributes. A result of `map` lacks those that concern cells."""
-        return RunSettings.as_recorded(self.record["settings"])
+    def settings(self) -> RunSettings | MapSettings:
+        """The settings that it was mapped with, as attributes. Input files are given as text, as `record` has them."""
+        return class_of_settings(self.record["settings"]).as_recorded(self.record["settings"])
 
     @property
     def model(self) -> Model:

@@ -90,4 +90,15 @@ SWAPS = Table(
     ],
 )
 
-RUN_TABLES = [GENES, SIGNIFICANT_PAIRS, PAIRS, SAMPLES, SWAPS]
+
+CANDIDATES = Table(
+    "candidates",
+    "pair that some correction over genes could make significant. It is a folder, with a Parquet file per cell type",
+    [
+        *SIGNIFICANT_PAIRS.columns,
+        Column("is_lead", "boolean", "whether the variant is the gene's lead"),
+        Column("threshold_curve", "numbers", "for a lead: gene-level p-values, then the nominal ones that give them"),
+    ],
+)
+
+RUN_TABLES = [GENES, SIGNIFICANT_PAIRS, PAIRS, CANDIDATES, SAMPLES, SWAPS]

@@ -7,8 +7,8 @@ less weight would pass it without being significant.
 import numpy as np
 import pandas as pd
 
-from cellqtl.results.files import CANDIDATES_FOLDER
 from cellqtl.results.result import Result, has_first_format
+from cellqtl.results.tables import CANDIDATES
 from cellqtl.significance.gene_test import nominal_threshold
 
 _JUST_UNDER = 1 - 1e-4
@@ -58,7 +58,7 @@ def lead_thresholds(run: Result) -> pd.Series:
     """For each row of `run.genes`, the nominal p-value that its lead needed to make the gene an eGene."""
     genes = run.genes
     thresholds = genes["p_nominal_threshold"].copy()
-    for path in sorted((run.folder / CANDIDATES_FOLDER).glob("[!.]*.parquet")):
+    for path in sorted((run.folder / CANDIDATES.file).glob("[!.]*.parquet")):
         leads = pd.read_parquet(path, filters=[("is_lead", "==", True)])
         name = str(leads["cell_type"].iat[0])
         # It is absent without eGenes, and under the local FDR, whose one threshold holds for the lead too.

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellqtl.expression.mapper import Mapper
-from cellqtl.results.folder import replacing
+from cellqtl.results.files import replacing
 from cellqtl.running.jobs import Job, run_jobs
 from cellqtl.running.reuse import digest_of
 from cellqtl.running.session import Session

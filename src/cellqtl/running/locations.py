@@ -15,7 +15,8 @@ from itertools import islice
 from pathlib import Path
 
 from cellqtl.io.genotypes.cache import cache_folder
-from cellqtl.results.record import Fingerprint, Fingerprints, Location, RunRecord, read_json
+from cellqtl.results.files import read_json
+from cellqtl.results.record import Fingerprint, Fingerprints, Location, RunRecord
 from cellqtl.settings.base import as_list
 from cellqtl.settings.reopening import INPUTS
 

@@ -1,5 +1,6 @@
 """The settings of `run` and `map`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -190,3 +191,8 @@ class MapSettings(MappingSettings):
 
     phenotypes: PathOrData = option(Group.FILES, "genes by samples: a phenotype BED, or a matrix or h5ad with --genes")
     label: str = option(Group.FILES, "the cell type's name in the results", "all", metavar="NAME")
+
+
+def class_of_settings(recorded: Mapping[str, object]) -> type[RunSettings] | type[MapSettings]:
+    """Whose settings these are: those of `run`, which has cells, or those of `map`."""
+    return RunSettings if "cells" in recorded else MapSettings

@@ -16,7 +16,7 @@ from cellqtl.study.join import Inputs, Study
 _Settings = TypeVar("_Settings", bound=MapSettings)
 
 
-def with_own_label(settings: _Settings) -> _Settings:
+def with_label_of_anndata(settings: _Settings) -> _Settings:
     """The settings with `--label` taken from `obs["cell_type"]` of an AnnData, unless the caller gave one."""
     cell_types = getattr(settings.phenotypes, "obs", {}).get("cell_type", [])
     if "label" in settings.model_fields_set or not len(cell_types):

@@ -8,17 +8,17 @@ from small_study import N_DONORS, N_GENES, pairs_of, tables_of
 
 import cellqtl
 from cellqtl.cis import plan
-from cellqtl.results.legacy_columns import GENES, PAIRS
+from cellqtl.results.tables import GENES, PAIRS
 
 
 def test_planted_genes_are_found_and_the_tables_agree(study):
     result = study.map()
     genes, pairs = result.genes, pairs_of(result)
-    assert list(genes) == list(GENES)
-    assert list(pairs) == list(PAIRS)
+    assert list(genes) == GENES.names
+    assert list(pairs) == PAIRS.names
     assert set(genes["gene_id"][genes["is_egene"]]) == set(study.phenotypes.index[::3])
     assert genes.set_index("gene_id")["n_variants"].to_dict() == pairs["gene_id"].value_counts().to_dict()
-    assert len(genes[list(PAIRS)].merge(pairs)) == N_GENES
+    assert len(genes[PAIRS.names].merge(pairs)) == N_GENES
     assert len(result.significant_pairs.merge(pairs)) == len(result.significant_pairs)
     assert genes[["var_donor", "var_sampling", "var_residual"]].sum(axis=1).to_numpy() == pytest.approx(1)
     assert (genes["p_gene"] >= genes["p_nominal"]).all()
@@ -164,7 +164,7 @@ def test_a_run_without_any_pair_gives_valid_empty_tables(study):
     result = study.map(window=10)
     assert set(result.genes["status"]) == {"no_variants"}
     assert result.significant_pairs.empty
-    assert list(pairs_of(result)) == list(PAIRS)
+    assert list(pairs_of(result)) == PAIRS.names
 
 
 def test_samples_that_an_input_lacks_are_left_out_and_named(study):

@@ -23,13 +23,15 @@ from cellqtl.cis.cluster.prepared import PreparedStudy
 from cellqtl.cis.mapping import OUTPUTS, files_read, map_inputs, plan_checkpoints
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType
-from cellqtl.results.folder import TURN, OutputFolder, in_turn, locked
+from cellqtl.results.folder import OutputFolder
+from cellqtl.results.locks import TURN, in_turn, locked
 from cellqtl.results.record import Identity
 from cellqtl.running.digests import KnownDigests, code_digest, fingerprints_of
 from cellqtl.running.jobs import run_jobs
 from cellqtl.running.session import Launch, Session
 from cellqtl.settings.base import flag_of
 from cellqtl.settings.cluster import SpreadSettings
+from cellqtl.study.inputs import open_inputs
 from cellqtl.study.join import Inputs
 
 _loading = threading.Lock()
@@ -43,7 +45,6 @@ class _Run:
     identity: Identity
     digests: KnownDigests
     settings: SpreadSettings
-    open_inputs: Callable[[Any], Inputs]
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __hash__(self) -> int:
@@ -78,7 +79,7 @@ class _Workers(Executor):
         return future
 
 
-def map_on_dask(settings: SpreadSettings, open_inputs: Callable[[Any], Inputs], launch: Launch) -> None:
+def map_on_dask(settings: SpreadSettings, launch: Launch) -> None:
     """Have the workers of `--scheduler` prepare and map the study, then merge and publish it here."""
     try:
         import distributed
@@ -86,7 +87,7 @@ def map_on_dask(settings: SpreadSettings, open_inputs: Callable[[Any], Inputs], 
         raise InputError("--scheduler needs Dask. In a clone of cellqtl, run: pip install '.[dask]'") from error
 
     def work(session: Session) -> None:
-        run = _Run(session.folder.begun() or {}, launch.digests, _for_workers(settings), open_inputs)
+        run = _Run(session.folder.begun() or {}, launch.digests, _for_workers(settings))
         try:
             client = distributed.Client(settings.scheduler, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
@@ -181,7 +182,7 @@ def _inputs(run: _Run) -> Inputs:
             "Install the same on all machines."
         )
     threadpool_limits(1)  # as in `Launch`, but never undone, because tasks overlap
-    inputs = run.open_inputs(run.settings.model_copy(update={"threads": get_worker().state.nthreads}))
+    inputs = open_inputs(run.settings.model_copy(update={"threads": get_worker().state.nthreads}))
     for name, files in inputs.files.items():
         if [file["sha256"] for file in fingerprints_of(files, run.digests)] != run.identity[name]:
             raise InputError(f"A worker finds other data in {flag_of(name)}. Put the inputs on shared storage.")

@@ -21,8 +21,9 @@ from cellqtl.cis.plan import plan_batches
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType, JoinedCellType
 from cellqtl.models.prepare import IMPLEMENTATIONS
-from cellqtl.results.folder import OutputFolder, replacing, write_json
-from cellqtl.results.record import StudyRecord, read_json
+from cellqtl.results.files import read_json, replacing, write_json
+from cellqtl.results.folder import OutputFolder
+from cellqtl.results.record import StudyRecord
 from cellqtl.running.session import Session, kept_warnings
 from cellqtl.study.fixed_effects import FixedEffects
 from cellqtl.study.join import Inputs

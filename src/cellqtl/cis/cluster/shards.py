@@ -8,8 +8,9 @@ from typing import TypedDict, cast
 from cellqtl.cis.cluster.prepared import PreparedStudy
 from cellqtl.cis.mapping import OUTPUTS, files_read, map_batches, plan_checkpoints
 from cellqtl.errors import InputError
-from cellqtl.results.folder import TURN, OutputFolder, in_turn, write_json
-from cellqtl.results.record import read_json
+from cellqtl.results.files import read_json, write_json
+from cellqtl.results.folder import OutputFolder
+from cellqtl.results.locks import TURN, in_turn
 from cellqtl.running.digests import KnownDigests
 from cellqtl.running.reuse import digest_of
 from cellqtl.running.session import Launch, Session

@@ -14,11 +14,12 @@ from cellqtl.errors import InputError, require_shared
 from cellqtl.followup.analysis import Analysis
 from cellqtl.io.allele_counts import read_allele_counts
 from cellqtl.io.alleles import other_strand
-from cellqtl.io.chromosomes import chromosome_keys, had_plink_codes
+from cellqtl.io.chromosomes import chromosome_keys
 from cellqtl.io.genes.annotation import read_annotation
 from cellqtl.io.genes.exons import exons_or_bodies, genes_at
 from cellqtl.io.genotypes.phased import CallType, Match, PhasedGenotypes, orientation
 from cellqtl.results.columns import GENE_AND_VARIANT_NAMES
+from cellqtl.results.record import had_plink_codes
 from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.significance.fdr import q_values
 from cellqtl.study.positions import matching_builds

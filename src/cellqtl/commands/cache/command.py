@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from cellqtl.commands.cache.settings import CacheSettings
 from cellqtl.io.genotypes.cache import cache_folder, cache_size, clear_cache
@@ -19,8 +18,17 @@ class Cache:
     cleared: bool
 
 
-def cache(*, progress: Progress | None = None, **options: Any) -> Cache:
-    """Measure the cache of converted genotypes, or empty it."""
+def cache(*, progress: Progress | None = None, **options: object) -> Cache:
+    """Measure the cache of converted genotypes, or empty it.
+
+    Genotypes that cannot be read by window, such as a VCF, are converted once and kept in the cache for later runs.
+    Emptying it loses no result: the next run converts them again.
+
+    Returns
+    -------
+    Cache
+        The cache's `folder`, its size in `n_bytes`, and whether it was `cleared`.
+    """
     settings = CacheSettings.resolve(**options)
     n_bytes = clear_cache(settings.cache) if settings.clear else cache_size(settings.cache)
     return Cache(cache_folder(settings.cache), n_bytes, settings.clear)

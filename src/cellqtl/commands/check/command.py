@@ -11,7 +11,6 @@ import pandas as pd
 from cellqtl.association.covariance import N_SAMPLING_SHARES
 from cellqtl.cis.mapping import OUTPUTS
 from cellqtl.cis.plan import MOST_GENES, MOST_GENOTYPES, MOST_PAIRS, windows
-from cellqtl.cis.variant_losses import sampled_dosages
 from cellqtl.commands.check.settings import CheckSettings
 from cellqtl.errors import InputError
 from cellqtl.expression.breadth import LEAST_GENES, NARROW_FIX
@@ -23,6 +22,7 @@ from cellqtl.settings.base import CellsInput
 from cellqtl.study.from_cells import open_study, usable_samples
 from cellqtl.study.join import Study
 from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
+from cellqtl.study.variants import sampled_dosages
 
 logger = logging.getLogger(__name__)
 

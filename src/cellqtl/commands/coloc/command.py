@@ -9,7 +9,6 @@ from typing import cast
 import pandas as pd
 import pyarrow.parquet as pq
 
-from cellqtl.cis.references import build_of_run
 from cellqtl.commands.coloc.gwas import PRIOR_SD, AlignedGwas, align_gwas, open_checked_gwas
 from cellqtl.commands.coloc.settings import ColocSettings
 from cellqtl.commands.coloc.signals import signal_rows
@@ -20,11 +19,10 @@ from cellqtl.commands.finemap.command import finemap
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.tables import VARIANTS
 from cellqtl.followup.analysis import Analysis, FollowUp
-from cellqtl.io.chromosomes import had_plink_codes
 from cellqtl.io.digest import sha256_of
 from cellqtl.io.sumstats.stream import numbers
 from cellqtl.results.lineage import RUN, result_id, sources_of
-from cellqtl.results.record import Record, read_record
+from cellqtl.results.record import Record, build_of_run, had_plink_codes, read_record
 from cellqtl.results.tables import GENES
 from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import InputFiles, Progress, Session

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from cellqtl.cis.references import build_of_run, open_references
+from cellqtl.cis.references import open_references
 from cellqtl.commands.compare.grid import Entry
 from cellqtl.commands.compare.papers import BULK
 from cellqtl.commands.compare.runs import quietly
@@ -13,6 +13,7 @@ from cellqtl.errors import InputError, require_shared
 from cellqtl.io.truth import read_truth
 from cellqtl.latent.ldvae import require_ldvae
 from cellqtl.latent.mofa import require_mofa
+from cellqtl.results.record import build_of_run
 from cellqtl.running.session import InputFiles
 from cellqtl.settings.mapping import RunSettings
 from cellqtl.study.from_cells import open_inputs

@@ -24,8 +24,7 @@ from cellqtl.commands.simulate.command import Simulation, simulate
 from cellqtl.errors import InputError
 from cellqtl.figures.compare import save_comparison
 from cellqtl.io.truth import read_truth
-from cellqtl.results.folder import write_json
-from cellqtl.results.record import read_json
+from cellqtl.results.files import read_json, write_json
 from cellqtl.running.reuse import digest_of
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.settings.base import CellsInput

@@ -87,7 +87,7 @@ def batch_signals(
     genotypes, cell_type, settings = batch.genotypes, batch.cell_type, batch.study.settings
     leads = egenes[egenes["cell_type"] == cell_type.name].set_index("gene_id").to_dict("index")
     variant_ids = genotypes.variants["variant_id"].to_pylist()
-    region, permutations = genotypes.engine(cell_type, batch.study)
+    region, permutations = genotypes.region_and_permutations(cell_type, batch.study)
     rows = []
     for gene, (gene_id, span) in enumerate(zip(genotypes.genes["gene_id"], genotypes.windows, strict=True)):
         refit = partial(fit_without, cell_type.gene_models, batch.bases, genotypes.genes["row"].iloc[gene])

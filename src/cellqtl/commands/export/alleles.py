@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from cellqtl.cis.references import build_of_run
-from cellqtl.io.chromosomes import chromosome_key, had_plink_codes, names_par
+from cellqtl.io.chromosomes import chromosome_key, names_par
 from cellqtl.io.genotypes.ploidy import OUTSIDE_PAR, region_of_x
+from cellqtl.results.record import build_of_run, had_plink_codes
 from cellqtl.results.result import Result
 
 _HAPLOID_REGIONS_OF_X = {"GRCh37": [OUTSIDE_PAR - 1, OUTSIDE_PAR], "GRCh38": [OUTSIDE_PAR, OUTSIDE_PAR + 1]}

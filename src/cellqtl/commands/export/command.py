@@ -9,7 +9,7 @@ from cellqtl.commands.export.settings import ExportSettings
 from cellqtl.commands.export.tensorqtl import write_tensorqtl
 from cellqtl.errors import InputError
 from cellqtl.followup.analysis import Analysis
-from cellqtl.results.file_names import plain_names
+from cellqtl.results.files import plain_names
 from cellqtl.results.first_format import SafePairs
 from cellqtl.results.record import Record
 from cellqtl.running.session import Progress, Session

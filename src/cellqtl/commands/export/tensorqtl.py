@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from cellqtl.commands.export.alleles import allele_numbers
 from cellqtl.commands.export.context import ExportContext
 from cellqtl.io.tables import write_table
-from cellqtl.results.file_names import plain_names
+from cellqtl.results.files import plain_names
 from cellqtl.results.pair_files import PairFile
 from cellqtl.results.thresholds import checked_against_pairs
 

@@ -8,14 +8,15 @@ import pandas as pd
 
 from cellqtl.cis.correction import FdrRule, call_egenes
 from cellqtl.cis.recorrection import correct_run, look_up_guides
-from cellqtl.cis.references import build_of_run, open_references, refuse_unsound_nominal_tests
+from cellqtl.cis.references import open_references, refuse_unsound_nominal_tests
 from cellqtl.commands.fdr.settings import FdrSettings
 from cellqtl.errors import InputError
 from cellqtl.io.gene_results import read_gene_results
 from cellqtl.io.tables import write_table
+from cellqtl.results.files import replacing
 from cellqtl.results.first_format import make_copy_safe
-from cellqtl.results.folder import finish_interrupted_move, replacing
-from cellqtl.results.record import RECORD, RunRecord, read_run_record
+from cellqtl.results.folder import finish_interrupted_move
+from cellqtl.results.record import RECORD, RunRecord, build_of_run, read_run_record
 from cellqtl.results.result import Result, open_result
 from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS
 from cellqtl.running.locations import locations_for_copy

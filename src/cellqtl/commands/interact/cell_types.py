@@ -8,12 +8,12 @@ from cellqtl.commands.interact.differences import compare_effects, lead_margin
 from cellqtl.commands.interact.tables import INTERACTIONS
 from cellqtl.followup.lead_effects import FoldChange, lead_effects
 from cellqtl.followup.reopen import Reopened
-from cellqtl.followup.variants import dosages_of, variant_rows
 from cellqtl.results.columns import GENE_AND_VARIANT_NAMES
 from cellqtl.results.thresholds import lead_thresholds
 from cellqtl.running.session import Session
 from cellqtl.significance.gene_level import distance_penalties
 from cellqtl.study.join import Study
+from cellqtl.study.variants import dosages_of, variant_rows
 
 _COLUMNS = [*INTERACTIONS.names, "other_cell_type", "log2_afc", "other_log2_afc"]
 _MOST_RIVALS = 200

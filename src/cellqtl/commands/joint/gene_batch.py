@@ -57,7 +57,7 @@ def joint_batch(batch: GeneBatch, *, pool: PooledCellTypes, study: Study) -> pd.
     genotypes, settings = read_batch(batch, pool.cell_type, study), study.settings
     if genotypes.genes.empty:
         return pd.DataFrame()
-    region, permutations = genotypes.engine(pool.cell_type, study)
+    region, permutations = genotypes.region_and_permutations(pool.cell_type, study)
     batch_scores = {name: scores.of(genotypes.genes["gene_id"]) for name, scores in pool.scores.items()}
     rows = []
     for gene, (gene_id, span) in enumerate(zip(genotypes.genes["gene_id"], genotypes.windows, strict=True)):

@@ -6,7 +6,7 @@ from cellqtl.commands.map.settings import SpreadMapSettings
 from cellqtl.results.result import Result
 from cellqtl.running.session import Progress
 from cellqtl.settings.base import PhenotypesInput
-from cellqtl.study.from_table import open_inputs, with_own_label
+from cellqtl.study.from_table import with_label_of_anndata
 
 
 def map(phenotypes: PhenotypesInput = None, *, progress: Progress | None = None, **options: object) -> Result | Shard:
@@ -21,5 +21,5 @@ def map(phenotypes: PhenotypesInput = None, *, progress: Progress | None = None,
         The finished run, whose `genes` has a row per gene. With `shard`, it is a `Shard`, and `merge` gives the result
         once all shards are done.
     """
-    settings = with_own_label(SpreadMapSettings.resolve(phenotypes=phenotypes, **options))
-    return map_anywhere("map", settings, open_inputs, progress)
+    settings = with_label_of_anndata(SpreadMapSettings.resolve(phenotypes=phenotypes, **options))
+    return map_anywhere("map", settings, progress)

@@ -12,12 +12,13 @@ from cellqtl.cis.mapping import map_inputs, plan_checkpoints
 from cellqtl.commands.merge.settings import MergeSettings
 from cellqtl.errors import InputError, examples
 from cellqtl.models.cell_type import JoinedCellType
+from cellqtl.results.files import read_json
 from cellqtl.results.folder import OutputFolder, finish_interrupted_move
-from cellqtl.results.record import RECORD, read_json
+from cellqtl.results.record import RECORD
 from cellqtl.results.result import Result, open_result
 from cellqtl.running.session import Launch, Progress, Session
-from cellqtl.settings.mapping import MapSettings, RunSettings
-from cellqtl.study import from_cells, from_table
+from cellqtl.settings.mapping import class_of_settings
+from cellqtl.study.inputs import open_inputs
 from cellqtl.study.join import Study
 
 logger = logging.getLogger(__name__)
@@ -44,14 +45,12 @@ def merge(folder: Path | str | None = None, *, progress: Progress | None = None,
             f"{settings.folder} holds no shards. Name the --out of `cellqtl run --shard` or `map --shard`."
         )
     _require_receipts(output, plan["n_shards"])
-    settings_class = RunSettings if plan["command"] == "run" else MapSettings
+    options = plan["settings"] | {"out": output.path, "threads": settings.threads}
     # The shards' paths are relative to their working directory. If that is gone, the digests still guard the inputs.
     with chdir(plan["directory"] if Path(plan["directory"]).is_dir() else "."):
-        mapping = settings_class.resolve(**plan["settings"] | {"out": output.path, "threads": settings.threads})
+        mapping = class_of_settings(options).resolve(**options)
         with Launch(plan["command"], mapping, progress) as launch:
-            inputs = (
-                from_cells.open_inputs(mapping) if isinstance(mapping, RunSettings) else from_table.open_inputs(mapping)
-            )
+            inputs = open_inputs(mapping)
             map_inputs(inputs, launch, partial(_mapped_cell_types, inputs.study, plan["n_shards"]))
     return open_result(settings.folder)
 

@@ -9,7 +9,7 @@ from cellqtl.commands.pseudobulk.result import Pseudobulks
 from cellqtl.commands.pseudobulk.tables import CELL_COVARIATES, CELL_TYPES, PHENOTYPES, SAMPLES, SUMMED_COUNTS, VAR
 from cellqtl.io.covariates import write_covariates
 from cellqtl.io.tables import write_matrix
-from cellqtl.results.file_names import plain_names
+from cellqtl.results.files import plain_names
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.samples.aggregation import aggregate_cells, cell_inputs, checked_cells, open_labelled
 from cellqtl.samples.pseudobulk import Pseudobulk

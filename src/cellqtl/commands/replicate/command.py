@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cellqtl.cis.references import Lookup, build_of_run, open_references
+from cellqtl.cis.references import Lookup, open_references
 from cellqtl.commands.replicate.settings import ReplicateSettings
 from cellqtl.commands.replicate.statistics import correlation, pi1, rank_groups, replication_q
 from cellqtl.commands.replicate.tables import (
@@ -21,6 +21,7 @@ from cellqtl.commands.replicate.tables import (
 )
 from cellqtl.errors import InputError
 from cellqtl.followup.analysis import Analysis, FollowUp
+from cellqtl.results.record import build_of_run
 from cellqtl.results.tables import PAIRS
 from cellqtl.running.digests import fingerprints_of
 from cellqtl.running.session import InputFiles, Progress, Session
@@ -91,7 +92,7 @@ class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
             with session.stage("looking up"):
                 session.progress("Reading the reference", 0)
                 # Every tested gene's lead, since more of them show better what the file lists and on which build.
-                lookup = self.references.look_up(tested, own_folder=self.run.folder)
+                lookup = self.references.look_up(tested, run_folder=self.run.folder)
                 session.progress("Reading the reference", 1)
             leads, selected = self._with_reference(leads, lookup), lookup.selected
             details["lookup"] = lookup.record

@@ -5,4 +5,4 @@ from pathlib import Path
 
 
 def summary(path: Path) -> Iterator[str]:
-    yield (f"The report is {path}. Open it in a browser.")
+    yield f"The report is {path}. Open it in a browser."

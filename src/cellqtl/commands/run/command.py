@@ -6,7 +6,6 @@ from cellqtl.commands.run.settings import SpreadRunSettings
 from cellqtl.results.result import Result
 from cellqtl.running.session import Progress
 from cellqtl.settings.base import CellsInput
-from cellqtl.study.from_cells import open_inputs
 
 
 def run(cells: CellsInput = None, *, progress: Progress | None = None, **options: object) -> Result | Shard:
@@ -23,4 +22,4 @@ def run(cells: CellsInput = None, *, progress: Progress | None = None, **options
         The finished run, whose `genes` has a row per cell type and gene. With `shard`, it is a `Shard`, and `merge`
         gives the result once all shards are done.
     """
-    return map_anywhere("run", SpreadRunSettings.resolve(cells=cells, **options), open_inputs, progress)
+    return map_anywhere("run", SpreadRunSettings.resolve(cells=cells, **options), progress)

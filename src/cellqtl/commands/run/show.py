@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cellqtl.reporting.text import text_table
-from cellqtl.results.folder import REPORT, is_own_report
+from cellqtl.results.files import REPORT, is_own_report
 from cellqtl.results.result import Result
 
 if TYPE_CHECKING:

@@ -16,7 +16,8 @@ from cellqtl.models.model import power_by_factors
 from cellqtl.models.prepare import prepare_cell_type, require_one_mapped
 from cellqtl.running.session import Launch, Progress, Session
 from cellqtl.settings.base import CellsInput
-from cellqtl.study import from_cells, from_table
+from cellqtl.study.from_table import with_label_of_anndata
+from cellqtl.study.inputs import open_inputs
 from cellqtl.study.join import Inputs
 
 _PLOT_FILE = "sweep.png"
@@ -33,14 +34,12 @@ def sweep(cells: CellsInput = None, *, progress: Progress | None = None, **optio
     pandas.DataFrame
         The table of `sweep.tsv`, with a row per cell type and number of factors.
     """
-    settings = from_table.with_own_label(SweepSettings.resolve(cells=cells, **options))
+    settings = with_label_of_anndata(SweepSettings.resolve(cells=cells, **options))
     if (settings.cells is None) == (settings.phenotypes is None):
         raise InputError("Give either --cells, as for run, or --phenotypes, as for map.")
     with Launch("sweep", settings, progress) as launch:
-        inputs = from_table.open_inputs(settings) if settings.cells is None else from_cells.open_inputs(settings)
-        launch.write(
-            partial(_sweep_study, inputs), inputs=inputs.files, outputs=[CURVES.file, P_GENES.file, _PLOT_FILE]
-        )
+        inputs, outputs = open_inputs(settings), [CURVES.file, P_GENES.file, _PLOT_FILE]
+        launch.write(partial(_sweep_study, inputs), inputs=inputs.files, outputs=outputs)
     return CURVES.read(settings.out)
 
 

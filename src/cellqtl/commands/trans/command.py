@@ -16,13 +16,13 @@ from cellqtl.commands.trans.settings import TransSettings
 from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, TABLES, TransCounts, TransDetails, TransRecord
 from cellqtl.errors import InputError, examples
 from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis, require_donor_effect
-from cellqtl.followup.variants import rows_named
 from cellqtl.io.id_lists import read_id_list
 from cellqtl.io.tables import write_table
 from cellqtl.results.folder import OutputFolder
 from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.settings.models import Model
 from cellqtl.significance.fdr import q_values
+from cellqtl.study.variants import rows_named
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Single variants of a study's genotypes, found by their IDs."""
+"""Single variants of a study's genotypes: found by their IDs, or sampled from all."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from cellqtl.genetics.filters import filter_variants
 from cellqtl.study.join import Study
+
+_VARIANTS_SAMPLED = 1000
 
 
 def rows_named(study: Study, variant_ids: Iterable[str]) -> np.ndarray:
@@ -32,3 +34,9 @@ def dosages_of(study: Study, rows: np.ndarray, donors: list[str]) -> np.ndarray:
     dosages = np.zeros(calls.shape)
     dosages[filtered.kept] = filtered.dosages
     return dosages[place_of_row]
+
+
+def sampled_dosages(study: Study) -> np.ndarray:
+    """The dosages of evenly spaced variants, by the study's donors, for estimates about all variants."""
+    rows = np.unique(np.linspace(0, len(study.genotypes.variants) - 1, _VARIANTS_SAMPLED).astype(int))
+    return study.genotypes.read(rows, study.columns_of(study.donors))
