@@ -9,7 +9,7 @@ from cellqtl.errors import InputError
 
 def thin_counts(
     rng: np.random.Generator,
-    counts: sparse.csr_matrix,
+    counts: sparse.csr_array | sparse.csr_matrix,
     *,
     donor_of_cell: ArrayLike,
     genes: ArrayLike,
