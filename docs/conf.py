@@ -3,7 +3,7 @@
 import inspect
 import re
 from pathlib import Path
-from typing import get_args, get_type_hints
+from typing import get_args
 
 from sphinx.application import Sphinx
 
@@ -43,7 +43,7 @@ def api_reference(page: str) -> str:
     functions = {name: value for name, value in public.items() if inspect.isfunction(value)}
     classes = {value: f"cellqtl.{name}" for name, value in public.items() if inspect.isclass(value)}
     for function in functions.values():
-        returned = get_type_hints(function).get("return")
+        returned = inspect.signature(function).return_annotation
         for result in get_args(returned) or [returned]:
             if inspect.isclass(result) and result.__module__.startswith("cellqtl."):
                 classes.setdefault(result, f"{result.__module__}.{result.__name__}")

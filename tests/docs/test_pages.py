@@ -77,7 +77,11 @@ def test_commands_flags_and_functions_exist(page):
     of_scripts = set(re.findall(r'"(--[\w-]+)"', scripts))
     known = flags_of(*COMMANDS) | (of_scripts if "benchmarks" in PAGES[page] else set())
     lines, spans = code(page)
+    # A page may show how to add a command, which then does not exist.
+    invented = tuple(f"cellqtl{joint}{name}" for name in re.findall(r'Command\("(\w+)"', PAGES[page]) for joint in " .")
     for text in lines + spans:
+        if text.startswith(invented):
+            continue
         assert set(re.findall(r"(?<![\w./])cellqtl\.(\w+)\(", text)) <= set(dir(cellqtl)), text
         if call := re.match(r"cellqtl ([a-z]+)", text):
             assert call[1] in COMMANDS, text
