@@ -10,6 +10,7 @@ from small_study import SmallStudy
 import cellqtl
 from benchmarks.shared.cohorts import simulate_cohort, write_cohort
 from cellqtl.followup.analysis import ReopeningAnalysis
+from cellqtl.followup.outcome import FollowUp
 from cellqtl.models import model
 from cellqtl.settings.base import Settings
 from cellqtl.settings.reopening import ReopeningSettings
@@ -17,16 +18,16 @@ from cellqtl.settings.reopening import ReopeningSettings
 
 class Look(ReopeningAnalysis):
     name = "look"
+    outputs = ()
 
     def work(self, session):
         self.cell_types = [cell_type for cell_type, _ in self.reopened.cell_types(session)]
-        return {}
 
 
 def models_of(folder, **moved):
     analysis = Look(ReopeningSettings.resolve(folder=folder, overwrite=True, **moved))
     (analysis.settings.out / "look.json").unlink(missing_ok=True)  # or the work would be skipped as done
-    analysis.launch(None)
+    analysis.launch(None, returning=FollowUp)
     return analysis.cell_types
 
 

@@ -1,20 +1,20 @@
 """`Analysis`: the driver of every command that adds to a finished run.
 
-An analysis states its tables, what it needs of the run, and its work. The driver opens the run, refuses one that does
-not suit, claims the output folder, resumes or skips finished work, and publishes the tables with their record.
+An analysis states what it needs of the run, and its work. The driver opens the run, refuses one that does not suit,
+claims the output folder, resumes or skips finished work, and publishes the tables with their record.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar, cast
 
 from cellqtl.errors import InputError
+from cellqtl.followup.outcome import RecordType
 from cellqtl.followup.reopen import Reopened, reopen
-from cellqtl.results.record import CellTypeRecord, Record, read_record
+from cellqtl.registry import COMMANDS
+from cellqtl.results.record import CellTypeRecord, read_record
 from cellqtl.results.result import Result, open_result
-from cellqtl.results.table import Table
 from cellqtl.results.tables import GENES
 from cellqtl.running.session import InputFiles, Launch, Progress, Session
 from cellqtl.settings.base import FollowUpSettings
@@ -23,31 +23,22 @@ from cellqtl.settings.reopening import ReopeningSettings
 
 SettingsType = TypeVar("SettingsType", bound=FollowUpSettings)
 ReopeningSettingsType = TypeVar("ReopeningSettingsType", bound=ReopeningSettings)
-RecordType = TypeVar("RecordType", bound=Record)
-
-
-@dataclass(frozen=True)
-class FollowUp:
-    """What the function of an analysis returns. Each adds its tables, as DataFrames."""
-
-    folder: Path
-    """Where its files are."""
-    record: Record = field(repr=False)
-    """The content of its JSON file, such as `finemap.json`."""
+Outcome = TypeVar("Outcome")
 
 
 class Analysis(ABC, Generic[SettingsType, RecordType]):
     """An analysis of what a run's folder holds. Creating it opens the run."""
 
     name: str
-    """The command, after which the record is named."""
-    tables: ClassVar[Sequence[Table]] = ()
+    """The command. The record is named after it, and its row of the registry leads to its tables."""
     needs_of_model: ClassVar[str] = ""
     """If `suits` refuses some models: the reason, as a sentence."""
 
     def __init__(self, settings: SettingsType) -> None:
         self.settings = settings
         self.run = open_result(settings.folder)
+        self.record = cast(RecordType, {})
+        """The analysis's own keys of its record, which `work` fills in. The driver adds those of every `Record`."""
         if not self.suits(self.run.model):
             suitable = ", ".join(name for name, model in MODELS.items() if self.suits(model))
             raise InputError(
@@ -70,27 +61,29 @@ class Analysis(ABC, Generic[SettingsType, RecordType]):
         return {}
 
     @abstractmethod
-    def work(self, session: Session) -> Mapping[str, object]:
-        """Write the tables to `session.folder.staged`, and return what the record is to hold besides."""
+    def work(self, session: Session) -> None:
+        """Write the tables to `session.folder.staged`, and put what else is to be kept in `self.record`."""
 
     @property
     def outputs(self) -> list[str]:
         """The files and folders that `work` writes."""
-        return [table.file for table in self.tables]
+        return [table.file for table in COMMANDS[self.name].tables]
 
-    def launch(self, progress: Progress | None) -> RecordType:
-        """Do the analysis, unless the folder has its result already, and return its record."""
+    def launch(self, progress: Progress | None, *, returning: Callable[[Path, RecordType], Outcome]) -> Outcome:
+        """Do the analysis, unless the folder has its result already. `returning` is the class of its outcome."""
         with Launch(self.name, self.settings, progress) as launch:
             self.check_run()
             launch.write(self._start_work, inputs=self._all_inputs(), outputs=self.outputs)
-        return cast(RecordType, read_record(self.settings.out / f"{self.name}.json"))
+        record = cast(RecordType, read_record(self.settings.out / f"{self.name}.json"))
+        return returning(self.settings.out, record)
 
     def _all_inputs(self) -> InputFiles:
         # The run's record is left out, since its timings differ when the same run is made again.
         return {**self.open_inputs(), "run": [self.run.folder / GENES.file]}
 
     def _start_work(self, session: Session) -> Mapping[str, object]:
-        return self.work(session)
+        self.work(session)
+        return self.record
 
 
 class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
@@ -114,7 +107,7 @@ class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
 
     def _start_work(self, session: Session) -> Mapping[str, object]:
         self.reopened.require_same_inputs(session.fingerprints)
-        return self.work(session)
+        return super()._start_work(session)
 
 
 def mapped_cell_types(run: Result) -> dict[str, CellTypeRecord]:

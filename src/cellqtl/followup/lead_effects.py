@@ -1,7 +1,6 @@
 """The allelic fold change of every eGene's lead variant in every cell type, for `effects` and `interact`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,8 +34,7 @@ class FoldChange(NamedTuple):
     """The pooled standard deviation of each family's contribution."""
 
 
-@dataclass(frozen=True)
-class LeadEffects:
+class LeadEffects(NamedTuple):
     """Some of the run's leads, fitted in every mapped cell type."""
 
     leads: pd.DataFrame

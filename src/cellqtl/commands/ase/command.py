@@ -9,9 +9,10 @@ import pandas as pd
 from cellqtl.commands.ase.inputs import PhasedCounts, annotated_ids, annotation_of, join_phases
 from cellqtl.commands.ase.settings import AseSettings
 from cellqtl.commands.ase.statistics import LEAST_HETEROZYGOUS, Sites, allelic_imbalance
-from cellqtl.commands.ase.tables import IMBALANCE, TABLES, AseDetails, AseRecord
+from cellqtl.commands.ase.tables import IMBALANCE, AseRecord
 from cellqtl.errors import InputError, require_shared
 from cellqtl.followup.analysis import Analysis
+from cellqtl.followup.outcome import FollowUp
 from cellqtl.io.allele_counts import read_allele_counts
 from cellqtl.io.alleles import other_strand
 from cellqtl.io.chromosomes import chromosome_keys
@@ -40,7 +41,7 @@ def ase(folder: Path | str | None = None, *, progress: Progress | None = None, *
         The table of `ase.tsv`, with a row per cell type and eGene. Its `attrs` hold the file's `path` and the `fdr`.
     """
     settings = AseSettings.resolve(folder=folder, **options)
-    AlleleSpecificExpression(settings).launch(progress)
+    AlleleSpecificExpression(settings).launch(progress, returning=FollowUp)
     table = IMBALANCE.read(settings.out)
     table.attrs = {"path": str(settings.out / IMBALANCE.file), "fdr": settings.fdr}
     return table
@@ -48,7 +49,6 @@ def ase(folder: Path | str | None = None, *, progress: Progress | None = None, *
 
 class AlleleSpecificExpression(Analysis[AseSettings, AseRecord]):
     name = "ase"
-    tables = TABLES
 
     def open_inputs(self) -> InputFiles:
         self.genes_file = self.settings.genes or annotation_of(self.run)
@@ -56,7 +56,7 @@ class AlleleSpecificExpression(Analysis[AseSettings, AseRecord]):
         counts_files = self.settings.allele_counts
         return {"allele_counts": counts_files, "genotypes": self.genotypes.files, "genes": self.genes_file}
 
-    def work(self, session: Session) -> AseDetails:
+    def work(self, session: Session) -> None:
         leads = self.run.genes[self.run.genes["is_egene"]].reset_index(drop=True)
         if leads.empty:
             raise InputError(f"The run in {self.run.folder} found no eGenes, so there is nothing to replicate.")
@@ -67,6 +67,7 @@ class AlleleSpecificExpression(Analysis[AseSettings, AseRecord]):
             annotation = read_annotation(self.genes_file)
             builds = matching_builds(annotation, self.genes_file, self.genotypes.unphased, read_variants=False)
             self._require_build_of_run(builds)
+            self.record["builds"] = builds
             leads["annotated_id"] = annotated_ids(leads, annotation, self.genes_file, plink_codes=plink_codes)
             donors = dict.fromkeys(self.genotypes.donors)
             counts = read_allele_counts(self.settings.allele_counts, donors, plink_codes=plink_codes)
@@ -84,7 +85,7 @@ class AlleleSpecificExpression(Analysis[AseSettings, AseRecord]):
             table.loc[~leads["counted_cell_type"].isin(counts["cell_type"]), "status"] = "no_counts_for_cell_type"
             table = _test(table, usable_reads, self.settings)
         IMBALANCE.write(table, session.folder.staged)
-        return AseDetails(builds=builds, counts=phased.record)
+        self.record["counts"] = phased.record
 
     def _require_build_of_run(self, builds: dict[str, str | None]) -> None:
         for our_build in self.run.record.get("builds", {}).values():

@@ -1,20 +1,18 @@
 """The settings of `ase`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator
-
-from cellqtl.settings.base import FollowUpSettings, Group, as_list, option
+from cellqtl.settings.base import FollowUpSettings, Group, Paths, option
 
 
 class AseSettings(FollowUpSettings):
     """Test a run's eQTLs for allele-specific expression."""
 
-    allele_counts: Annotated[list[Path], BeforeValidator(as_list)] = option(
+    allele_counts: Paths = option(
         Group.FILES, "reads by allele, from ASEReadCounter or WASP: DONOR.tsv, or with a donor column", min_length=1
     )
-    genotypes: Annotated[list[Path], BeforeValidator(as_list)] = option(
+    genotypes: Paths = option(
         Group.FILES, "phased VCF or BCF, with the lead variants and the counted sites", min_length=1
     )
     genes: Path | None = option(Group.FILES, "the annotation (default: the run's)", None)

@@ -1,7 +1,5 @@
 """What `ase` writes."""
 
-from typing import TypedDict
-
 from cellqtl.results import columns
 from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
@@ -51,12 +49,10 @@ IMBALANCE = Table(
 TABLES = [IMBALANCE]
 
 
-class AseDetails(TypedDict):
+class AseRecord(Record):
+    """`ase.json`."""
+
     builds: dict[str, str | None]
     """The genome build of the `genes` and of the phased `genotypes`, where their files show it."""
     counts: dict[str, float]
     """How many allele counts there were and why some were not used, and the reference allele's share of reads."""
-
-
-class AseRecord(Record, AseDetails):
-    """`ase.json`."""

@@ -1,7 +1,6 @@
 """`coloc`: whether a finished run's eGenes share their causal variants with a GWAS."""
 
 import logging
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -13,12 +12,12 @@ from cellqtl.commands.coloc.gwas import PRIOR_SD, AlignedGwas, align_gwas, open_
 from cellqtl.commands.coloc.settings import ColocSettings
 from cellqtl.commands.coloc.signals import signal_rows
 from cellqtl.commands.coloc.statistics import trait_sd
-from cellqtl.commands.coloc.tables import SIGNALS, TABLES, ColocDetails, ColocRecord
+from cellqtl.commands.coloc.tables import SIGNALS, Colocalised, ColocRecord
 from cellqtl.commands.coloc.variants import distinct_variants, genes_in, row_groups_of_whole_genes
 from cellqtl.commands.finemap.command import finemap
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.tables import VARIANTS
-from cellqtl.followup.analysis import Analysis, FollowUp
+from cellqtl.followup.analysis import Analysis
 from cellqtl.io.digest import sha256_of
 from cellqtl.io.sumstats.stream import numbers
 from cellqtl.results.lineage import RUN, result_id, sources_of
@@ -29,15 +28,6 @@ from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.settings.reopening import INPUTS, ReopeningSettings
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Colocalised(FollowUp):
-    """The outcome of `coloc`."""
-
-    record: ColocRecord = field(repr=False)
-    signals: pd.DataFrame = field(repr=False)
-    """A row per cell type and eGene, and one for each of its credible sets."""
 
 
 def coloc(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Colocalised:
@@ -53,19 +43,17 @@ def coloc(folder: Path | str | None = None, *, progress: Progress | None = None,
         `signals` is the table of `coloc.tsv`.
     """
     settings = ColocSettings.resolve(folder=folder, **options)
-    record = Colocalisation(settings).launch(progress)
-    return Colocalised(settings.out, record, SIGNALS.read(settings.out))
+    return Colocalisation(settings, progress).launch(progress, returning=Colocalised)
 
 
 class Colocalisation(Analysis[ColocSettings, ColocRecord]):
     name = "coloc"
-    tables = TABLES
 
-    def launch(self, progress: Progress | None) -> ColocRecord:
+    def __init__(self, settings: ColocSettings, progress: Progress | None) -> None:
+        super().__init__(settings)
         # A fault in the GWAS should show before the slow fine-mapping, which is a command with a record of its own.
-        self.gwas = open_checked_gwas(self.settings, our_build=build_of_run(self.run.record))
+        self.gwas = open_checked_gwas(settings, our_build=build_of_run(self.run.record))
         self.variants_file = self._fine_mapped_folder(progress) / VARIANTS.file
-        return super().launch(progress)
 
     def open_inputs(self) -> InputFiles:
         # Only fine-mapping reads the run's inputs, so naming them does not make this another result.
@@ -73,10 +61,11 @@ class Colocalisation(Analysis[ColocSettings, ColocRecord]):
         metadata = [self.gwas.metadata] if self.gwas.metadata else []
         return {**unread, "gwas": self.gwas.table.files + metadata, "finemap": self.variants_file}
 
-    def work(self, session: Session) -> ColocDetails:
+    def work(self, session: Session) -> None:
         if not pq.read_metadata(self.variants_file).num_rows:
             SIGNALS.write(pd.DataFrame(), session.folder.staged)
-            return ColocDetails(summary=["The run has no eGenes, so there is nothing to colocalise."])
+            self.record["summary"] = ["The run has no eGenes, so there is nothing to colocalise."]
+            return
         with session.stage("matching"):
             session.progress("Reading the GWAS", 0)
             variants = distinct_variants(self.variants_file)
@@ -87,10 +76,10 @@ class Colocalisation(Analysis[ColocSettings, ColocRecord]):
         jobs = row_groups_of_whole_genes(self.variants_file)
         # The work is pandas' look-ups, which threads cannot share safely.
         checkpoints = run_with_checkpoints(session, "Colocalising", jobs, lambda _: test_genes, threads=1)
-        integers = {column.name: "Int64" for column in SIGNALS.columns if column.type == "integer"}
-        signals = read_checkpoints(checkpoints, SIGNALS.names).astype(integers)
+        signals = read_checkpoints(checkpoints, SIGNALS.names)
         SIGNALS.write(signals, session.folder.staged)
-        return ColocDetails(gwas=gwas.record, summary=self._summary(signals, gwas))
+        self.record["gwas"] = gwas.record
+        self.record["summary"] = self._summary(signals, gwas)
 
     def _fine_mapped_folder(self, progress: Progress | None) -> Path:
         """Find this run's fine-mapping, or make it. If only its table was deleted, its settings are used again."""

@@ -1,12 +1,10 @@
 """The settings of `coloc`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
-
-from pydantic import BeforeValidator
+from typing import Literal
 
 from cellqtl.errors import InputError
-from cellqtl.settings.base import Group, as_list, option
+from cellqtl.settings.base import Group, Names, option
 from cellqtl.settings.reopening import ReopeningSettings
 
 _PRIOR = "a variant's prior probability of being causal for"
@@ -18,7 +16,7 @@ class ColocSettings(ReopeningSettings):
     gwas: Path = option(
         Group.FILES, "full summary statistics of one trait: GWAS-SSF, PLINK, REGENIE, SAIGE or the like"
     )
-    gwas_columns: Annotated[list[str], BeforeValidator(as_list)] = option(
+    gwas_columns: Names = option(
         Group.FILES, "columns of --gwas with unusual names, such as se=SEBETA", [], metavar="ROLE=COLUMN"
     )
     gwas_trait: Literal["auto", "quantitative", "binary"] = option(

@@ -2,38 +2,26 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cellqtl.commands.coloc.settings import ColocSettings
-from cellqtl.commands.coloc.tables import SIGNALS, ColocRecord
-from cellqtl.reporting.markup import Section, gene_labels, searchable, tag
+from cellqtl.commands.coloc.tables import SIGNALS, Colocalised, ColocRecord
+from cellqtl.followup.listing import listing
+from cellqtl.reporting.markup import Section, tag
 
-if TYPE_CHECKING:
-    from cellqtl.commands.coloc.command import Colocalised
-
-_HEADINGS = {
-    "cell_type": "cell type",
-    "gene": "gene",
-    "signal": "signal",
-    "pp_h3": "H3",
-    "pp_h4": "H4",
-    "variant_id": "likeliest shared variant",
-    "direction": "trait with more expression",
-    "flag": "flag",
-}
+_SHOWN = ["cell_type", "gene", "signal", "pp_h3", "pp_h4", "variant_id", "direction", "flag"]
+_HEADINGS = {"variant_id": "likeliest shared variant", "direction": "trait with more expression"}
 
 
-def summary(outcome: "Colocalised") -> Iterator[str]:
+def summary(outcome: Colocalised) -> Iterator[str]:
     yield from outcome.record["summary"]
     yield f"{SIGNALS.file} is in {outcome.folder}."
 
 
 def section(folder: Path, record: ColocRecord) -> Section:
-    signals = SIGNALS.read(folder).dropna(subset="pp_h4")
-    signals = signals.sort_values("pp_h4", ascending=False).assign(gene=gene_labels)
+    signals = SIGNALS.read(folder).dropna(subset="pp_h4").sort_values("pp_h4", ascending=False)
     content = [tag("p", " ".join(record["summary"]))]
     if len(signals):
-        content.append(searchable(signals, _HEADINGS, SIGNALS.file))
+        content.append(listing(signals, SIGNALS, _SHOWN, pp_h3="H3", pp_h4="H4", **_HEADINGS))
     settings = ColocSettings.as_recorded(record["settings"])
     method = (
         "Colocalisation was tested from Bayes factors for each eGene and each of its credible sets, with one causal "

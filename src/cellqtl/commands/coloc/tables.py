@@ -1,7 +1,8 @@
-"""What `coloc` writes."""
+"""What `coloc` writes and returns."""
 
-from typing import NotRequired, TypedDict
+from typing import NotRequired
 
+from cellqtl.followup.outcome import FollowUp, FrameOf
 from cellqtl.results import columns
 from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
@@ -51,12 +52,17 @@ SIGNALS = Table(
 TABLES = [SIGNALS]
 
 
-class ColocDetails(TypedDict):
+class ColocRecord(Record):
+    """`coloc.json`."""
+
     gwas: NotRequired[dict[str, object]]
     """How the GWAS was read and matched, and the prior of its effects. Without eGenes it is not read."""
     summary: list[str]
     """The sentences that the command prints and the report shows."""
 
 
-class ColocRecord(Record, ColocDetails):
-    """`coloc.json`."""
+class Colocalised(FollowUp[ColocRecord]):
+    """The outcome of `coloc`."""
+
+    signals = FrameOf(SIGNALS)
+    """A row per cell type and eGene, and one for each of its credible sets."""

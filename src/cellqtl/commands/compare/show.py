@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from cellqtl.commands.compare.command import Comparison
 from cellqtl.commands.compare.tables import MEASURES, PLOT_FILE, SUMMARY
 from cellqtl.reporting.text import text_table
-
-if TYPE_CHECKING:
-    from cellqtl.commands.compare.command import Comparison
 
 _COUNTS = {"n_egenes": "eGenes", "found": "true", "gain": "gain"}
 _SHARES = {"power": "power", "false_share": "false share"}
 
 
-def summary(outcome: "Comparison") -> Iterator[str]:
+def summary(outcome: Comparison) -> Iterator[str]:
     headings = {name: heading for name, heading in (_COUNTS | _SHARES).items() if name in outcome.summary}
     for labels, workflows in outcome.summary.groupby(["comparison", "design", "cell_type"], sort=False):
         comparison, design, cell_type = labels

@@ -1,7 +1,7 @@
 """`conditional`: the independent eQTLs of a finished run's eGenes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,22 +12,13 @@ from cellqtl.association.covariance import Basis, has_variance_components
 from cellqtl.association.null_model import NullModel
 from cellqtl.commands.conditional.settings import ConditionalSettings
 from cellqtl.commands.conditional.statistics import GeneWindow, Signal, independent_signals
-from cellqtl.commands.conditional.tables import SIGNALS, TABLES, ConditionalDetails, ConditionalRecord
-from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis
+from cellqtl.commands.conditional.tables import SIGNALS, Conditional, ConditionalRecord
+from cellqtl.followup.analysis import ReopeningAnalysis
 from cellqtl.followup.egenes import FittedBatch, analyse_egenes
 from cellqtl.models.gene_models import GeneModels, holds_nominal_tests
 from cellqtl.running.checkpoints import read_checkpoints
 from cellqtl.running.session import Progress, Session
 from cellqtl.settings.models import Model
-
-
-@dataclass(frozen=True)
-class Conditional(FollowUp):
-    """The outcome of `conditional`."""
-
-    record: ConditionalRecord = field(repr=False)
-    signals: pd.DataFrame = field(repr=False)
-    """A row per cell type, eGene and signal."""
 
 
 def conditional(
@@ -46,30 +37,27 @@ def conditional(
         `signals` is the table of `conditional_signals.tsv`.
     """
     settings = ConditionalSettings.resolve(folder=folder, **options)
-    record = Conditioning(settings).launch(progress)
-    return Conditional(settings.out, record, SIGNALS.read(settings.out))
+    return Conditioning(settings).launch(progress, returning=Conditional)
 
 
 class Conditioning(ReopeningAnalysis[ConditionalSettings, ConditionalRecord]):
     name = "conditional"
-    tables = TABLES
     needs_of_model = "Conditioning would leave part of a strong effect on counts behind, to pass for another signal."
 
     def suits(self, model: Model) -> bool:
         return model.is_linear
 
-    def work(self, session: Session) -> ConditionalDetails:
+    def work(self, session: Session) -> None:
         egenes = self.run.genes.query("is_egene")
-        thresholds = {
-            str(name): self._threshold(str(name), p_genes) for name, p_genes in egenes.groupby("cell_type")["p_gene"]
-        }
+        p_by_cell_type = egenes.groupby("cell_type")["p_gene"]
+        thresholds = {str(name): self._threshold(str(name), p_genes) for name, p_genes in p_by_cell_type}
         analyse = partial(batch_signals, egenes=egenes, thresholds=thresholds, max_signals=self.settings.max_signals)
         checkpoints = analyse_egenes(session, self.reopened, analyse, task="Finding independent signals in")
         signals = read_checkpoints(checkpoints, SIGNALS.names)
         if len(signals):
             signals = egenes[["cell_type", "gene_id"]].merge(signals)  # into the order of genes.tsv
         SIGNALS.write(signals, session.folder.staged)
-        return ConditionalDetails(thresholds=thresholds)
+        self.record["thresholds"] = thresholds
 
     def _threshold(self, cell_type: str, p_of_egenes: pd.Series) -> float:
         """The largest gene-level p-value of a further signal."""

@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from cellqtl.commands.conditional.tables import SIGNALS, ConditionalRecord
+from cellqtl.commands.conditional.tables import SIGNALS, Conditional, ConditionalRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
-
-if TYPE_CHECKING:
-    from cellqtl.commands.conditional.command import Conditional
 
 _TITLE = "Independent signals"
 _NO_EGENES = "The run has no eGenes, so there are no signals."
@@ -20,7 +16,7 @@ _METHOD = (
 )
 
 
-def summary(outcome: "Conditional") -> Iterator[str]:
+def summary(outcome: Conditional) -> Iterator[str]:
     if outcome.signals.empty:
         yield _NO_EGENES
     for name, ranks in outcome.signals.groupby("cell_type")["rank"]:

@@ -1,7 +1,6 @@
-"""What `conditional` writes."""
+"""What `conditional` writes and returns."""
 
-from typing import TypedDict
-
+from cellqtl.followup.outcome import FollowUp, FrameOf
 from cellqtl.results import columns
 from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
@@ -30,10 +29,15 @@ SIGNALS = Table(
 TABLES = [SIGNALS]
 
 
-class ConditionalDetails(TypedDict):
+class ConditionalRecord(Record):
+    """`conditional.json`."""
+
     thresholds: dict[str, float]
     """By cell type: the largest gene-level p-value of a further signal."""
 
 
-class ConditionalRecord(Record, ConditionalDetails):
-    """`conditional.json`."""
+class Conditional(FollowUp[ConditionalRecord]):
+    """The outcome of `conditional`."""
+
+    signals = FrameOf(SIGNALS)
+    """A row per cell type, eGene and signal."""

@@ -1,27 +1,18 @@
 """`effects`: each eQTL's allelic fold change in every cell type."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from cellqtl.commands.effects.settings import EffectsSettings
-from cellqtl.commands.effects.tables import EFFECTS, TABLES
+from cellqtl.commands.effects.tables import EFFECTS, Effects
 from cellqtl.errors import InputError
 from cellqtl.followup.abundances import TO_ABUNDANCES, refuse_needless_scale
-from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis
+from cellqtl.followup.analysis import ReopeningAnalysis
 from cellqtl.followup.lead_effects import lead_effects
 from cellqtl.results.columns import GENE_AND_VARIANT_NAMES
 from cellqtl.results.record import Record
 from cellqtl.running.session import InputFiles, Progress, Session
-
-
-@dataclass(frozen=True)
-class Effects(FollowUp):
-    """The outcome of `effects`."""
-
-    effects: pd.DataFrame = field(repr=False)
-    """A row per eGene's lead and cell type."""
 
 
 def effects(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Effects:
@@ -37,13 +28,11 @@ def effects(folder: Path | str | None = None, *, progress: Progress | None = Non
         `effects` is the table of `effects.tsv`.
     """
     settings = EffectsSettings.resolve(folder=folder, **options)
-    record = FoldChanges(settings).launch(progress)
-    return Effects(settings.out, record, EFFECTS.read(settings.out))
+    return FoldChanges(settings).launch(progress, returning=Effects)
 
 
 class FoldChanges(ReopeningAnalysis[EffectsSettings, Record]):
     name = "effects"
-    tables = TABLES
 
     def open_inputs(self) -> InputFiles:
         refuse_needless_scale(self.reopened, self.settings.scale)
@@ -54,7 +43,7 @@ class FoldChanges(ReopeningAnalysis[EffectsSettings, Record]):
             )
         return {}
 
-    def work(self, session: Session) -> dict[str, object]:
+    def work(self, session: Session) -> None:
         tables = []
         for batch in lead_effects(session, self.reopened, self.settings.scale):
             leads = batch.leads[GENE_AND_VARIANT_NAMES].assign(lead_cell_type=batch.leads["cell_type"])
@@ -62,4 +51,3 @@ class FoldChanges(ReopeningAnalysis[EffectsSettings, Record]):
                 tables.append(EFFECTS.select(leads.join(fits.set_axis(leads.index)).assign(cell_type=cell_type)))
         # The index is the lead's row in genes.tsv, so sorting brings each lead's cell types together.
         EFFECTS.write(pd.concat(tables).sort_index(kind="stable") if tables else pd.DataFrame(), session.folder.staged)
-        return {}

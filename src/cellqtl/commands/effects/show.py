@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from cellqtl.commands.effects.tables import EFFECTS
+from cellqtl.commands.effects.tables import EFFECTS, Effects
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
 from cellqtl.results.record import Record
-
-if TYPE_CHECKING:
-    from cellqtl.commands.effects.command import Effects
 
 _SHOWN = ["gene", "variant_id", "effect_allele", "lead_cell_type", "cell_type", "log2_afc", "se"]
 _HEADINGS = {"variant_id": "lead variant", "lead_cell_type": "found in", "log2_afc": "log2 fold change"}
@@ -23,7 +19,7 @@ _METHOD = (
 )
 
 
-def summary(outcome: "Effects") -> Iterator[str]:
+def summary(outcome: Effects) -> Iterator[str]:
     yield _headline(outcome.effects)
     yield f"{EFFECTS.file} is in {outcome.folder}."
 

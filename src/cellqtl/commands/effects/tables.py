@@ -1,6 +1,8 @@
-"""What `effects` writes."""
+"""What `effects` writes and returns."""
 
+from cellqtl.followup.outcome import FollowUp, FrameOf
 from cellqtl.results import columns
+from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
 
 EFFECTS = Table(
@@ -24,3 +26,10 @@ EFFECTS = Table(
 )
 
 TABLES = [EFFECTS]
+
+
+class Effects(FollowUp[Record]):
+    """The outcome of `effects`."""
+
+    effects = FrameOf(EFFECTS)
+    """A row per eGene's lead and cell type."""

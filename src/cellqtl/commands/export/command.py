@@ -9,6 +9,7 @@ from cellqtl.commands.export.settings import ExportSettings
 from cellqtl.commands.export.tensorqtl import write_tensorqtl
 from cellqtl.errors import InputError
 from cellqtl.followup.analysis import Analysis
+from cellqtl.followup.outcome import FollowUp
 from cellqtl.results.files import plain_names
 from cellqtl.results.first_format import SafePairs
 from cellqtl.results.record import Record
@@ -30,11 +31,17 @@ def export(folder: Path | str | None = None, *, progress: Progress | None = None
         The new folder, `export-FORMAT`.
     """
     analysis = Export(ExportSettings.resolve(folder=folder, **options))
-    analysis.launch(progress)
-    return analysis.settings.out / analysis.name
+    return analysis.launch(progress, returning=FollowUp).folder / analysis.name
 
 
-class Export(Analysis[ExportSettings, Record]):
+class ExportRecord(Record):
+    """`export-FORMAT.json`."""
+
+    file_names: dict[str, str]
+    """For each cell type that has pairs, the start of its files' names."""
+
+
+class Export(Analysis[ExportSettings, ExportRecord]):
     def __init__(self, settings: ExportSettings) -> None:
         super().__init__(settings)
         self.name = f"export-{settings.format}"  # each format has a folder and a record, so they can lie side by side
@@ -46,10 +53,10 @@ class Export(Analysis[ExportSettings, Record]):
     def outputs(self) -> list[str]:
         return [self.name]
 
-    def work(self, session: Session) -> dict[str, dict[str, str]]:
+    def work(self, session: Session) -> None:
         folder, file_stems = session.folder.staged / self.name, plain_names(self.cell_types)
         folder.mkdir(parents=True, exist_ok=True)
         with session.stage("writing"):
             context = ExportContext(self.run, self.settings, SafePairs(self.run), file_stems, folder, session.progress)
             _WRITERS[self.settings.format](context)
-        return {"file_names": file_stems}
+        self.record["file_names"] = file_stems

@@ -1,7 +1,6 @@
 """`finemap`: credible sets of causal variants for a finished run's eGenes."""
 
 import logging
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypedDict
@@ -16,9 +15,9 @@ from cellqtl.association.scan import Scan, scan_genes
 from cellqtl.association.tails.supported import supported_scan
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.statistics import FineMap, fine_map, supported_share
-from cellqtl.commands.finemap.tables import CREDIBLE_SETS, TABLES, VARIANTS, FinemapCounts, FinemapRecord
+from cellqtl.commands.finemap.tables import CREDIBLE_SETS, VARIANTS, Finemapped, FinemapRecord
 from cellqtl.errors import examples
-from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis, require_donor_effect
+from cellqtl.followup.analysis import ReopeningAnalysis, require_donor_effect
 from cellqtl.followup.egenes import FittedBatch, analyse_egenes
 from cellqtl.models.gene_models import holds_nominal_tests
 from cellqtl.running.checkpoints import summary_of, text_columns, with_summary
@@ -26,15 +25,6 @@ from cellqtl.running.session import Progress, Session
 from cellqtl.settings.models import Model
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Finemapped(FollowUp):
-    """The outcome of `finemap`."""
-
-    record: FinemapRecord = field(repr=False)
-    credible_sets: pd.DataFrame = field(repr=False)
-    """A row per variant of a credible set."""
 
 
 def finemap(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Finemapped:
@@ -49,13 +39,11 @@ def finemap(folder: Path | str | None = None, *, progress: Progress | None = Non
         `credible_sets` is the table of `credible_sets.tsv`. Every variant's PIP is in `finemap_variants.parquet`.
     """
     settings = FinemapSettings.resolve(folder=folder, **options)
-    record = FineMapping(settings).launch(progress)
-    return Finemapped(settings.out, record, CREDIBLE_SETS.read(settings.out))
+    return FineMapping(settings).launch(progress, returning=Finemapped)
 
 
 class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
     name = "finemap"
-    tables = TABLES
     needs_of_model = "Fine-mapping needs a linear model of samples."
 
     def suits(self, model: Model) -> bool:
@@ -64,7 +52,7 @@ class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
     def check_run(self) -> None:
         require_donor_effect(self.run, consequence="Its credible sets would be too small.")
 
-    def work(self, session: Session) -> FinemapCounts:
+    def work(self, session: Session) -> None:
         analyse = partial(fine_map_batch, settings=self.settings)
         checkpoints = analyse_egenes(session, self.reopened, analyse, task="Fine-mapping")
         genes = [gene for checkpoint in checkpoints for gene in summary_of(checkpoint, list[_GeneSets])]
@@ -76,12 +64,10 @@ class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
         with pq.ParquetWriter(path, VARIANTS.schema, use_dictionary=text_columns(VARIANTS.schema)) as writer:
             for checkpoint in checkpoints:
                 writer.write_table(pq.read_table(checkpoint))
-        return FinemapCounts(
-            n_egenes=len(genes),
-            n_sets=len(members.drop_duplicates(["cell_type", "gene_id", "credible_set"])),
-            not_converged=not_converged,
-            n_egenes_with_sets=sum(1 for gene in genes if gene["members"]),
-        )
+        self.record["n_egenes"] = len(genes)
+        self.record["n_sets"] = len(members.drop_duplicates(["cell_type", "gene_id", "credible_set"]))
+        self.record["not_converged"] = not_converged
+        self.record["n_egenes_with_sets"] = sum(1 for gene in genes if gene["members"])
 
 
 class _GeneSets(TypedDict):

@@ -2,15 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cellqtl.commands.finemap.settings import FinemapSettings
-from cellqtl.commands.finemap.tables import CREDIBLE_SETS, VARIANTS, FinemapRecord
+from cellqtl.commands.finemap.tables import CREDIBLE_SETS, VARIANTS, Finemapped, FinemapRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
-
-if TYPE_CHECKING:
-    from cellqtl.commands.finemap.command import Finemapped
 
 _SHOWN = ["cell_type", "gene_id", "credible_set", "size", "variant_id", "pip", "purity"]
 _HEADINGS = {
@@ -22,7 +18,7 @@ _HEADINGS = {
 }
 
 
-def summary(outcome: "Finemapped") -> Iterator[str]:
+def summary(outcome: Finemapped) -> Iterator[str]:
     yield _headline(outcome.record)
     yield f"{CREDIBLE_SETS.file} and {VARIANTS.file} are in {outcome.folder}."
 

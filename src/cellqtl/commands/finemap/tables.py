@@ -1,7 +1,6 @@
-"""What `finemap` writes."""
+"""What `finemap` writes and returns."""
 
-from typing import TypedDict
-
+from cellqtl.followup.outcome import FollowUp, FrameOf
 from cellqtl.results import columns
 from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
@@ -41,12 +40,17 @@ VARIANTS = Table(
 TABLES = [CREDIBLE_SETS, VARIANTS]
 
 
-class FinemapCounts(TypedDict):
+class FinemapRecord(Record):
+    """`finemap.json`."""
+
     n_egenes: int
     n_sets: int
     not_converged: list[str]
     n_egenes_with_sets: int
 
 
-class FinemapRecord(Record, FinemapCounts):
-    """`finemap.json`."""
+class Finemapped(FollowUp[FinemapRecord]):
+    """The outcome of `finemap`."""
+
+    credible_sets = FrameOf(CREDIBLE_SETS)
+    """A row per variant of a credible set."""

@@ -1,29 +1,18 @@
 """`interact`: whether a finished run's eQTLs depend on a trait or on the cell type."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from cellqtl.commands.interact.cell_types import cell_type_tests
 from cellqtl.commands.interact.settings import CELL_TYPE, InteractSettings
-from cellqtl.commands.interact.tables import INTERACTIONS, TABLES, InteractDetails, InteractRecord
+from cellqtl.commands.interact.tables import INTERACTIONS, Interactions, InteractRecord
 from cellqtl.commands.interact.trait import trait_tests
 from cellqtl.errors import InputError
 from cellqtl.followup.abundances import refuse_needless_scale
-from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis, mapped_cell_types
+from cellqtl.followup.analysis import ReopeningAnalysis, mapped_cell_types
 from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.significance.fdr import q_values
-
-
-@dataclass(frozen=True)
-class Interactions(FollowUp):
-    """The outcome of `interact`."""
-
-    record: InteractRecord = field(repr=False)
-    tests: pd.DataFrame = field(repr=False)
-    """A row per cell type and gene. Between cell types, a row per eGene's lead and other cell type."""
 
 
 def interact(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Interactions:
@@ -40,13 +29,11 @@ def interact(folder: Path | str | None = None, *, progress: Progress | None = No
         `tests` is the table of `interactions.tsv`.
     """
     settings = InteractSettings.resolve(folder=folder, **options)
-    record = InteractionTesting(settings).launch(progress)
-    return Interactions(settings.out, record, INTERACTIONS.read(settings.out))
+    return InteractionTesting(settings).launch(progress, returning=Interactions)
 
 
 class InteractionTesting(ReopeningAnalysis[InteractSettings, InteractRecord]):
     name = "interact"
-    tables = TABLES
 
     @property
     def needs_permutations(self) -> bool:
@@ -69,17 +56,16 @@ class InteractionTesting(ReopeningAnalysis[InteractSettings, InteractRecord]):
         refuse_needless_scale(self.reopened, self.settings.scale)
         return {"traits": self.settings.traits} if self.settings.traits else {}
 
-    def work(self, session: Session) -> InteractDetails:
-        details = InteractDetails(notes=[])
+    def work(self, session: Session) -> None:
+        self.record["notes"] = []
         if self.settings.with_ == CELL_TYPE:
             tests = cell_type_tests(session, self.reopened)
         else:
-            tests, details["cell_types"] = trait_tests(session, self.reopened, self.settings)
+            tests, self.record["cell_types"] = trait_tests(session, self.reopened, self.settings)
         tests["q"] = np.nan
         for name, p_values in tests.groupby("cell_type")["p_interaction"]:
             corrected = q_values(p_values.to_numpy(np.float64), method=self.settings.fdr_method)
             tests.loc[p_values.index, "q"] = corrected.q
             if corrected.note:
-                details["notes"].append(f"{name}: {corrected.note}")
+                self.record["notes"].append(f"{name}: {corrected.note}")
         INTERACTIONS.write(tests.assign(is_interaction=tests["q"] <= self.settings.fdr), session.folder.staged)
-        return details

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from cellqtl.commands.interact.settings import CELL_TYPE, InteractSettings
-from cellqtl.commands.interact.tables import INTERACTIONS, InteractRecord
+from cellqtl.commands.interact.tables import INTERACTIONS, Interactions, InteractRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
-
-if TYPE_CHECKING:
-    from cellqtl.commands.interact.command import Interactions
 
 _PAIR = ["cell_type", "gene", "variant_id", "effect_allele"]
 _SHOWN = [*_PAIR, "other_cell_type", "term", "difference", "p_interaction", "q"]
@@ -27,7 +23,7 @@ _PAIR_METHOD = (
 _WINDOW_METHOD = f"{_PAIR_METHOD} Gene-level p-values came from flipping the signs of families' scores."
 
 
-def summary(outcome: "Interactions") -> Iterator[str]:
+def summary(outcome: Interactions) -> Iterator[str]:
     yield _headline(outcome.tests, InteractSettings.as_recorded(outcome.record["settings"]))
     yield from outcome.record["notes"]
     yield f"{INTERACTIONS.file} is in {outcome.folder}."

@@ -1,8 +1,9 @@
-"""What `interact` writes."""
+"""What `interact` writes and returns."""
 
 from functools import partial
 from typing import Literal, NotRequired, TypedDict
 
+from cellqtl.followup.outcome import FollowUp, FrameOf
 from cellqtl.results import columns
 from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
@@ -19,7 +20,7 @@ INTERACTIONS = Table(
         _optional("other_cell_type", "text", "between cell types: the one that `cell_type` is compared with"),
         Column("status", "text", "`tested`, or a reason as in `effects.tsv`"),
         _optional("n_variants", "integer", "with a trait: the variants that were searched"),
-        _optional("term", "text", "with a trait: the level most surely unlike the first", can_be_missing=True),
+        _optional("term", "text", "a numeric trait, or the level most surely unlike the first", can_be_missing=True),
         _optional(
             "beta",
             "number",
@@ -62,12 +63,17 @@ class TraitRecord(TypedDict, total=False):
     unit: Literal["log2_afc", "phenotype"]
 
 
-class InteractDetails(TypedDict):
+class InteractRecord(Record):
+    """`interact.json`."""
+
     cell_types: NotRequired[dict[str, TraitRecord]]
     """Only with a trait."""
     notes: list[str]
     """From the corrections over each cell type's tests."""
 
 
-class InteractRecord(Record, InteractDetails):
-    """`interact.json`."""
+class Interactions(FollowUp[InteractRecord]):
+    """The outcome of `interact`."""
+
+    tests = FrameOf(INTERACTIONS)
+    """A row per cell type and gene. Between cell types, a row per eGene's lead and other cell type."""

@@ -1,6 +1,5 @@
 """`joint`: a finished run's genes in all cell types together."""
 
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -11,21 +10,12 @@ from cellqtl.cis.plan import plan_batches
 from cellqtl.commands.joint.gene_batch import joint_batch, pool_cell_types
 from cellqtl.commands.joint.scores import scores_by_cell_type
 from cellqtl.commands.joint.settings import JointSettings
-from cellqtl.commands.joint.tables import JOINT, TABLES, JointDetails, JointRecord
+from cellqtl.commands.joint.tables import JOINT, Joint, JointRecord
 from cellqtl.errors import InputError
-from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis
+from cellqtl.followup.analysis import ReopeningAnalysis
 from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Progress, Session
 from cellqtl.significance.fdr import q_values
-
-
-@dataclass(frozen=True)
-class Joint(FollowUp):
-    """The outcome of `joint`."""
-
-    record: JointRecord = field(repr=False)
-    genes: pd.DataFrame = field(repr=False)
-    """A row per gene that was tested in some cell type."""
 
 
 def joint(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Joint:
@@ -41,13 +31,11 @@ def joint(folder: Path | str | None = None, *, progress: Progress | None = None,
         `genes` is the table of `joint.tsv`.
     """
     settings = JointSettings.resolve(folder=folder, **options)
-    record = JointTesting(settings).launch(progress)
-    return Joint(settings.out, record, JOINT.read(settings.out))
+    return JointTesting(settings).launch(progress, returning=Joint)
 
 
 class JointTesting(ReopeningAnalysis[JointSettings, JointRecord]):
     name = "joint"
-    tables = TABLES
     needs_permutations = True
 
     def check_run(self) -> None:
@@ -57,7 +45,7 @@ class JointTesting(ReopeningAnalysis[JointSettings, JointRecord]):
                 "Give the folder of a `cellqtl run` with --cell-type."
             )
 
-    def work(self, session: Session) -> JointDetails:
+    def work(self, session: Session) -> None:
         study, tested = self.reopened.study, self.run.genes.query("status == 'tested'")
         pool = pool_cell_types(scores_by_cell_type(session, self.reopened, tested), tested, study)
         batches = plan_batches(pool.cell_type, study.genotypes, study.settings)
@@ -71,8 +59,9 @@ class JointTesting(ReopeningAnalysis[JointSettings, JointRecord]):
         corrected = q_values(genes["p_joint"].to_numpy(np.float64), method=self.settings.fdr_method)
         genes = genes.assign(q=corrected.q, is_egene=corrected.q <= self.settings.fdr)
         JOINT.write(genes.reset_index(), session.folder.staged)
-        notes = [corrected.note] if corrected.note else []
-        return JointDetails(n_donors=len(pool.cell_type.donors), pi0=corrected.pi0, notes=notes)
+        self.record["n_donors"] = len(pool.cell_type.donors)
+        self.record["pi0"] = corrected.pi0
+        self.record["notes"] = [corrected.note] if corrected.note else []
 
 
 def _best_cell_types(tested: pd.DataFrame) -> pd.DataFrame:

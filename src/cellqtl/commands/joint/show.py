@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from cellqtl.commands.joint.settings import JointSettings
-from cellqtl.commands.joint.tables import JOINT, JointRecord
+from cellqtl.commands.joint.tables import JOINT, Joint, JointRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
-
-if TYPE_CHECKING:
-    from cellqtl.commands.joint.command import Joint
 
 _SHOWN = ["gene", "variant_id", "n_cell_types", "p_joint", "q", "best_cell_type"]
 _HEADINGS = {"variant_id": "lead variant", "n_cell_types": "cell types", "best_cell_type": "strongest in"}
@@ -22,7 +18,7 @@ _METHOD = (
 )
 
 
-def summary(outcome: "Joint") -> Iterator[str]:
+def summary(outcome: Joint) -> Iterator[str]:
     yield _headline(outcome.genes, outcome.record)
     egenes = outcome.genes.query("is_egene")
     if len(egenes):

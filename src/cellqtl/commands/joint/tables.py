@@ -1,7 +1,6 @@
-"""What `joint` writes."""
+"""What `joint` writes and returns."""
 
-from typing import TypedDict
-
+from cellqtl.followup.outcome import FollowUp, FrameOf
 from cellqtl.results import columns
 from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
@@ -30,7 +29,9 @@ JOINT = Table(
 TABLES = [JOINT]
 
 
-class JointDetails(TypedDict):
+class JointRecord(Record):
+    """`joint.json`."""
+
     n_donors: int
     """Of all cell types together."""
     pi0: float
@@ -38,5 +39,8 @@ class JointDetails(TypedDict):
     """From the correction over genes."""
 
 
-class JointRecord(Record, JointDetails):
-    """`joint.json`."""
+class Joint(FollowUp[JointRecord]):
+    """The outcome of `joint`."""
+
+    genes = FrameOf(JOINT)
+    """A row per gene that was tested in some cell type."""

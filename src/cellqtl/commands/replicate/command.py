@@ -1,7 +1,6 @@
 """`replicate`: whether a finished run's eQTLs hold in other studies."""
 
 import filecmp
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +9,9 @@ import pandas as pd
 from cellqtl.cis.references import Lookup, open_references
 from cellqtl.commands.replicate.settings import ReplicateSettings
 from cellqtl.commands.replicate.statistics import correlation, pi1, rank_groups, replication_q
-from cellqtl.commands.replicate.tables import (
-    BY_RANK,
-    LEADS,
-    REASONS_NOT_TESTABLE,
-    SUMMARY,
-    TABLES,
-    ReplicateDetails,
-    ReplicateRecord,
-)
+from cellqtl.commands.replicate.tables import BY_RANK, LEADS, SUMMARY, WHY_NOT_TESTABLE, ReplicateRecord, Replication
 from cellqtl.errors import InputError
-from cellqtl.followup.analysis import Analysis, FollowUp
+from cellqtl.followup.analysis import Analysis
 from cellqtl.results.record import build_of_run
 from cellqtl.results.tables import PAIRS
 from cellqtl.running.digests import fingerprints_of
@@ -32,19 +23,6 @@ _SELECTED_NOTE = (
     "rate is a lower bound. pi1, signs and correlations need a file of all pairs."
 )
 _SAME_RUN_NOTE = "The other cell types have the same donors, so this shows sharing, not independent replication."
-
-
-@dataclass(frozen=True)
-class Replication(FollowUp):
-    """The outcome of `replicate`."""
-
-    record: ReplicateRecord = field(repr=False)
-    pairs: pd.DataFrame = field(repr=False)
-    """A row per cell type and eGene."""
-    summary: pd.DataFrame
-    """A row per cell type."""
-    by_rank: pd.DataFrame = field(repr=False)
-    """The summary's rates for groups of each cell type's eGenes, the strongest first."""
 
 
 def replicate(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Replication:
@@ -61,14 +39,11 @@ def replicate(folder: Path | str | None = None, *, progress: Progress | None = N
         `replication_by_rank.tsv`.
     """
     settings = ReplicateSettings.resolve(folder=folder, **options)
-    record = Replicating(settings).launch(progress)
-    out = settings.out
-    return Replication(out, record, LEADS.read(out), SUMMARY.read(out), BY_RANK.read(out))
+    return Replicating(settings).launch(progress, returning=Replication)
 
 
 class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
     name = "replicate"
-    tables = TABLES
 
     def open_inputs(self) -> InputFiles:
         self.references = open_references(self.settings, build=build_of_run(self.run.record))
@@ -83,8 +58,9 @@ class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
         self._refuse_circular_reference()
         return {"reference_files": self.references.files}
 
-    def work(self, session: Session) -> ReplicateDetails:
-        genes, details = self.run.genes, ReplicateDetails(notes=[])
+    def work(self, session: Session) -> None:
+        genes = self.run.genes
+        self.record["notes"] = []
         tested = genes[genes["status"] == "tested"]
         leads = tested[tested["is_egene"]].sort_values(["p_gene", "p_nominal"], kind="stable")
         selected = False
@@ -95,11 +71,11 @@ class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
                 lookup = self.references.look_up(tested, run_folder=self.run.folder)
                 session.progress("Reading the reference", 1)
             leads, selected = self._with_reference(leads, lookup), lookup.selected
-            details["lookup"] = lookup.record
+            self.record["lookup"] = lookup.record
             if selected:
-                details["notes"].append(_SELECTED_NOTE)
+                self.record["notes"].append(_SELECTED_NOTE)
             if any(reference["same_run"] for reference in lookup.record["references"]):
-                details["notes"].append(_SAME_RUN_NOTE)
+                self.record["notes"].append(_SAME_RUN_NOTE)
         leads = leads.reindex(columns=LEADS.names)
 
         judged_leads, summary, by_rank = [], [], []
@@ -113,11 +89,10 @@ class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
                 judged_leads.append(judged)
                 _, pi1_note = pi1(judged["p_reference"].to_numpy(np.float64))
                 if pi1_note and not selected:
-                    details["notes"].append(f"{cell_type}: {pi1_note}")
+                    self.record["notes"].append(f"{cell_type}: {pi1_note}")
         LEADS.write(pd.concat(judged_leads) if judged_leads else leads, session.folder.staged)
         SUMMARY.write(pd.DataFrame(summary, columns=SUMMARY.names), session.folder.staged)
         BY_RANK.write(pd.DataFrame(by_rank, columns=BY_RANK.names), session.folder.staged)
-        return details
 
     def _refuse_circular_reference(self) -> None:
         """Refuse a copy of this run, and a reference that guided its conditional FDR."""
@@ -181,7 +156,7 @@ def _judge(leads: pd.DataFrame, fdr: float, *, selected: bool) -> pd.DataFrame:
 def _untestable_counts(leads: pd.DataFrame) -> dict[str, int]:
     lacks_sign = (leads["status"] == "matched") & leads["z_reference"].isna()
     reasons = leads["status"].mask(lacks_sign, "no_sign")
-    return {f"n_{reason}": int((reasons == reason).sum()) for reason in REASONS_NOT_TESTABLE}
+    return {f"n_{reason}": int((reasons == reason).sum()) for reason in WHY_NOT_TESTABLE}
 
 
 def _rates(leads: pd.DataFrame, *, selected: bool) -> dict[str, float]:

@@ -3,16 +3,12 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cellqtl.commands.replicate.settings import ReplicateSettings
-from cellqtl.commands.replicate.tables import BY_RANK, LEADS, REASONS_NOT_TESTABLE, SUMMARY, ReplicateRecord
+from cellqtl.commands.replicate.tables import BY_RANK, LEADS, SUMMARY, WHY_NOT_TESTABLE, ReplicateRecord, Replication
 from cellqtl.figures.chart import bars
 from cellqtl.reporting.markup import Section, note, row, table
 from cellqtl.reporting.text import text_table
-
-if TYPE_CHECKING:
-    from cellqtl.commands.replicate.command import Replication
 
 _HEADINGS = {
     "cell_type": "cell type",
@@ -26,7 +22,7 @@ _HEADINGS = {
 }
 
 
-def summary(outcome: "Replication") -> Iterator[str]:
+def summary(outcome: Replication) -> Iterator[str]:
     if outcome.pairs.empty:
         yield f"The run has no eGenes, so there is nothing to replicate. The tables in {outcome.folder} list none."
         return
@@ -39,7 +35,7 @@ def summary(outcome: "Replication") -> Iterator[str]:
     header = ["cell type", "eGenes", "testable", "replicated", "rate", "opposite", "pi1", "effect r"]
     yield text_table(header, shown.to_numpy(object).tolist())
     yield _rule(ReplicateSettings.as_recorded(outcome.record["settings"]))
-    for name, reason in REASONS_NOT_TESTABLE.items():
+    for name, reason in WHY_NOT_TESTABLE.items():
         if n_egenes := outcome.summary[f"n_{name}"].sum():
             yield f"For {n_egenes:,} of the eGenes, {reason}."
     if outcome.summary["n_no_sign"].any():

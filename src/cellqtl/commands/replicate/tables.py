@@ -1,12 +1,13 @@
-"""What `replicate` writes."""
+"""What `replicate` writes and returns."""
 
-from typing import NotRequired, TypedDict
+from typing import NotRequired
 
+from cellqtl.followup.outcome import FollowUp, FrameOf
 from cellqtl.results import columns
 from cellqtl.results.record import LookupRecord, Record
 from cellqtl.results.table import Column, Table
 
-REASONS_NOT_TESTABLE = {
+WHY_NOT_TESTABLE = {
     "no_sign": "the reference's effect cannot be tied to an allele",
     "ambiguous": "the reference has several different results for the pair",
     "not_tested": "the reference lists the pair without a test",
@@ -57,7 +58,7 @@ SUMMARY = Table(
     [
         columns.CELL_TYPE,
         *_RATES,
-        *(Column(f"n_{name}", "integer", f"eGenes for which {why}") for name, why in REASONS_NOT_TESTABLE.items()),
+        *(Column(f"n_{name}", "integer", f"eGenes for which {why}") for name, why in WHY_NOT_TESTABLE.items()),
     ],
 )
 
@@ -75,12 +76,21 @@ BY_RANK = Table(
 TABLES = [LEADS, SUMMARY, BY_RANK]
 
 
-class ReplicateDetails(TypedDict):
+class ReplicateRecord(Record):
+    """`replicate.json`."""
+
     lookup: NotRequired[LookupRecord]
     """Without eGenes, nothing is looked up."""
     notes: list[str]
     """What to keep in mind when reading the rates."""
 
 
-class ReplicateRecord(Record, ReplicateDetails):
-    """`replicate.json`."""
+class Replication(FollowUp[ReplicateRecord]):
+    """The outcome of `replicate`."""
+
+    pairs = FrameOf(LEADS)
+    """A row per cell type and eGene."""
+    summary = FrameOf(SUMMARY)
+    """A row per cell type."""
+    by_rank = FrameOf(BY_RANK)
+    """The summary's rates for groups of each cell type's eGenes, the strongest first."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
 from cellqtl.errors import InputError
-from cellqtl.settings.base import Group, WorkSettings, as_paths, flag_of, option
+from cellqtl.settings.base import Group, Paths, WorkSettings, flag_of, option
 
 _ABOUT_DRAWN_CELLS = (
     *("like", "n_donors", "n_genes", "cells_per_sample", "cell_types", "donors_per_run", "repeated_share", "depth"),
@@ -29,15 +29,11 @@ def _preset(group: Group, description: str, **rules: Any) -> Any:
 class SimulateSettings(WorkSettings):
     """Simulate a study with known eQTLs, or plant them in real cells."""
 
-    like: Annotated[list[Path], BeforeValidator(as_paths)] = option(
+    like: Paths = option(
         Group.FILES, "real cells, from which the design and the distribution of counts are estimated", []
     )
-    thin: Annotated[list[Path], BeforeValidator(as_paths)] = option(
-        Group.FILES, "real cells, in which eQTLs are planted by removing counts", []
-    )
-    genotypes: Annotated[list[Path], BeforeValidator(as_paths)] = option(
-        Group.FILES, "real genotypes (default: simulate them)", []
-    )
+    thin: Paths = option(Group.FILES, "real cells, in which eQTLs are planted by removing counts", [])
+    genotypes: Paths = option(Group.FILES, "real genotypes (default: simulate them)", [])
     genes: Path | None = option(Group.FILES, "a real annotation (default: place genes at random)", None)
 
     donor: str | None = option(Group.CELLS, "the real cells' column that names the donor", None, metavar="COLUMN")

@@ -2,17 +2,15 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
-from cellqtl.commands.simulate.tables import SimulateRecord
+from cellqtl.commands.simulate.command import Simulation
+from cellqtl.commands.simulate.tables import SimulateDetails
 from cellqtl.results.record import RECORD, read_record
 
-if TYPE_CHECKING:
-    from cellqtl.commands.simulate.command import Simulation
 
-
-def summary(outcome: "Simulation") -> Iterator[str]:
-    counts = cast(SimulateRecord, read_record(outcome.cells.parent / RECORD))["simulated"]
+def summary(outcome: Simulation) -> Iterator[str]:
+    counts = cast(SimulateDetails, read_record(outcome.cells.parent / RECORD))["simulated"]
     yield "{cells:,} cells of {donors:,} donors; {eqtls:,} of {genes:,} genes have an eQTL.".format(**counts)
     yield f"The truth is in {outcome.truth}."
     if outcome.bulk:

@@ -3,7 +3,6 @@
 from typing import NotRequired, TypedDict
 
 from cellqtl.results import columns
-from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
 
 TRUTH = Table(
@@ -22,11 +21,9 @@ TABLES = [TRUTH]
 
 
 class SimulateDetails(TypedDict):
+    """What `simulate` adds to `run.json`."""
+
     simulated: dict[str, int]
     """The numbers of `donors`, `eqtls`, `cells` and `genes`."""
     study: NotRequired[dict[str, object]]
     """Every parameter that was used or estimated. `--thin` draws no cells, and has none."""
-
-
-class SimulateRecord(Record, SimulateDetails):
-    """`run.json`, as `simulate` writes it."""

@@ -3,8 +3,6 @@
 import gzip
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -13,9 +11,9 @@ import pandas as pd
 
 from cellqtl.commands.trans.scan import scan_cell_type
 from cellqtl.commands.trans.settings import TransSettings
-from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, TABLES, TransCounts, TransDetails, TransRecord
+from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, Trans, TransCounts, TransRecord
 from cellqtl.errors import InputError, examples
-from cellqtl.followup.analysis import FollowUp, ReopeningAnalysis, require_donor_effect
+from cellqtl.followup.analysis import ReopeningAnalysis, require_donor_effect
 from cellqtl.io.id_lists import read_id_list
 from cellqtl.io.tables import write_table
 from cellqtl.results.folder import OutputFolder
@@ -27,23 +25,6 @@ from cellqtl.study.variants import rows_named
 logger = logging.getLogger(__name__)
 
 _USUAL_DISTANCE = 5_000_000
-
-
-@dataclass(frozen=True)
-class Trans(FollowUp):
-    """The outcome of `trans`. Its tables are read when they are first used."""
-
-    record: TransRecord = field(repr=False)
-
-    @cached_property
-    def pairs(self) -> pd.DataFrame:
-        """Every pair whose nominal p-value passes the threshold."""
-        return PAIRS.read(self.folder)
-
-    @cached_property
-    def significant(self) -> pd.DataFrame:
-        """The pairs that are significant after the correction."""
-        return SIGNIFICANT.read(self.folder)
 
 
 def trans(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Trans:
@@ -59,12 +40,11 @@ def trans(folder: Path | str | None = None, *, progress: Progress | None = None,
         `pairs` is the table of `trans_pairs.tsv.gz`, and `significant` that of `trans_significant.tsv`.
     """
     settings = TransSettings.resolve(folder=folder, **options)
-    return Trans(settings.out, TransMapping(settings).launch(progress))
+    return TransMapping(settings).launch(progress, returning=Trans)
 
 
 class TransMapping(ReopeningAnalysis[TransSettings, TransRecord]):
     name = "trans"
-    tables = TABLES
     needs_of_model = "The trans scan needs a linear model of samples and dosages."
 
     def __init__(self, settings: TransSettings) -> None:
@@ -87,7 +67,7 @@ class TransMapping(ReopeningAnalysis[TransSettings, TransRecord]):
         self._listed_ids = read_id_list(self.settings.variants, "variant")
         return {"variants": self.settings.variants}
 
-    def work(self, session: Session) -> TransDetails:
+    def work(self, session: Session) -> None:
         study, egenes = self.reopened.study, self.run.genes.query("is_egene")
         rows = self._listed_rows() if self.settings.variants else np.arange(len(study.genotypes.variants))
         counts, pairs = {}, []
@@ -101,7 +81,7 @@ class TransMapping(ReopeningAnalysis[TransSettings, TransRecord]):
             self._warn_of_strict_threshold(name, counts[name])
             pairs.append(_corrected_pairs(checkpoints, corrections))
         _write_pairs(chain.from_iterable(pairs), session.folder)
-        return TransDetails(cell_types=counts)
+        self.record["cell_types"] = counts
 
     def _listed_rows(self) -> np.ndarray:
         """The rows of the genotypes that `--variants` lists."""

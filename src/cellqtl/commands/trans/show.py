@@ -2,21 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cellqtl.commands.trans.settings import TransSettings
-from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, TransRecord
+from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, Trans, TransRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
-
-if TYPE_CHECKING:
-    from cellqtl.commands.trans.command import Trans
 
 _SHOWN = ["cell_type", "gene", "variant_id", "effect_allele", "beta", "p_robust"]
 _CAUTION = "Factors can absorb trans effects, and reads mapped to the wrong one of two similar genes mimic them."
 
 
-def summary(outcome: "Trans") -> Iterator[str]:
+def summary(outcome: Trans) -> Iterator[str]:
     settings = TransSettings.as_recorded(outcome.record["settings"])
     for name, counts in outcome.record["cell_types"].items():
         if counts["n_tests"]:

@@ -1,7 +1,8 @@
-"""What `trans` writes."""
+"""What `trans` writes and returns."""
 
 from typing import TypedDict
 
+from cellqtl.followup.outcome import FollowUp, FrameOf
 from cellqtl.results import columns
 from cellqtl.results.record import Record
 from cellqtl.results.table import Column, Table
@@ -49,9 +50,16 @@ class TransCounts(TypedDict, total=False):
     n_significant: int
 
 
-class TransDetails(TypedDict):
+class TransRecord(Record):
+    """`trans.json`."""
+
     cell_types: dict[str, TransCounts]
 
 
-class TransRecord(Record, TransDetails):
-    """`trans.json`."""
+class Trans(FollowUp[TransRecord]):
+    """The outcome of `trans`. Its tables are read when they are first used."""
+
+    pairs = FrameOf(PAIRS, lazy=True)
+    """Every pair whose nominal p-value passes the threshold."""
+    significant = FrameOf(SIGNIFICANT, lazy=True)
+    """The pairs that are significant after the correction."""
