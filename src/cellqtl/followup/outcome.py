@@ -17,7 +17,10 @@ class FrameOf(cached_property[pd.DataFrame]):
     """An attribute of an outcome that holds one of its tables. A `lazy` table is read only when it is first used."""
 
     def __init__(self, table: Table, *, lazy: bool = False) -> None:
-        super().__init__(lambda outcome: table.read(outcome.folder))
+        def read(outcome: "FollowUp[Record]") -> pd.DataFrame:
+            return table.read(outcome.folder)
+
+        super().__init__(read)
         self.lazy = lazy
 
 

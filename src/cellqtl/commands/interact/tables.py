@@ -20,7 +20,12 @@ INTERACTIONS = Table(
         _optional("other_cell_type", "text", "between cell types: the one that `cell_type` is compared with"),
         Column("status", "text", "`tested`, or a reason as in `effects.tsv`"),
         _optional("n_variants", "integer", "with a trait: the variants that were searched"),
-        _optional("term", "text", "a numeric trait, or the level most surely unlike the first", can_be_missing=True),
+        _optional(
+            "term",
+            "text",
+            "with a trait: its name if it is a number, or else `NAME=LEVEL` for the level most surely unlike the first",
+            can_be_missing=True,
+        ),
         _optional(
             "beta",
             "number",
