@@ -5,7 +5,7 @@ from small_study import tables_of
 
 import cellqtl
 from cellqtl.cis import mapping, plan
-from cellqtl.results.folder import open_output
+from cellqtl.results.folder import OutputFolder
 from cellqtl.running import session
 
 
@@ -105,7 +105,7 @@ def test_a_users_file_is_never_replaced(options):
 
 def test_two_runs_cannot_share_a_folder(options):
     with (
-        open_output(options["out"], {}, outputs=[], overwrite=False),
+        OutputFolder(options["out"]).claimed({}, overwrite=False),
         pytest.raises(cellqtl.InputError, match="Another"),
     ):
         cellqtl.map(**options)

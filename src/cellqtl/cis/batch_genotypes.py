@@ -18,12 +18,12 @@ from cellqtl.models.cell_type import CellTypeWithDesign
 from cellqtl.study.join import Study
 
 _GENOTYPES_AT_A_TIME = 2**21
-"""So many stay in the processor's cache from being read to being packed."""
+"""Few enough to stay in the processor's cache from being read to being packed."""
 
 
 @dataclass(frozen=True)
 class BatchGenotypes:
-    """What `read_batch` returns. Its methods take a gene by its row number in `genes`."""
+    """The genotypes of one gene batch. Its methods take a gene by its row number in `genes`."""
 
     dosages: PackedDosages
     """The variants that passed, by the cell type's donors."""

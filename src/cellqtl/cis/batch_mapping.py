@@ -19,7 +19,6 @@ from cellqtl.cis.plan import GeneBatch
 from cellqtl.figures.chart import visible_points
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.models.cell_type import CellType
-from cellqtl.models.gene_models import holds_nominal_tests
 from cellqtl.results.files import read_json, replacing, write_json
 from cellqtl.running.jobs import Job, Outcome, run_jobs
 from cellqtl.significance.gene_test import evaluate_gene
@@ -27,7 +26,7 @@ from cellqtl.study.join import Study
 from cellqtl.study.only_genes import NOT_SELECTED
 
 N_TOP_GENES = 6
-"""Of each cell type, for the report's locus plots."""
+"""How many of each cell type's genes get a locus plot in the report."""
 _VARIANCE_SHARES = ["var_donor", "var_sampling", "var_residual"]
 TEST_COLUMNS = ["gene_id", "n_variants", "p_gene", *_VARIANCE_SHARES, "effective_donors", "threshold_curve"]
 
@@ -44,7 +43,7 @@ class BatchSummary(TypedDict):
     loci: dict[str, list[list[float]]]
     """For the strongest genes, by ID: the positions and -log10 p of a locus plot's points."""
     sizes: list[int | None]
-    """Of the checkpoint's other files."""
+    """The sizes of the checkpoint's other files, in bytes."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ def _test_genes(
     for gene, (gene_id, model, scan, scale) in enumerate(zip(genes["gene_id"], models, scans, scales, strict=True)):
         if len(scan.variants) == 0 or genes["status"].iat[gene] == NOT_SELECTED:
             continue
-        if holds_nominal_tests(settings):
+        if settings.uses_supported_scan:
             nominal_scale = scale if gene_models.donor_level else None
             scan = supported_scan(scan, model, region.dosages, groups=genotypes.groups, scale=nominal_scale)
         distances = genotypes.distances(gene, scan.variants)
@@ -172,7 +171,7 @@ def _test_row(gene: TestedGene) -> list[object]:
 
 def _write_supported_p(genes: list[TestedGene], genotypes: BatchGenotypes, study: Study, path: Path) -> None:
     scans = [gene.scan for gene in genes]
-    if not holds_nominal_tests(study.settings):
+    if not study.settings.uses_supported_scan:
         scans = [supported_scan(gene.scan, gene.model, genotypes.dosages, groups=genotypes.groups) for gene in genes]
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.save(file, np.concatenate([scan.p_nominal for scan in scans]))

@@ -25,7 +25,7 @@ class TestedGene:
     model: NullModel
     scan: Scan
     distances: np.ndarray
-    """Of the scan's variants from the TSS."""
+    """The distances of the scan's variants from the TSS."""
     test: GeneTest
 
 

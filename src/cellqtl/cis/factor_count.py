@@ -63,27 +63,21 @@ def sweep_cell_type(prepared: PreparedCellType, power: np.ndarray, study: Study,
     """
     effects, settings = prepared.fixed_effects, study.settings
     cell_type = with_linear_model(prepared, study, int(power.argmax()))
-    n_covariates = effects.n_known + np.arange(effects.n_factors + 1)
-    work = partial(_sweep_batch, cell_type=cell_type, study=study, n_covariates=n_covariates, power=power)
+    work = partial(_sweep_batch, cell_type=cell_type, study=study, power=power)
     batches = plan_batches(cell_type, study.genotypes, settings)
     design = replace(cell_type.design, covariates=effects.basis)
     by_batch = run_batches(
         work, batches, design, settings.threads, partial(session.progress, f"Sweeping {cell_type.name}")
     )
-    no_genes = pd.DataFrame(columns=range(len(n_covariates)), dtype=float)
+    no_genes = pd.DataFrame(columns=range(effects.n_factors + 1), dtype=float)
     return pd.concat([p_genes for p_genes in by_batch if len(p_genes)] or [no_genes])
 
 
 def _sweep_batch(
-    batch: GeneBatch,
-    get_bases: GetBases,
-    cell_type: CellType,
-    study: Study,
-    n_covariates: np.ndarray,
-    power: np.ndarray,
+    batch: GeneBatch, get_bases: GetBases, cell_type: CellType, study: Study, power: np.ndarray
 ) -> pd.DataFrame:
-    """A batch's rows of the sweep. `n_covariates` is the size of the model with 0, 1, .. factors."""
-    genotypes, settings = read_batch(batch, cell_type, study), study.settings
+    """A batch's rows of the sweep."""
+    genotypes, settings, effects = read_batch(batch, cell_type, study), study.settings, cell_type.fixed_effects
     if genotypes.genes.empty:
         return pd.DataFrame()
     region, permutations = genotypes.region_and_permutations(cell_type, study)
@@ -112,6 +106,7 @@ def _sweep_batch(
         return p_genes
 
     n_auto = int(power.argmax())
+    n_covariates = effects.n_known + np.arange(effects.n_factors + 1)  # the model's size with 0, 1, .. factors
     p_genes = test_genes(get_bases(), n_covariates, n_auto)
     if n_auto and settings.model_traits.is_mixed:
         smaller_bases = [basis.leading(n_covariates[n_auto - 1]) for basis in get_bases()]

@@ -64,7 +64,7 @@ def merge_checkpoints(
     for summary in summaries:
         variant_counts.update(summary["variants"])
     warn_of_lost_variants(cell_type.name, variant_counts, study)
-    _warn_if_errors_reveal_genotypes(cell_type, study)
+    _warn_if_se_reveals_genotypes(cell_type, study)
     cell_type.record |= {
         "genes": {str(status): n_genes for status, n_genes in genes["status"].value_counts().items()},
         "variants_in_windows": dict(variant_counts),
@@ -82,10 +82,10 @@ def _read_candidates(checkpoints: Sequence[Checkpoint], curve_of_gene: pd.Series
     return candidates.assign(threshold_curve=candidates["gene_id"].where(candidates["is_lead"]).map(curve_of_gene))
 
 
-def _warn_if_errors_reveal_genotypes(cell_type: JoinedCellType, study: Study) -> None:
+def _warn_if_se_reveals_genotypes(cell_type: JoinedCellType, study: Study) -> None:
     """Without weights or factors, a standard error gives the exact variance of the variant among the donors."""
-    is_plain = not study.settings.model_traits.is_mixed and cell_type.record.get("n_factors") == 0
-    if is_plain and 0 < (n_lacking := len(study.donors) - len(cell_type.donors)) < LEAST_DONORS:
+    se_is_exact = not study.settings.model_traits.is_mixed and cell_type.record.get("n_factors") == 0
+    if se_is_exact and 0 < (n_lacking := len(study.donors) - len(cell_type.donors)) < LEAST_DONORS:
         logger.warning(
             "%s: it lacks only %d of the study's donors, so under --model %s without factors its standard errors "
             "reveal much of their genotypes. Before sharing the folder, map with factors or without those donors.",

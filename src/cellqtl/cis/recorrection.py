@@ -1,14 +1,11 @@
 """Corrects a mapped run over its genes again, from the candidate pairs that it stored."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from cellqtl.cis.correction import FdrRule, call_egenes, significant_pairs
 from cellqtl.cis.references import References
 from cellqtl.errors import InputError
-from cellqtl.results.record import LookupRecord
 from cellqtl.results.result import Result, read_genes
 from cellqtl.results.tables import CANDIDATES, GENES, SIGNIFICANT_PAIRS
 from cellqtl.results.thresholds import checked_against_pairs
@@ -26,7 +23,8 @@ def correct_run(session: Session, rule: FdrRule, references: References | None, 
     reference, record["reference"] = None, None
     if references:
         session.progress("Reading the reference", 0)
-        reference, record["reference"] = look_up_guides(tested, references, source)
+        lookup = references.look_up(tested, run_folder=source)
+        reference, record["reference"] = lookup.guides, lookup.record
         session.progress("Reading the reference", 1)
     new_columns, significant = [], []
     for path in sorted((source / CANDIDATES.file).glob("[!.]*.parquet")):
@@ -48,15 +46,3 @@ def correct_run(session: Session, rule: FdrRule, references: References | None, 
         genes[name] = column.reindex(genes.index, fill_value=False if name == "is_egene" else np.nan)
     GENES.write(genes, session.folder.staged)
     SIGNIFICANT_PAIRS.write(pd.concat(significant or [pd.DataFrame()]), session.folder.staged)
-
-
-def look_up_guides(
-    genes: pd.DataFrame, references: References, run_folder: Path | None
-) -> tuple[pd.DataFrame, LookupRecord]:
-    """The columns of the references that may guide the conditional FDR, and the record of how they were found.
-
-    If the references list only their significant pairs, whether our lead is among them depends on its p-value there.
-    That p-value is then no fair guide, and the gene's best one is used.
-    """
-    lookup = references.look_up(genes, run_folder=run_folder)
-    return lookup.table[["best_p"] if lookup.selected else ["p", "z"]], lookup.record

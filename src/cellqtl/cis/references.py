@@ -21,14 +21,7 @@ from cellqtl.io.sumstats.matching import (
 from cellqtl.io.sumstats.scan import Scan, scan_table
 from cellqtl.io.sumstats.stream import SummaryTable, open_table
 from cellqtl.io.sumstats.variants import variant_columns
-from cellqtl.results.record import (
-    RECORD,
-    LookupRecord,
-    ReferenceRecord,
-    RunRecord,
-    build_of_run,
-    read_run_record,
-)
+from cellqtl.results.record import RECORD, LookupRecord, ReferenceRecord, RunRecord, build_of_run, read_run_record
 from cellqtl.results.tables import GENES, PAIRS, SIGNIFICANT_PAIRS
 from cellqtl.settings.models import MODELS
 from cellqtl.settings.references import OTHER_CELL_TYPES, ReferenceSettings
@@ -50,6 +43,15 @@ class Lookup:
     selected: bool
     """Whether the references list only leads or significant pairs, so that a lead's presence depends on its p."""
     record: LookupRecord
+
+    @property
+    def guides(self) -> pd.DataFrame:
+        """The columns that may guide the conditional FDR.
+
+        If the references list only their significant pairs, whether our lead is among them depends on its p-value
+        there. That p-value is then no fair guide, and the gene's best one is used.
+        """
+        return self.table[["best_p"] if self.selected else ["p", "z"]]
 
 
 @dataclass(frozen=True)
@@ -206,11 +208,10 @@ def _open_source(path: Path, settings: ReferenceSettings) -> _Source:
     table = open_table(path, parse_roles(settings.reference_columns), metasoft=settings.metasoft)
     if "gene" not in table.columns.by_role:
         raise no_column_error("gene", "genes", path, table.header)
-    # One of a run's own tables has that run's build.
-    is_of_run = (
-        record and table.columns.layout == "cellqtl" and path.name in {Path(n).parts[0] for n in record["files"]}
-    )
-    return _Source(path, table, None, table.declared_build() or build_of_run(record if is_of_run else None))
+    build = table.declared_build()
+    if record and table.columns.layout == "cellqtl" and path.name in {Path(name).parts[0] for name in record["files"]}:
+        build = build or build_of_run(record)  # it is one of that run's tables
+    return _Source(path, table, None, build)
 
 
 def _is_same_run(source: _Source, run_folder: Path | None) -> bool:

@@ -25,13 +25,13 @@ logger = logging.getLogger(__name__)
 
 _MOST_EGENES = 600
 _MOST_EQTLS = 200
-"""Of each cell type, at independent loci."""
+"""How many eQTLs at independent loci are taken from each cell type."""
 _LEAST_EQTLS = 10
-"""A sample with fewer independent ones is not checked."""
+"""A sample with fewer independent eQTLs is not checked."""
 _NOISE_GENES = 400
 """The genes from which each sample's noise is estimated."""
 _MOST_OTHER_DONORS = 20_000
-"""Of those who have genotypes but no sample. They too are candidates for a sample's true donor."""
+"""How many donors who have genotypes but no sample are also tried as a sample's true donor."""
 _CANDIDATES_PER_BLOCK = 512
 
 

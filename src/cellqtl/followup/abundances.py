@@ -14,8 +14,9 @@ from cellqtl.followup.reopen import Reopened
 from cellqtl.latent.learn import learn_factors, most_factors
 from cellqtl.models.cell_type import CellType
 from cellqtl.samples.covariates import orthonormal_basis
+from cellqtl.samples.expression import Expression
 from cellqtl.study.fixed_effects import sample_sizes
-from cellqtl.study.join import Expression, Study
+from cellqtl.study.join import Study
 
 GeneCovariates = Callable[[int, np.ndarray], np.ndarray | None]
 """Given a gene's number and its values: its covariates, or None if it is too sparse to be fitted."""

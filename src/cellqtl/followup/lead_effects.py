@@ -15,7 +15,8 @@ from cellqtl.followup.reopen import Reopened
 from cellqtl.models.cell_type import CellType
 from cellqtl.running.checkpoints import Work, read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Session
-from cellqtl.study.join import Expression, Study
+from cellqtl.samples.expression import Expression
+from cellqtl.study.join import Study
 from cellqtl.study.variants import dosages_of, variant_rows
 
 LEADS_PER_CHECKPOINT = 200

@@ -17,11 +17,12 @@ from cellqtl.results.record import Fingerprints
 from cellqtl.results.result import Result, has_first_format
 from cellqtl.running.locations import locate
 from cellqtl.running.session import Session
+from cellqtl.samples.expression import Expression
 from cellqtl.settings.base import as_list, flag_of
 from cellqtl.settings.mapping import class_of_settings
 from cellqtl.settings.reopening import INPUTS, ReopeningSettings
 from cellqtl.study.inputs import open_inputs
-from cellqtl.study.join import Expression, Inputs, Study
+from cellqtl.study.join import Inputs, Study
 from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
 
 _WITHOUT_REFERENCE = {"fdr_method": "bh", "reference": [], "reference_columns": [], "reference_cell_types": []}

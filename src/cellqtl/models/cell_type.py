@@ -31,10 +31,6 @@ class JoinedCellType:
     frequency_donors: list[str] | None = field(default=None, kw_only=True)
     """Only when a run of the first folder format is reopened: the donors whose alleles give the frequencies."""
 
-    @property
-    def has_repeated_donors(self) -> bool:
-        return len(self.samples) > len(self.donors)
-
     def mark(self, genes: pd.Series | np.ndarray | bool, status: str) -> None:
         """Give a status to the genes where the mask `genes` is true, unless they already have one."""
         self.genes.loc[(self.genes["status"] == "") & genes, "status"] = status

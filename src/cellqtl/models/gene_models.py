@@ -16,8 +16,8 @@ from cellqtl.association.null_model import NullModel
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan
 from cellqtl.association.structure import GenotypeCovariance
+from cellqtl.samples.expression import Expression
 from cellqtl.settings.mapping import MappingSettings
-from cellqtl.study.join import Expression
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,3 @@ class GeneModels(ABC):
         Only the `wanted` variants of the scan need to have values.
         """
         return None
-
-
-def holds_nominal_tests(settings: MappingSettings) -> bool:
-    """Whether nominal p-values go through `supported_scan`, which keeps them from resting on a few donors.
-
-    The likelihood-ratio test and the models without a donor effect do not, so that they give other tools' values.
-    """
-    return settings.model_traits.is_mixed and settings.test == "t"

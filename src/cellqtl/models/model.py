@@ -36,7 +36,7 @@ def power_by_factors(cell_type: PreparedCellType, study: Study) -> np.ndarray:
 def with_model(prepared: PreparedCellType, study: Study, n_factors: int) -> CellType:
     """A copy of the cell type with the model that `--model` names, and the first `n_factors` factors."""
     cell_type, model = with_linear_model(prepared, study, n_factors), study.settings.model_traits
-    if cell_type.has_repeated_donors and not model.is_mixed:
+    if len(cell_type.samples) > len(cell_type.donors) and not model.is_mixed:
         message = "%s: with repeated donors, --model %s makes nominal p-values too small."
         logger.warning(message, cell_type.name, model.name)
     if note := cell_type.gene_models.nominal_note:
@@ -64,7 +64,7 @@ def with_linear_model(prepared: PreparedCellType, study: Study, n_factors: int) 
 
     is_mixed = study.settings.model_traits.is_mixed
     with ThreadPoolExecutor(study.settings.threads) as pool:
-        seen = pool.submit(seen_genotypes, cell_type.donors, study)
+        observed = pool.submit(observed_genotype_covariance, cell_type.donors, study)
         if is_mixed and (kinship := study.relatedness.kinship(cell_type.donors)) is not None:
             kinship = pool.submit(scaled_kinship, kinship, design.donor_of_sample).result()
             if "independent_share" not in record:  # a reopened run has recorded it
@@ -75,7 +75,7 @@ def with_linear_model(prepared: PreparedCellType, study: Study, n_factors: int) 
         sizes = sample_sizes(cell_type.samples, study.settings.sampling)
         record["sampling"] = "none" if sizes is None else str(sizes.name).removeprefix("n_")
     genotype_covariance = fit_genotype_covariance(
-        seen.result(), design.kinship, least_eigenvalue=record.get("independent_share", 0)
+        observed.result(), design.kinship, least_eigenvalue=record.get("independent_share", 0)
     )
     record["ancestry_axes"] = genotype_covariance.axes.shape[1]
     record["checksums"] = [_checksum(phenotypes), _checksum(covariates.T)]
@@ -102,7 +102,7 @@ def _checksum(by_sample: np.ndarray) -> float:
     return float(np.square(by_sample @ weights).sum())
 
 
-def seen_genotypes(donors: list[str], study: Study) -> SampleCovariance:
+def observed_genotype_covariance(donors: list[str], study: Study) -> SampleCovariance:
     """The covariance of these donors' genotypes, as a few thousand common variants across the genome show it."""
     positions = study.genotypes.variants["pos"]
     span = positions[-1].as_py() - positions[0].as_py()

@@ -16,9 +16,10 @@ from cellqtl.models.linear import LinearModels
 from cellqtl.models.negative_binomial import NegativeBinomialModels
 from cellqtl.models.zinb import ZinbModels
 from cellqtl.results.record import CellTypeRecord
+from cellqtl.samples.expression import Expression
 from cellqtl.settings.models import ModelName
 from cellqtl.study.fixed_effects import fixed_effects
-from cellqtl.study.join import Expression, Study
+from cellqtl.study.join import Study
 
 logger = logging.getLogger(__name__)
 

@@ -35,10 +35,10 @@ def sharing(view: View) -> Chart:
     """Of the row's eGenes that were tested in the column's cell type, the share that are eGenes there too."""
     column, names = pd.factorize(view.tested["cell_type"])
     row, genes = pd.factorize(view.tested["gene_id"])
-    tested, found = np.zeros((2, len(genes), len(names)))
-    tested[row, column], found[row, column] = 1, view.tested["is_egene"]
-    possible = found.T @ tested
-    shares = found.T @ found / np.where(possible > 0, possible, np.nan)
+    is_tested, is_egene = np.zeros((2, len(genes), len(names)))
+    is_tested[row, column], is_egene[row, column] = 1, view.tested["is_egene"]
+    n_tested_there = is_egene.T @ is_tested
+    shares = is_egene.T @ is_egene / np.where(n_tested_there > 0, n_tested_there, np.nan)
     np.fill_diagonal(shares, np.nan)
     row_height = 38 if len(names) < 8 else 20 if len(names) < 16 else 12
     size = 530, 72 + len(names) * row_height
@@ -72,8 +72,8 @@ def tss_distance(view: View, cell_type: str | None) -> Chart:
 
 def variance_shares(view: View, cell_type: str | None) -> Chart:
     genes, parts = view.genes_of(cell_type), ("donor", "sampling", "residual")
-    values, found = genes[[f"var_{part}" for part in parts]].to_numpy(float), genes["is_egene"].to_numpy(bool)
-    groups = {name: values[rows] for name, rows in {"eGenes": found, "other genes": ~found}.items() if rows.any()}
+    values, is_egene = genes[[f"var_{part}" for part in parts]].to_numpy(float), genes["is_egene"].to_numpy(bool)
+    groups = {name: values[rows] for name, rows in [("eGenes", is_egene), ("other genes", ~is_egene)] if rows.any()}
     means = np.reshape([100 * np.nan_to_num(group).mean(axis=0) for group in groups.values()], (-1, 3))
     shares = dict(zip(parts, means.T, strict=True))
     chart = bars("Variance that the covariates leave", "mean share, %", list(groups), shares, [""] * len(groups))

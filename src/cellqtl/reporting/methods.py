@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cellqtl.results.record import CellsRecord, CellTypeRecord, RunRecord
-from cellqtl.settings.mapping import RunSettings
+from cellqtl.results.record import CellTypeRecord, RunRecord
+from cellqtl.settings.mapping import MappingSettings, RunSettings, class_of_settings
 
 _WORKS = {
     "Benjamini and Hochberg 1995": "Benjamini Y, Hochberg Y (1995). Controlling the false discovery rate: a practical "
@@ -80,7 +80,7 @@ _MOST_NAMED_COVARIATES = 12
 
 def methods(record: RunRecord) -> tuple[str, list[str]]:
     """The paragraph, and the works that it cites."""
-    settings = RunSettings.as_recorded(record["settings"])
+    settings = class_of_settings(record["settings"]).as_recorded(record["settings"])
     mapped = [cell_type for cell_type in record["cell_types"].values() if cell_type["genes"].get("tested")]
     if not mapped:
         return "No gene could be tested.", []
@@ -90,8 +90,8 @@ def methods(record: RunRecord) -> tuple[str, list[str]]:
     sentences = [
         f"We mapped cis-eQTLs with cellqtl {record['version']} in {n_donors} donors ({n_samples} samples){scope}."
     ]
-    if "cells" in record:
-        sentences += _cells(record["cells"], settings)
+    if isinstance(settings, RunSettings):
+        sentences += _cells(record, settings)
     sentences += _model(record, settings, mapped)
     sentences.append(_covariates(settings, mapped))
     sentences += _gene_test(record, settings)
@@ -109,8 +109,8 @@ def _percent(share: float) -> str:
     return f"{100 * share:g}%"
 
 
-def _cells(cells: CellsRecord, settings: RunSettings) -> Iterator[str]:
-    if cells.get("fractional"):
+def _cells(record: RunRecord, settings: RunSettings) -> Iterator[str]:
+    if "cells" in record and record["cells"].get("fractional"):
         yield _ROUNDED
     if settings.cell_qc:
         yield (
@@ -140,7 +140,7 @@ def _cells(cells: CellsRecord, settings: RunSettings) -> Iterator[str]:
     yield f"We kept samples of at least {settings.min_cells} cells, and genes {genes}."
 
 
-def _model(record: RunRecord, settings: RunSettings, mapped: list[CellTypeRecord]) -> Iterator[str]:
+def _model(record: RunRecord, settings: MappingSettings, mapped: list[CellTypeRecord]) -> Iterator[str]:
     model = settings.model_traits
     if model.fits_phenotypes:
         yield f"Each gene's expression was {_TRANSFORMS[settings.transform]}."
@@ -164,7 +164,7 @@ def _model(record: RunRecord, settings: RunSettings, mapped: list[CellTypeRecord
         yield f"Its random effects, for {effects}, were fitted once per gene by {fit}."
 
 
-def _covariates(settings: RunSettings, mapped: list[CellTypeRecord]) -> str:
+def _covariates(settings: MappingSettings, mapped: list[CellTypeRecord]) -> str:
     # A categorical covariate is recorded once for each level, as name=level.
     names = dict.fromkeys(name.partition("=")[0] for cell_type in mapped for name in cell_type["covariates"])
     known = [name for name in names if not name.startswith("genotype_pc_")]
@@ -186,7 +186,7 @@ def _covariates(settings: RunSettings, mapped: list[CellTypeRecord]) -> str:
     return f"The covariates were {' and '.join(terms)}." if terms else "No covariates were used."
 
 
-def _gene_test(record: RunRecord, settings: RunSettings) -> Iterator[str]:
+def _gene_test(record: RunRecord, settings: MappingSettings) -> Iterator[str]:
     if isinstance(genes := settings.only_genes, list):
         yield f"Normalisation and the model used all genes; testing was restricted to a list of {len(genes):,}."
     weights = ", weighted by distance to the TSS and allele frequency," if settings.gene_test == "distance" else ""
@@ -209,7 +209,7 @@ def _gene_test(record: RunRecord, settings: RunSettings) -> Iterator[str]:
         yield "On the X chromosome, donors were permuted within sex, as inferred from their genotypes."
 
 
-def _correction(record: RunRecord, settings: RunSettings, mapped: list[CellTypeRecord]) -> Iterator[str]:
+def _correction(record: RunRecord, settings: MappingSettings, mapped: list[CellTypeRecord]) -> Iterator[str]:
     if settings.fdr_method == "local":
         yield (
             f"Genes with a variant at a local false discovery rate below {settings.fdr:g} were called eGenes "

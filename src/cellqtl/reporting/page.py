@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cellqtl.figures.chart import Chart
 from cellqtl.registry import ANALYSES, COMMANDS
-from cellqtl.reporting.found import found
+from cellqtl.reporting.findings import findings
 from cellqtl.reporting.markup import Html, Section, note, table, tag
 from cellqtl.reporting.methods import methods
 from cellqtl.reporting.problems import problems
@@ -37,7 +37,7 @@ def page(view: View, follow_ups: Mapping[str, Record]) -> str:
             warnings.append(f"The results of `cellqtl {command}` cannot be shown: its files are missing or damaged.")
             logger.warning("The results of `cellqtl %s` cannot be shown: %s", command, error)
     parts: dict[str, list[str | Chart]] = {
-        "What was found": [*found(view), *_contents(section for section in sections if not section.is_check)],
+        "What was found": [*findings(view), *_contents(section for section in sections if not section.is_check)],
         "Can I trust it?": [*trust(view), *_contents(section for section in sections if section.is_check)],
         "What was done": list(_what_was_done(view, sections)),
     }

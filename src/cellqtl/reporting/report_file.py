@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 def refresh_report(folder: Path) -> None:
     """Give a run's folder its report if it has none. No fault here may cost the results, which are in place."""
     record = read_record(folder / RECORD)
-    if record is None or GENES.file not in record["files"] or "cell_types" not in record:
+    if record is None or GENES.file not in record["files"] or "cell_types" not in record:  # the folder is no run's
         return
     try:
         if not is_own_report(folder / REPORT):
@@ -29,6 +29,7 @@ def refresh_report(folder: Path) -> None:
 
 
 def write_report(folder: Path, path: Path) -> Path:
+    """Write the report of the run in `folder` to `path`, and return that. No other file is ever replaced."""
     if path.exists() and not is_own_report(path):
         raise InputError(f"{path} is not a cellqtl report and is in the way. Move it, or name another file with --out.")
     # Records of the first format still have the user's directories.

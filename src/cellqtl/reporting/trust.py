@@ -9,7 +9,7 @@ import numpy as np
 from cellqtl.errors import InputError
 from cellqtl.figures.chart import Chart
 from cellqtl.reporting import charts, model_charts
-from cellqtl.reporting.found import by_cell_type
+from cellqtl.reporting.findings import by_cell_type
 from cellqtl.reporting.markup import Html, note, row, searchable, table, tag
 from cellqtl.reporting.view import View
 from cellqtl.results.tables import SWAPS
@@ -91,6 +91,6 @@ def _losses(view: View, cell_type: str) -> Html:
     return table(["", "used", "removed", "why"], rows)
 
 
-def _loss_row(what: str, n_used: float, lost: dict[str, int]) -> tuple[str, float, int, str]:
+def _loss_row(things: str, n_used: float, lost: dict[str, int]) -> tuple[str, float, int, str]:
     reasons = [f"{_REASONS.get(why, why.replace('_', ' '))}: {n:,}" for why, n in lost.items() if n]
-    return what, n_used, sum(lost.values()), "; ".join(reasons)
+    return things, n_used, sum(lost.values()), "; ".join(reasons)

@@ -9,7 +9,6 @@ from cellqtl.results.first_format import gives_away_genotypes, safe_summaries
 from cellqtl.results.result import Result
 from cellqtl.results.shared_record import without_directories
 from cellqtl.results.tables import SAMPLES
-from cellqtl.settings.mapping import RunSettings
 
 
 class View:
@@ -18,7 +17,7 @@ class View:
     def __init__(self, run: Result) -> None:
         self.folder = run.folder
         self.record = without_directories(run.record)
-        self.settings = RunSettings.as_recorded(self.record["settings"])
+        self.settings = run.settings
         self.summary = run.summary
         self.summaries = safe_summaries(run)
         """By cell type: what the run summarised while it had the inputs."""

@@ -12,7 +12,7 @@ REPORT_START = '<!DOCTYPE html><html lang="en"><head><meta name="generator" cont
 
 
 def read_json(path: Path) -> dict[str, object] | None:
-    """None if the file is missing, or not whole, as after a power cut."""
+    """The JSON object in a file, or None if the file is missing or not whole, as after a power cut."""
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
         content = json.loads(path.read_text())
         return content if isinstance(content, dict) else None
@@ -29,6 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_json(content: object, path: Path, *, indent: int | None = None) -> None:
+    """Write a JSON file, under a temporary name until it is whole."""
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(content, indent=indent) + "\n")
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellqtl.results.files import read_json, replacing, write_json
-from cellqtl.results.pair_files import write_pairs
+from cellqtl.results.pair_files import TEXT_COLUMNS, write_pairs
 from cellqtl.results.report_data import DATA_FILE, CellTypeSummary
 from cellqtl.results.result import Result, has_first_format
 from cellqtl.results.tables import CANDIDATES, GENES, PAIRS, SAMPLES, SIGNIFICANT_PAIRS
@@ -93,7 +93,7 @@ class SafePairs:
         return pairs.assign(**{_FREQUENCY: pairs["variant_id"].map(self._frequency)})
 
     def _find_revealing(self, tested: dict[str, "_Tested"], donors: dict[str, list[str]], leads: pd.Index) -> None:
-        """Variants that passed in only one of two cell types with nearly the same donors. A gene keeps its lead."""
+        """Note the variants that passed in only one of two cell types with nearly the same donors, but no leads."""
         for one, other in permutations(donors, 2):
             if 0 < len(set(donors[one]) ^ set(donors[other])) < LEAST_DONORS:
                 passed = tested[one].variants
@@ -123,6 +123,7 @@ class _Tested:
         self._spans = pd.concat(spans).sort_values("start")
 
     def covers(self, variants: pd.DataFrame) -> np.ndarray:
+        """For each of these variants, whether it lies in the region of some gene."""
         covered = np.zeros(len(variants), bool)
         for chrom, spans in self._spans.groupby("chrom", observed=True):
             here = (variants["chrom"] == chrom).to_numpy()
@@ -160,13 +161,12 @@ def safe_summaries(run: Result) -> dict[str, CellTypeSummary]:
 
 
 def make_copy_safe(run: Result, copy: Result) -> None:
-    """Replaces the files of `copy`, which is `run` under another correction, and corrects its record's counts."""
+    """Replace the files of `copy`, which is `run` under another correction, and correct its record's counts."""
     if not gives_away_genotypes(run):
         return
     safe, folder = SafePairs(run), copy.folder
     for path in (folder / PAIRS.file).glob("[!.]*.parquet"):
-        text = ["cell_type", "gene_id", "variant_id", "chrom", "effect_allele", "other_allele"]
-        write_pairs([safe.of_table(pq.read_table(path, read_dictionary=text))], path)
+        write_pairs([safe.of_table(pq.read_table(path, read_dictionary=TEXT_COLUMNS))], path)
     for path in (folder / CANDIDATES.file).glob("[!.]*.parquet"):
         candidates = safe.of_frame(pd.read_parquet(path))
         with replacing(path) as temporary:

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -46,6 +46,45 @@ class OutputFolder:
         """The result's files, under their final names."""
         self.finished = False
         """Whether the folder already holds the very result that was asked for."""
+
+    def require_usable(self, outputs: Sequence[str]) -> Record | None:
+        """Stop if something is in the way of these outputs. Writes nothing, and returns any earlier result's record."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out is {self.path}, which is a file. Name a folder.")
+        # While a result is half moved into place, it has no record to tell whose its files are.
+        if not (self.staged / self.record).exists():
+            self._refuse_to_replace(outputs)
+        return read_record(self.path / self.record)
+
+    @contextmanager
+    def claimed(self, identity: Identity, *, overwrite: bool, keep_unfinished: bool = False) -> Iterator[None]:
+        """Hold the folder for the run with this `identity`. `finished` then says whether there is work left to do."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self.path):
+            self._begin(identity, overwrite=overwrite, keep_unfinished=keep_unfinished)
+            yield
+
+    @contextmanager
+    def shared(self, identity: Identity, *, overwrite: bool) -> Iterator[None]:
+        """As `claimed`, for one of several processes that work on the same run. None discards another's work."""
+        with ExitStack() as claim:
+            with in_turn(self.path / TURN):
+                if self.begun() is None:
+                    # A process of a discarded run that still lives would put its gene batches among the new run's.
+                    with locked(self.path):
+                        self._begin(identity, overwrite=overwrite)
+                if not self.finished:
+                    claim.enter_context(locked(self.path, shared=True))
+                    self._begin(identity, overwrite=overwrite, keep_unfinished=True)
+                if self.finished:
+                    claim.close()
+            yield
+
+    def finish_interrupted_move(self) -> None:
+        """Publish the result of a run that was killed while it moved its files into place."""
+        if (self.staged / self.record).exists():
+            with locked(self.path):
+                self._move_into_place()
 
     def publish(self, record: Record) -> None:
         """Put the staged files in place. Once their record is written, the next run finishes the move if we cannot."""
@@ -130,7 +169,7 @@ class OutputFolder:
         kept = (file for folder in (self.checkpoints, self.prepared) for file in folder.rglob("[!.]*"))
         return any(file.is_file() for file in kept)
 
-    def _require_own_run(self, identity: Identity) -> None:
+    def _require_analysed_run(self, identity: Identity) -> None:
         """Stop unless the folder holds the run that is analysed, or no run at all."""
         if run := read_record(self.path / RECORD):
             foreign = result_id(self.path, run) != sources_of(identity).get(RUN)
@@ -146,7 +185,7 @@ class OutputFolder:
         self._move_into_place()
         previous = read_record(self.path / self.record)
         if self.analysis:
-            self._require_own_run(identity)
+            self._require_analysed_run(identity)
         elif not previous and not overwrite and (analyses := analyses_in(self.path)):
             raise InputError(
                 f"{self.path} holds analyses of another run ({', '.join(analyses)}). "
@@ -205,65 +244,3 @@ def _differences(new: Identity, old: Identity) -> list[str]:
     if "code" in changed:
         return ["other version of cellqtl"]
     return [f"other {name}" for name in changed]
-
-
-def require_usable(path: Path, outputs: Sequence[str], step: str | None = None) -> Record | None:
-    """Stop if something is in the way of these outputs, without writing. Returns the record of any result there."""
-    if path.exists() and not path.is_dir():
-        raise InputError(f"--out is {path}, which is a file. Name a folder.")
-    folder = OutputFolder(path, step)
-    # While a result is half moved into place, it has no record to tell whose its files are.
-    if not (folder.staged / folder.record).exists():
-        folder._refuse_to_replace(outputs)
-    return read_record(path / folder.record)
-
-
-@contextmanager
-def open_output(
-    path: Path,
-    identity: Identity,
-    *,
-    outputs: Sequence[str],
-    overwrite: bool,
-    inputs: Collection[Path] = (),
-    step: str | None = None,
-    keep_unfinished: bool = False,
-) -> Iterator[OutputFolder]:
-    """Claim a folder for the run with this `identity`, which will write the files and folders named in `outputs`."""
-    previous = require_usable(path, outputs, step)
-    for name in previous["files"] if previous else []:
-        if (path / name).resolve() in inputs:
-            raise InputError(f"The input {path / name} is part of the result in {path}. Choose another --out.")
-    path.mkdir(parents=True, exist_ok=True)
-    with locked(path):
-        folder = OutputFolder(path, step)
-        folder._begin(identity, overwrite=overwrite, keep_unfinished=keep_unfinished)
-        yield folder
-
-
-@contextmanager
-def share_output(path: Path, identity: Identity, *, outputs: Sequence[str], overwrite: bool) -> Iterator[OutputFolder]:
-    """As `open_output`, for one of several processes that work on the same run. None discards another's work."""
-    require_usable(path, outputs)
-    path.mkdir(parents=True, exist_ok=True)
-    folder = OutputFolder(path)
-    with ExitStack() as claim:
-        with in_turn(path / TURN):
-            if folder.begun() is None:
-                # A process of a discarded run that still lives would put its gene batches among the new run's.
-                with locked(path):
-                    folder._begin(identity, overwrite=overwrite)
-            if not folder.finished:
-                claim.enter_context(locked(path, shared=True))
-                folder._begin(identity, overwrite=overwrite, keep_unfinished=True)
-            if folder.finished:
-                claim.close()
-        yield folder
-
-
-def finish_interrupted_move(path: Path) -> None:
-    """Publish the result of a run that was killed while it moved its files into place."""
-    folder = OutputFolder(path)
-    if (folder.staged / RECORD).exists():
-        with locked(path):
-            folder._move_into_place()

@@ -20,7 +20,7 @@ from cellqtl.results.record import RunRecord, had_plink_codes
 from cellqtl.results.tables import PAIRS
 
 SCHEMA = PAIRS.schema
-_TEXT = [column.name for column in PAIRS.columns if column.type == "text"]
+TEXT_COLUMNS = [column.name for column in PAIRS.columns if column.type == "text"]
 LOOKED_UP = ("cell_type", "gene_id", "gene_name", "chrom", "status", "pos")
 """The columns of `genes.tsv` that finding pairs takes; `pos` is the lead variant's."""
 _ROWS_PER_READ = 32_768
@@ -36,11 +36,11 @@ class Region:
 
     @classmethod
     def parse(cls, text: str, *, plink_codes: bool = True) -> "Region":
-        parts = re.fullmatch(r"([^:]+)(?::(\d{1,18})(?:-(\d{1,18}))?)?", re.sub(r"[,\s]", "", str(text)))
-        if not parts or (parts[3] and int(parts[3]) < int(parts[2])):
+        match = re.fullmatch(r"([^:]+)(?::(\d{1,18})(?:-(\d{1,18}))?)?", re.sub(r"[,\s]", "", str(text)))
+        if not match or (match[3] and int(match[3]) < int(match[2])):
             raise InputError(f"The region is {text!r}. Write chr1:100-200 (start first), chr1:100 or chr1.")
-        bounds = (int(parts[2]), int(parts[3] or parts[2])) if parts[2] else ()
-        return cls(chromosome_key(parts[1], plink_codes=plink_codes), *bounds)
+        bounds = (int(match[2]), int(match[3] or match[2])) if match[2] else ()
+        return cls(chromosome_key(match[1], plink_codes=plink_codes), *bounds)
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,12 @@ class PairFile:
 
     def read(self) -> pa.Table:
         """All of its pairs, with the text columns as Arrow dictionaries."""
-        with pq.ParquetFile(self.path, read_dictionary=_TEXT) as file:
+        with pq.ParquetFile(self.path, read_dictionary=TEXT_COLUMNS) as file:
             return file.read().unify_dictionaries().combine_chunks()
 
     def select(self, gene_ids: Sequence[str] | None, region: Region | None) -> pa.Table:
         """The pairs of these genes in this region. The file is decoded only as far as the last of them."""
-        with pq.ParquetFile(self.path, read_dictionary=_TEXT) as file:
+        with pq.ParquetFile(self.path, read_dictionary=TEXT_COLUMNS) as file:
             wanted = np.ones(file.metadata.num_rows, bool)
             if gene_ids is not None:
                 genes = cast(pa.DictionaryArray, file.read(["gene_id"])[0].combine_chunks())
@@ -98,7 +98,7 @@ class PairFiles:
         """The genotypes' spelling of each that has pairs, by key."""
 
     def on(self, cell_type: str, chromosome: str) -> list[PairFile]:
-        """A cell type's files of one chromosome, parts by bisection so that few footers are read."""
+        """A cell type's files of one chromosome. They are found by bisection, so that few footers are read."""
 
         def rank(name: str) -> tuple[int, int, str]:
             return chromosome_order(self._describe(name).chromosome)
@@ -135,8 +135,8 @@ class PairFiles:
             raise InputError(f"Cannot read {path}: {error}. Copy the whole folder, or map again.") from error
         groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
         spans = [_least_and_most(group, "pos") for group in groups]
-        some_gene = _least_and_most(groups[0], "gene_id")[0]
-        chromosome = self._key_of[self._chrom_of[some_gene]]
+        first_gene_id = _least_and_most(groups[0], "gene_id")[0]
+        chromosome = self._key_of[self._chrom_of[first_gene_id]]
         return PairFile(path, chromosome, min(first for first, _ in spans), max(last for _, last in spans))
 
 

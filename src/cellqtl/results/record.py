@@ -89,7 +89,7 @@ class CellTypeRecord(TypedDict, total=False):
     sampling: str
     ancestry_axes: int
     checksums: list[float]
-    """Of the phenotypes and the covariates, so that an analysis can tell that it has made the same model."""
+    """Two numbers, from the phenotypes and the covariates, by which an analysis knows that it made the same model."""
     # Correction over genes
     guidance: Guidance | None
     pi0: float
@@ -98,9 +98,9 @@ class CellTypeRecord(TypedDict, total=False):
     p_gene_threshold: float | None
     # Counts of results
     genes: dict[str, int]
-    """By status."""
+    """The number of genes with each status."""
     variants_in_windows: dict[str, int]
-    """By the first filter that they failed, or `kept`."""
+    """The number of variants by the first filter that they failed, or `kept`."""
     imputed_calls: int
     n_pairs: int
     n_egenes: int

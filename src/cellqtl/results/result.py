@@ -104,8 +104,8 @@ class Result(Displayed):
             raise InputError(f"Give a gene, region or cell_type; or pandas.read_parquet all of {self.folder}/pairs.")
         known = self.record["cell_types"]
         cell_types = dict.fromkeys(known if cell_type is None else as_list(cell_type))
-        for name in cell_types.keys() - known.keys():
-            raise missing_name(str(name), "cell type", str(self.folder), known)
+        if unknown := [name for name in cell_types if name not in known]:
+            raise missing_name(str(unknown[0]), "cell type", str(self.folder), known)
         files = self.pair_files
         span = None if region is None else Region.parse(region, plink_codes=files.plink_codes)
         if span and span.chromosome not in files.chromosomes:

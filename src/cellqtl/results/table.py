@@ -71,10 +71,13 @@ class Table:
         return pa.schema([(column.name, _ARROW_TYPES[column.type]) for column in self.columns if not column.optional])
 
     def select(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The table's columns of `frame`, in order. A frame without rows may lack any of them."""
-        names = [column.name for column in self.columns if column.name in frame or not column.optional]
+        """The table's columns of `frame`, in order. A frame without rows may lack any of them.
+
+        A table with `further_columns` takes the frame as it is.
+        """
         if self.further_columns:
             return frame
+        names = [column.name for column in self.columns if column.name in frame or not column.optional]
         return frame[names] if len(frame) else frame.reindex(columns=names)
 
     def write(self, frame: pd.DataFrame, folder: Path) -> None:

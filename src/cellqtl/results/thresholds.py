@@ -15,12 +15,13 @@ _JUST_UNDER = 1 - 1e-4
 """Keeps two p-values apart when both are rounded to the six digits of a typical table."""
 
 
-def gene_level_thresholds(genes: pd.DataFrame, cell_types_threshold: float) -> pd.Series:
+def gene_level_thresholds(genes: pd.DataFrame, cell_type_threshold: float) -> pd.Series:
     """The `p_adjusted` that a pair of each gene needs.
 
-    A reference speaks for the lead alone. So where only its help made an eGene, other pairs must be as strong.
+    That is the cell type's threshold, unless a reference made an eGene of a gene with a larger `p_gene`. The reference
+    was looked up for the lead alone, so that gene's other pairs must be as strong as its lead.
     """
-    return pd.Series(np.maximum(genes["p_gene"].where(genes["is_egene"], 0), cell_types_threshold))
+    return pd.Series(np.maximum(genes["p_gene"].where(genes["is_egene"], 0), cell_type_threshold))
 
 
 def at_lead_weight(thresholds: pd.Series, candidates: pd.DataFrame) -> pd.Series:
@@ -44,10 +45,10 @@ def checked_against_pairs(run: Result, cell_type: str, genes: pd.DataFrame, sign
     That format left each gene's strongest other pair out of the candidates, so it is sought among all pairs.
     """
     thresholds = genes.set_index("gene_id")["p_nominal_threshold"]
-    if has_first_format(run) and run.settings.pairs:
+    if has_first_format(run) and run.settings.pairs and thresholds.notna().any():
         key = ["gene_id", "variant_id"]
         listed = pd.MultiIndex.from_frame(significant[key])
-        for file in run.pair_files.of(cell_type) if thresholds.notna().any() else ():
+        for file in run.pair_files.of(cell_type):
             near = [("p_nominal", "<=", thresholds.max() / _JUST_UNDER)]
             pairs = pd.read_parquet(file.path, columns=[*key, "p_nominal"], filters=near)
             thresholds = below_other_pairs(thresholds, pairs[~pd.MultiIndex.from_frame(pairs[key]).isin(listed)])

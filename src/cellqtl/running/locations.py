@@ -21,7 +21,7 @@ from cellqtl.settings.base import as_list
 from cellqtl.settings.reopening import INPUTS
 
 _MOST_DIRECTORIES = 200_000
-"""Searched for each input. The pattern of one outside the project could otherwise lead through a whole file system."""
+"""The most that are searched for one input. Its pattern could otherwise lead through a whole file system."""
 
 
 def note_locations(settings: Mapping[str, object], inputs: Fingerprints, out: Path) -> dict[str, list[Location]]:

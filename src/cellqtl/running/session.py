@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from cellqtl._version import __version__
 from cellqtl.errors import InputError
 from cellqtl.reporting.report_file import refresh_report
-from cellqtl.results.folder import OutputFolder, open_output, share_output
+from cellqtl.results.folder import OutputFolder
 from cellqtl.results.lineage import RUN, follow_ups, result_id, what_was_asked
 from cellqtl.results.record import FORMAT_VERSION, RECORD, Fingerprints, Identity, Record, StudyRecord, read_record
 from cellqtl.results.shared_record import Invocation, without_directories
@@ -59,10 +59,11 @@ class Session:
         self.seconds[name] += time.perf_counter() - start
 
 
-class Launch:
+class Launch(ExitStack):
     """One call of a command. As a context manager, it limits the libraries' threads and collects the warnings."""
 
     def __init__(self, command: str, settings: WorkSettings, progress: Progress | None) -> None:
+        super().__init__()
         self.command = command
         self.settings = settings
         self.recorded_settings = settings.model_dump(mode="json", fallback=lambda value: type(value).__name__)
@@ -72,17 +73,12 @@ class Launch:
         self._seconds: dict[str, float] = defaultdict(float)
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self.warnings = stack.enter_context(kept_warnings())
-            stack.callback(pa.set_cpu_count, pa.cpu_count())
-            pa.set_cpu_count(self.settings.threads)
-            # Our own threads share the work. More BLAS threads would also make rounding depend on their number.
-            stack.enter_context(threadpool_limits(1))
-            self._cleanup = stack.pop_all()
+        self.warnings = self.enter_context(kept_warnings())
+        self.callback(pa.set_cpu_count, pa.cpu_count())
+        pa.set_cpu_count(self.settings.threads)
+        # Our own threads share the work. More BLAS threads would also make rounding depend on their number.
+        self.enter_context(threadpool_limits(1))
         return self
-
-    def __exit__(self, *error: object) -> None:
-        self._cleanup.close()
 
     def write(
         self,
@@ -106,17 +102,13 @@ class Launch:
             Refuse to discard another run's unfinished work, even with `--overwrite`.
         """
         identity, fingerprints, stamps = self._identify(inputs)
-        out, overwrite = self.settings.out, self.settings.overwrite
-        step = self.command if isinstance(self.settings, FollowUpSettings) else None
-        with open_output(
-            out,
-            identity,
-            outputs=outputs,
-            overwrite=overwrite,
-            inputs=stamps,
-            step=step,
-            keep_unfinished=keep_unfinished,
-        ) as folder:
+        out = self.settings.out
+        folder = OutputFolder(out, self.command if isinstance(self.settings, FollowUpSettings) else None)
+        if previous := folder.require_usable(outputs):
+            for path in (out / name for name in previous["files"]):
+                if path.resolve() in stamps:
+                    raise InputError(f"The input {path} is part of the result in {out}. Choose another --out.")
+        with folder.claimed(identity, overwrite=self.settings.overwrite, keep_unfinished=keep_unfinished):
             if not folder.finished:
                 # On Dask, the workers' stages come before this call.
                 self._seconds["checking"] = time.perf_counter() - self._start - sum(self._seconds.values())
@@ -131,7 +123,9 @@ class Launch:
         identity, fingerprints, stamps = self._identify(inputs)
         if any(file["path"] is None for files in fingerprints.values() for file in files):
             raise InputError("Other processes read the inputs, so none can be a pipe or data in memory. Give files.")
-        with share_output(self.settings.out, identity, outputs=outputs, overwrite=self.settings.overwrite) as folder:
+        folder = OutputFolder(self.settings.out)
+        folder.require_usable(outputs)
+        with folder.shared(identity, overwrite=self.settings.overwrite):
             if not folder.finished:
                 work(Session(folder, self._progress, fingerprints, self._seconds))
                 _require_unchanged(stamps, folder)

@@ -36,7 +36,7 @@ class CellLabels:
     run_of_cell: pd.Categorical
     """Each cell's run, whether or not samples are by run. All are missing if there is no such column."""
     removed: dict[str, dict[str, int]] = field(default_factory=dict)
-    """For each cell type, the cells and samples that QC and subsampling took, keyed as in `Pseudobulk.removed`."""
+    """For each cell type, the cells and samples that QC and subsampling took, keyed as in `Expression.removed`."""
 
     @property
     def donors(self) -> list[str]:

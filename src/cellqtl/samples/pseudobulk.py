@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -21,40 +21,21 @@ from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.io.counts.spill import ScratchFile
 from cellqtl.running.reuse import reused
 from cellqtl.samples.cell_labels import CellLabels
+from cellqtl.samples.expression import Expression, ValuesOfGenes
 from cellqtl.settings.models import Response
 from cellqtl.settings.samples import PseudobulkSettings
-
-ValuesOfGenes = Callable[[np.ndarray], np.ndarray]
-"""Gives values, genes x samples, for the genes with these numbers or under this mask.
-
-They are made afresh each time, so that only the cell type in use takes memory.
-"""
 
 _PARTS_OF_A_COUNT = 2**20
 """Fractional counts are summed as whole numbers of such parts, so that the order of the cells cannot matter."""
 
 
-@dataclass(frozen=True, eq=False)
-class Pseudobulk:
-    """One cell type's samples, and their expression."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pseudobulk(Expression):
+    """The expression of samples that were aggregated from cells. They are sorted by donor and run."""
 
-    samples: pd.DataFrame
-    """`sample`, `donor`, `run` (if there is one), `n_cells` and `n_reads`, sorted by donor and run."""
-    covariates: pd.DataFrame
-    """Indexed by sample."""
     gene_ids: np.ndarray
     counts: np.ndarray
     """Summed raw counts, genes x samples: 32-bit integers, unless some sum needs 64 or the cells' are fractional."""
-    gene_status: np.ndarray
-    """Empty for a gene that passes the filters, or else the reason why not."""
-    removed: dict[str, int]
-    """What each filter took. Keys start with `cells_`, `samples_` or `genes_`, and nothing is counted twice."""
-    values_of: ValuesOfGenes = field(repr=False)
-    """The normalised expression, which is finite for filtered genes too."""
-    scatter_of: ValuesOfGenes | None = field(repr=False)
-    """For a model of normalised cells: the cells' sums of squares about their samples' means."""
-    cell_counts: GeneCounts | None
-    """For a model of cells' counts: those counts."""
 
 
 def build_pseudobulk(
@@ -163,14 +144,18 @@ class _SummedCells:
                 status[low_cv2(store, members, top=settings.top_cv2) & (status == "")] = "low_cv2"
 
         removed = _removed(of_type, self.labels.unlabelled[cell_type], status, len(self.cells.unshared_genes))
+        samples = kept.filter(["sample", "donor", "run", "n_cells", "n_reads"]).reset_index(drop=True)
+        values_of = values_of or summed_phenotype(counts, kept["n_reads"].to_numpy(), pool)
         return Pseudobulk(
-            samples=kept.filter(["sample", "donor", "run", "n_cells", "n_reads"]).reset_index(drop=True),
-            covariates=self.labels.covariates.loc[kept.index].set_axis(pd.Index(kept["sample"])),
+            cell_type=cell_type,
+            samples=samples,
+            covariates=self.labels.covariates.loc[kept.index].reset_index(drop=True),
             gene_ids=self.gene_ids,
             counts=counts,
             gene_status=status,
             removed=removed | self.labels.removed.get(cell_type, {}),
-            values_of=values_of or summed_phenotype(counts, kept["n_reads"].to_numpy(), pool),
+            values_of=values_of,
+            abundances_of=partial(counts_per_cell, counts, samples) if settings.aggregate == "sum" else values_of,
             scatter_of=scatter_of,
             cell_counts=cell_counts,
         )
@@ -262,7 +247,7 @@ def _take_rows(totals: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _removed(samples: pd.DataFrame, n_unlabelled: int, status: np.ndarray, n_unshared: int) -> dict[str, int]:
-    """What each filter took from one cell type, as `Pseudobulk.removed` has it."""
+    """What each filter took from one cell type, as `Expression.removed` has it."""
     removed = {"cells_unlabelled": n_unlabelled, "cells_no_reads": int(samples["n_empty"].sum())}
     for reason in ("other_donors", "too_few_cells", "no_reads"):
         n_cells = samples.loc[samples["dropped"] == reason, "n_cells"]

@@ -156,14 +156,17 @@ def _explain(error: ValidationError) -> str:
     return f"{flag_of(str(first['loc'][0]))} is {first['input']!r}; expected: {', or '.join(rules)}."
 
 
+THREADS = option(
+    Group.RUNNING, "threads (default: the cores that this process may use)", default_factory=available_cores, ge=1
+)
+
+
 class WorkSettings(Settings):
     """What every command with an output folder takes."""
 
     out: Path = option(Group.FILES, "the output folder", metavar="DIR")
     overwrite: bool = option(Group.RUNNING, "replace a different run's result in the output folder", False)
-    threads: int = option(
-        Group.RUNNING, "threads (default: the cores that this process may use)", default_factory=available_cores, ge=1
-    )
+    threads: int = THREADS
 
 
 class FollowUpSettings(WorkSettings):

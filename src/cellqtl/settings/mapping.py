@@ -166,6 +166,14 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
         return MODELS[self.model]
 
     @property
+    def uses_supported_scan(self) -> bool:
+        """Whether nominal p-values go through `supported_scan`, which keeps them from resting on a few donors.
+
+        The likelihood-ratio test and the models without a donor effect do not, so that they give other tools' values.
+        """
+        return self.model_traits.is_mixed and self.test == "t"
+
+    @property
     def most_factors_tried(self) -> int:
         """`--max-factors`, or its default. That is larger for `auto` with PCA, where more factors cost little time."""
         return self.max_factors or (150 if self.n_factors == "auto" and self.factor_method == "pca" else 50)

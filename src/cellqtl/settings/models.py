@@ -16,7 +16,7 @@ Response = Literal["phenotypes", "summed_counts", "normalised_cells", "cell_coun
 class Model:
     name: ModelName
     description: str
-    """As the report's methods paragraph has it."""
+    """What the report's methods paragraph calls the model."""
     response: Response = "phenotypes"
     """What it is fitted to. Phenotypes are the samples' normalised and transformed expression."""
     implied_settings: Mapping[str, object] = field(default_factory=dict)

@@ -12,8 +12,9 @@ from cellqtl.errors import TooManyEffects, examples
 from cellqtl.latent.learn import Factors, drop_redundant, learn_factors, most_factors
 from cellqtl.running.reuse import reused_call
 from cellqtl.samples.covariates import encode, orthonormal_basis
+from cellqtl.samples.expression import Expression
 from cellqtl.settings.factors import RecipeSettings
-from cellqtl.study.join import Expression, Study
+from cellqtl.study.join import Study
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
 """The inputs of `run`, whose expression comes from cells."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -12,12 +13,13 @@ from cellqtl.running.reuse import reused
 from cellqtl.running.session import Session
 from cellqtl.samples.aggregation import aggregate_cells, cell_inputs, checked_cells, open_labelled
 from cellqtl.samples.cell_labels import CellLabels
+from cellqtl.samples.expression import Expression
 from cellqtl.samples.ldvae import ldvae_factors
-from cellqtl.samples.pseudobulk import Pseudobulk, counts_per_cell
+from cellqtl.samples.pseudobulk import Pseudobulk
 from cellqtl.samples.subsample import subsample_cells
 from cellqtl.settings.mapping import RunSettings
 from cellqtl.settings.samples import PseudobulkSettings
-from cellqtl.study.join import Expression, Inputs, Study
+from cellqtl.study.join import Inputs, Study
 
 
 def open_inputs(settings: RunSettings) -> Inputs:
@@ -44,7 +46,8 @@ def open_inputs(settings: RunSettings) -> Inputs:
         )
         passed, by_type = reused(partial(aggregate, session), depends_on, slot="pseudobulk")
         for name, pseudobulk in by_type.items():
-            yield _expression(name, pseudobulk, cells, passed, settings)
+            cell_factors = partial(ldvae_factors, cells, passed, settings, name)
+            yield replace(pseudobulk, samples=_donors_as_labels(pseudobulk.samples), cell_factors=cell_factors)
 
     return Inputs(study, expressions, cell_inputs(cells, settings) | study.files, has_counts=True)
 
@@ -80,23 +83,3 @@ def usable_samples(labels: CellLabels, study: Study, settings: RunSettings) -> p
 def _donors_as_labels(samples: pd.DataFrame) -> pd.DataFrame:
     """In a study, `donor` is the name in the genotypes. The name in the cells is the `label`."""
     return samples.rename(columns={"donor": "label"})
-
-
-def _expression(
-    cell_type: str, pseudobulk: Pseudobulk, cells: Cells, labels: CellLabels, settings: RunSettings
-) -> Expression:
-    samples = pseudobulk.samples
-    is_summed = settings.aggregate == "sum"
-    return Expression(
-        cell_type=cell_type,
-        samples=_donors_as_labels(samples),
-        gene_status=pseudobulk.gene_status,
-        values_of=pseudobulk.values_of,
-        abundances_of=partial(counts_per_cell, pseudobulk.counts, samples) if is_summed else pseudobulk.values_of,
-        covariates=pseudobulk.covariates.reset_index(drop=True),
-        removed=pseudobulk.removed,
-        cell_factors=partial(ldvae_factors, cells, labels, settings, cell_type),
-        counts=pseudobulk.counts,
-        scatter_of=pseudobulk.scatter_of,
-        cell_counts=pseudobulk.cell_counts,
-    )

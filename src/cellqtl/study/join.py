@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples, require_shared
-from cellqtl.expression.gene_counts import GeneCounts
 from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.io.kinship import id_file_of, read_kinship
 from cellqtl.io.samples import sample_table_for
@@ -17,40 +16,13 @@ from cellqtl.latent.ldvae import require_ldvae
 from cellqtl.latent.mofa import require_mofa
 from cellqtl.running.session import Session
 from cellqtl.samples.covariates import encoded_width, open_covariates
-from cellqtl.samples.pseudobulk import ValuesOfGenes
+from cellqtl.samples.expression import Expression
 from cellqtl.settings.limits import MOST_COVARIATES, MOST_DONORS, MOST_SAMPLES, require_at_most
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.positions import matching_builds, place_genes, require_chromosomes, warn_of_ungenotyped
 from cellqtl.study.relatedness import Relatedness
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Expression:
-    """One cell type's phenotypes, from cells or from a table."""
-
-    cell_type: str
-    samples: pd.DataFrame
-    """`sample`, `label` (the donor's name in the expression input), and `n_cells` and `n_reads` where known."""
-    gene_status: np.ndarray
-    """For each of the study's genes: empty, or why a filter took it."""
-    values_of: ValuesOfGenes
-    """The normalised expression of any of the study's genes, before `--transform`."""
-    abundances_of: ValuesOfGenes
-    """The expression on the scale that the factors' recipes expect, where 0 means that a gene was not seen."""
-    covariates: pd.DataFrame
-    """The covariates that came with the expression, with a row for each row of `samples`."""
-    removed: dict[str, int]
-    """The numbers of cells, samples and genes that each filter took."""
-    cell_factors: Callable[[list[str], int], np.ndarray] | None = None
-    """Given samples' names and a number of factors, learns LDVAE factors on the cells and averages them by sample."""
-    counts: np.ndarray | None = None
-    """Summed counts, genes x samples, where they are known."""
-    scatter_of: ValuesOfGenes | None = None
-    """For a model of normalised cells: the cells' sums of squares about their samples' means."""
-    cell_counts: GeneCounts | None = None
-    """For a model of cells' counts: those counts."""
 
 
 class Study:

@@ -33,7 +33,7 @@ _VARIANTS_SAMPLED = 4096
 class Kinship:
     matrix: np.ndarray
     n_variants: int
-    """How many it was estimated from."""
+    """The number of variants that the matrix was estimated from."""
 
 
 @dataclass

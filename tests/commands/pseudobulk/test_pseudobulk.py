@@ -123,7 +123,7 @@ def test_whatever_is_dropped_is_counted(aggregate):
     result, rare = results["T"], results["rare"]
     kept = {"good": 7, "marginal": 5} if aggregate == "sum" else {"good": 6}
     assert dict(zip(result.samples["sample"], result.samples["n_cells"], strict=True)) == kept
-    assert result.covariates["age"].to_dict() == {name: len(name) for name in kept}
+    assert result.covariates["age"].set_axis(result.samples["sample"]).to_dict() == {name: len(name) for name in kept}
     np.testing.assert_array_equal(result.counts[:, 0], counts[9:16].sum(axis=0))
     assert sum(n for key, n in result.removed.items() if key.startswith("cells_")) == 22 - sum(kept.values())
     assert (result.removed["samples_no_reads"], result.removed["cells_unlabelled"]) == (1, 1)

@@ -42,7 +42,7 @@ class _Index(TypedDict):
     costs: list[list[int]]
     """For each cell type and gene batch, about its number of pairs times the donors."""
     sizes: dict[str, int]
-    """Of the cell types' files."""
+    """The sizes of the cell types' files, in bytes."""
 
 
 class PreparedStudy:

@@ -15,7 +15,7 @@ from cellqtl.commands.check.settings import CheckSettings
 from cellqtl.errors import InputError
 from cellqtl.expression.breadth import LEAST_GENES, NARROW_FIX
 from cellqtl.genetics.filters import filter_variants
-from cellqtl.results.folder import require_usable
+from cellqtl.results.folder import OutputFolder
 from cellqtl.running.session import Launch, Progress
 from cellqtl.samples.cell_labels import CellLabels
 from cellqtl.settings.base import CellsInput
@@ -38,11 +38,11 @@ class Check:
     """Which matrix of which file would be read."""
     n_unlabelled_cells: int
     donors: dict[str, int]
-    """Their number in the cells, in the genotypes and in all inputs."""
+    """The number of donors in the cells, in the genotypes and in all inputs."""
     samples_left_out: dict[str, list[str]]
     """The samples that another input lacks, by reason."""
     genes: dict[str, int]
-    """Their number by status, before the expression filters, which need the counts."""
+    """The number of genes by status, before the expression filters, which need the counts."""
     n_variants: int
     needs_conversion: bool
     """Whether the genotypes must first be converted into the cache. `n_variants` is then an estimate."""
@@ -57,7 +57,7 @@ class Check:
     cache_bytes: float
     temporary_bytes: float
     free_bytes: int
-    """On the output folder's file system."""
+    """The free space on the output folder's file system."""
 
 
 def check(cells: CellsInput = None, *, progress: Progress | None = None, **options: object) -> Check:
@@ -74,7 +74,8 @@ def check(cells: CellsInput = None, *, progress: Progress | None = None, **optio
     settings = CheckSettings.resolve(cells=cells, **options)
     with Launch("check", settings, progress):
         source, labels, study = open_study(settings)
-        if "out" in settings.model_fields_set and require_usable(settings.out, OUTPUTS) and not settings.overwrite:
+        has_result = "out" in settings.model_fields_set and OutputFolder(settings.out).require_usable(OUTPUTS)
+        if has_result and not settings.overwrite:
             logger.warning("%s holds a finished result. A different run will need --overwrite.", settings.out)
         if (n_genes := len(source.genes)) < LEAST_GENES:
             raise InputError(f"{source.name} has {n_genes} genes, too few to normalise. {NARROW_FIX}")

@@ -1,15 +1,12 @@
 """What `check` prints."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from cellqtl.commands.check.command import Check
 from cellqtl.reporting.text import size, text_table
 
-if TYPE_CHECKING:
-    from cellqtl.commands.check.command import Check
 
-
-def summary(check: "Check") -> Iterator[str]:
+def summary(check: Check) -> Iterator[str]:
     yield f"Counts: {check.counts}; {check.n_unlabelled_cells:,} cells lack a label."
     yield "Donors: " + ", ".join(f"{number:,} {place}" for place, number in check.donors.items()) + "."
     yield "Genes: " + ", ".join(f"{number:,} {status}" for status, number in check.genes.items()) + "."

@@ -15,7 +15,7 @@ from cellqtl.commands.conditional.statistics import GeneWindow, Signal, independ
 from cellqtl.commands.conditional.tables import SIGNALS, Conditional, ConditionalRecord
 from cellqtl.followup.analysis import ReopeningAnalysis
 from cellqtl.followup.egenes import FittedBatch, analyse_egenes
-from cellqtl.models.gene_models import GeneModels, holds_nominal_tests
+from cellqtl.models.gene_models import GeneModels
 from cellqtl.running.checkpoints import read_checkpoints
 from cellqtl.running.session import Progress, Session
 from cellqtl.settings.models import Model
@@ -90,7 +90,7 @@ def batch_signals(
             weigh_by_distance=settings.gene_test == "distance",
             likelihood_ratio=settings.test == "lrt",
             fit_without=refit if has_variance_components(batch.bases) else None,
-            supported=holds_nominal_tests(settings),
+            supported=settings.uses_supported_scan,
         )
         lead = leads[gene_id]
         lead_variant = variant_ids.index(lead["variant_id"])

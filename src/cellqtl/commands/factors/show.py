@@ -1,15 +1,12 @@
 """What `factors` prints."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from cellqtl.commands.factors.command import LatentFactors
 from cellqtl.commands.factors.tables import ALL_FACTORS, FACTORS
 
-if TYPE_CHECKING:
-    from cellqtl.commands.factors.command import LatentFactors
 
-
-def summary(outcome: "LatentFactors") -> Iterator[str]:
+def summary(outcome: LatentFactors) -> Iterator[str]:
     counts = outcome.record["factors"]
     yield f"{counts['n_factors']} factors of {counts['n_samples']:,} samples, from {counts['n_genes']:,} genes."
     if counts["dropped"]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cellqtl.cis.correction import FdrRule, call_egenes
-from cellqtl.cis.recorrection import correct_run, look_up_guides
+from cellqtl.cis.recorrection import correct_run
 from cellqtl.cis.references import open_references, refuse_unsound_nominal_tests
 from cellqtl.commands.fdr.settings import FdrSettings
 from cellqtl.errors import InputError
@@ -15,7 +15,7 @@ from cellqtl.io.gene_results import read_gene_results
 from cellqtl.io.tables import write_table
 from cellqtl.results.files import replacing
 from cellqtl.results.first_format import make_copy_safe
-from cellqtl.results.folder import finish_interrupted_move
+from cellqtl.results.folder import OutputFolder
 from cellqtl.results.record import RECORD, RunRecord, build_of_run, read_run_record
 from cellqtl.results.result import Result, open_result
 from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS
@@ -47,7 +47,7 @@ def fdr(
 
 
 def _correct_folder(settings: FdrSettings, rule: FdrRule, launch: Launch) -> Result:
-    finish_interrupted_move(settings.table)
+    OutputFolder(settings.table).finish_interrupted_move()
     run, references = open_result(settings.table), None
     inputs: dict[str, object] = {"table": run.folder / RECORD}
     if settings.reference:
@@ -133,7 +133,7 @@ def _reference_of_table(genes: pd.DataFrame, settings: FdrSettings) -> pd.DataFr
         record = read_run_record(settings.table.parent)
         refuse_unsound_nominal_tests(record, settings.table)
         references = open_references(settings, build=build_of_run(record))
-        return look_up_guides(genes, references, settings.table.parent if record else None)[0]
+        return references.look_up(genes, run_folder=settings.table.parent if record else None).guides
     if "p_reference" not in genes:
         raise InputError(f"The conditional FDR needs a column p_reference in {settings.table}, or a --reference.")
     p_reference = genes["p_reference"]

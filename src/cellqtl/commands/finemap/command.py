@@ -19,7 +19,6 @@ from cellqtl.commands.finemap.tables import CREDIBLE_SETS, VARIANTS, Finemapped,
 from cellqtl.errors import examples
 from cellqtl.followup.analysis import ReopeningAnalysis, require_donor_effect
 from cellqtl.followup.egenes import FittedBatch, analyse_egenes
-from cellqtl.models.gene_models import holds_nominal_tests
 from cellqtl.running.checkpoints import summary_of, text_columns, with_summary
 from cellqtl.running.session import Progress, Session
 from cellqtl.settings.models import Model
@@ -89,7 +88,7 @@ def fine_map_batch(batch: FittedBatch, *, settings: FinemapSettings) -> pa.Table
         genotypes.genes["gene_id"], genotypes.genes["row"], batch.null_models, scans, strict=True
     ):
         supported = scan
-        if holds_nominal_tests(run_settings):
+        if run_settings.uses_supported_scan:
             supported = supported_scan(scan, model, region.dosages, groups=genotypes.groups)
         fit = fine_map(
             region,

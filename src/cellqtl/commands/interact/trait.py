@@ -23,8 +23,9 @@ from cellqtl.results.columns import VARIANT_NAMES
 from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Session
 from cellqtl.samples.covariates import encode, read_trait
+from cellqtl.samples.expression import Expression
 from cellqtl.significance.gene_level import distance_penalties
-from cellqtl.study.join import Expression, Study
+from cellqtl.study.join import Study
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from cellqtl.cis.plan import GeneBatch
 from cellqtl.commands.joint.scores import DonorScores
 from cellqtl.commands.joint.statistics import Window, evaluate_jointly, plain_basis
 from cellqtl.models.cell_type import CellTypeWithDesign
-from cellqtl.models.model import seen_genotypes
+from cellqtl.models.model import observed_genotype_covariance
 from cellqtl.results.columns import VARIANT_NAMES
 from cellqtl.study.join import Study
 
@@ -45,7 +45,7 @@ def pool_cell_types(scores: dict[str, DonorScores], tested: pd.DataFrame, study:
     kinship = study.relatedness.kinship(donors)
     if kinship is not None:
         kinship = scaled_kinship(kinship, basis.design.donor_of_sample)
-    covariance = replace(fit_genotype_covariance(seen_genotypes(donors, study), kinship), matrix=kinship)
+    covariance = replace(fit_genotype_covariance(observed_genotype_covariance(donors, study), kinship), matrix=kinship)
     samples = pd.DataFrame({"donor": donors})
     pooled = CellTypeWithDesign("all cell types", genes, samples, donors, {}, basis.design, covariance)
     places = {name: pd.Index(donors).get_indexer(pd.Index(scores[name].donors)) for name in scores}

@@ -13,7 +13,7 @@ from cellqtl.commands.merge.settings import MergeSettings
 from cellqtl.errors import InputError, examples
 from cellqtl.models.cell_type import JoinedCellType
 from cellqtl.results.files import read_json
-from cellqtl.results.folder import OutputFolder, finish_interrupted_move
+from cellqtl.results.folder import OutputFolder
 from cellqtl.results.record import RECORD
 from cellqtl.results.result import Result, open_result
 from cellqtl.running.session import Launch, Progress, Session
@@ -36,7 +36,7 @@ def merge(folder: Path | str | None = None, *, progress: Progress | None = None,
     """
     settings = MergeSettings.resolve(folder=folder, **options)
     output = OutputFolder(settings.folder.absolute())
-    finish_interrupted_move(output.path)
+    output.finish_interrupted_move()
     if (plan := read_plan(output)) is None:
         if (output.path / RECORD).exists() and output.begun() is None:
             logger.warning("%s has no shards to merge. It holds the result of an earlier command.", settings.folder)

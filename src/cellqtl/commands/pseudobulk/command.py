@@ -57,7 +57,7 @@ def _write_cell_type(aggregated: Pseudobulk, folder: Path, pool: Executor) -> di
     write_matrix(aggregated.counts, gene_ids, header, folder / SUMMED_COUNTS.file, mapper=pool.map)
     write_matrix(aggregated.values_of(passed), gene_ids[passed], header, folder / PHENOTYPES.file, mapper=pool.map)
     if len(aggregated.covariates.columns):
-        write_covariates(aggregated.covariates, folder / CELL_COVARIATES.file)
+        write_covariates(aggregated.covariates.set_axis(samples["sample"]), folder / CELL_COVARIATES.file)
     return {
         "n_donors": samples["donor"].nunique(),
         "n_samples": len(samples),

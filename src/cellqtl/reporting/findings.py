@@ -20,7 +20,7 @@ def by_cell_type(view: View, content: Callable[[str], str]) -> Html:
     return tag("div", *panels, class_="panels")
 
 
-def found(view: View) -> Iterator[str | Chart]:
+def findings(view: View) -> Iterator[str | Chart]:
     if view.egenes.empty:
         yield tag("p", "No gene passes the correction. These come closest, and are not findings.")
         yield _hits(view.tested.nsmallest(25, "p_gene"))

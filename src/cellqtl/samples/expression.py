@@ -1,0 +1,42 @@
+"""One cell type's expression in its samples, whether it was aggregated from cells or given as a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cellqtl.expression.gene_counts import GeneCounts
+
+ValuesOfGenes = Callable[[np.ndarray], np.ndarray]
+"""Gives values, genes x samples, for the genes with these numbers or under this mask.
+
+They are made afresh each time, so that only the cell type in use takes memory.
+"""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Expression:
+    """One cell type's phenotypes, from cells or from a table."""
+
+    cell_type: str
+    samples: pd.DataFrame
+    """`sample`, its donor, and `run`, `n_cells` and `n_reads` where known. For a `Study`, the donor is `label`."""
+    gene_status: np.ndarray
+    """For each gene: empty if it passes the filters, or else the reason why not."""
+    values_of: ValuesOfGenes
+    """The normalised expression of any genes, filtered ones too, before `--transform`."""
+    abundances_of: ValuesOfGenes
+    """The expression on the scale that the factors' recipes expect, where 0 means that a gene was not seen."""
+    covariates: pd.DataFrame
+    """The covariates that came with the expression, with a row for each row of `samples`."""
+    removed: dict[str, int]
+    """What each filter took. Keys start with `cells_`, `samples_` or `genes_`, and nothing is counted twice."""
+    cell_factors: Callable[[list[str], int], np.ndarray] | None = None
+    """Given samples' names and a number of factors, learns LDVAE factors on the cells and averages them by sample."""
+    counts: np.ndarray | None = None
+    """Summed counts, genes x samples, where they are known."""
+    scatter_of: ValuesOfGenes | None = None
+    """For a model of normalised cells: the cells' sums of squares about their samples' means."""
+    cell_counts: GeneCounts | None = None
+    """For a model of cells' counts: those counts."""
