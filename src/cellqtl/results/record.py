@@ -35,18 +35,23 @@ class Location(TypedDict):
     key: str
 
 
-class Record(TypedDict):
+class Invocation(TypedDict):
+    """The keys of a record that name files. `results.shared_record` takes their directories out."""
+
+    settings: dict[str, object]
+    """`Settings.as_recorded` gives them their types."""
+    directory: NotRequired[str]
+    """The working directory, in which the settings' paths were typed. Only the first format stored it."""
+    inputs: Fingerprints
+
+
+class Record(Invocation):
     """What every command records. An analysis adds keys of its own, in a subclass."""
 
     program: Literal["cellqtl"]
     format_version: int
     version: str
     command: str
-    settings: dict[str, object]
-    """`Settings.as_recorded` gives them their types."""
-    directory: NotRequired[str]
-    """The working directory. Only the first format stored it."""
-    inputs: Fingerprints
     warnings: list[str]
     seconds: dict[str, float]
     identity: Identity

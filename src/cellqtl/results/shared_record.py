@@ -4,24 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
-from typing import NotRequired, TypedDict, TypeVar, cast
+from typing import TypeVar, cast
 
-from cellqtl.results.record import Fingerprints
+from cellqtl.results.record import Invocation
 
 _OUTPUT_SETTINGS = ("out", "folder", "cache")
 _START_OF_WORD = r"""(?<![^\s'"(=,])"""
 _DIRECTORIES = r"""(?:[^/\s'"]+/)"""
-
-
-class Invocation(TypedDict):
-    """The keys of a record that name files."""
-
-    settings: dict[str, object]
-    """With paths as they were typed."""
-    directory: NotRequired[str]
-    """Where they were typed. A record without it has lost its directories already."""
-    inputs: Fingerprints
-    """With absolute paths."""
 
 
 _AnyRecord = TypeVar("_AnyRecord", bound=Invocation)

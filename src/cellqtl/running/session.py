@@ -22,8 +22,17 @@ from cellqtl.errors import InputError
 from cellqtl.reporting.report_file import refresh_report
 from cellqtl.results.folder import OutputFolder
 from cellqtl.results.lineage import RUN, follow_ups, result_id, what_was_asked
-from cellqtl.results.record import FORMAT_VERSION, RECORD, Fingerprints, Identity, Record, StudyRecord, read_record
-from cellqtl.results.shared_record import Invocation, without_directories
+from cellqtl.results.record import (
+    FORMAT_VERSION,
+    RECORD,
+    Fingerprints,
+    Identity,
+    Invocation,
+    Record,
+    StudyRecord,
+    read_record,
+)
+from cellqtl.results.shared_record import without_directories
 from cellqtl.running.digests import KnownDigests, code_digest, fingerprints_of
 from cellqtl.running.locations import note_locations
 from cellqtl.settings.base import FollowUpSettings, WorkSettings

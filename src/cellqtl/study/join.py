@@ -50,10 +50,7 @@ class Study:
         """By label: the donor as the genotypes name it and, from `--samples`, any numbers of cells and reads."""
         if settings.samples is not None:
             self.sample_table = sample_table_for(settings.samples, labels)
-        if settings.factor_method == "ldvae":
-            require_ldvae()
-        elif settings.factor_method.startswith("mofa"):
-            require_mofa()
+        require_factor_library(settings.factor_method)
         self.genotypes = open_genotypes(
             settings.genotypes,
             field=settings.genotype_field,
@@ -173,6 +170,14 @@ _LEFT_OUT = {
     "no_kinship": "whose donor is not in the kinship matrix",
     "no_covariates": "that lack a covariate",
 }
+
+
+def require_factor_library(method: str) -> None:
+    """Stop if this `--factor-method` needs a library that is not installed."""
+    if method == "ldvae":
+        require_ldvae()
+    elif method.startswith("mofa"):
+        require_mofa()
 
 
 def warn_of_left_out(left_out: dict[str, list[str]]) -> None:

@@ -292,3 +292,9 @@ def test_losing_many_genes_is_warned_of(study):
 def test_the_cache_may_not_be_in_the_output_folder(study, tmp_path):
     with pytest.raises(cellqtl.InputError, match="--cache is inside --out"):
         study.map(out=tmp_path / "out", cache=tmp_path / "out" / "cache")
+
+
+def test_a_result_has_the_settings_of_map_and_none_about_cells(study):
+    result = cellqtl.open(study.map(label="liver", model="lm").folder)
+    assert (result.settings.label, result.model.name, result.model.is_mixed) == ("liver", "lm", False)
+    assert not hasattr(result.settings, "min_cells")
