@@ -144,7 +144,7 @@ def test_the_sections_of_ase_joint_and_a_command_without_a_module(study):
         (folder / f"{command}.json").write_text(json.dumps(record | {"settings": {"fdr": 0.1}}))
     text = cellqtl.report(folder).read_text()
     assert "<td>a</td>" + "".join(f'<td class="number">{n}</td>' for n in (3, 2, 2, 1)) in text
-    assert "1 of 1 genes have a joint q-value" in text
+    assert "1 of 1 tested genes have an eQTL in some cell type" in text
     assert "Its results are in later.tsv" in text
 
 

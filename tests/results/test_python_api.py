@@ -1,4 +1,5 @@
 import inspect
+import typing
 
 import anndata
 import numpy as np
@@ -151,3 +152,14 @@ def test_a_cell_type_without_samples_is_empty(files, tmp_path):
     cells.obs["cell_type"] = ["NA", *["001"] * (cells.n_obs - 1)]
     samples = cellqtl.pseudobulk(cells, **COLUMNS, as_given=True, out=tmp_path)
     assert {name: own.n_obs > 0 for name, own in samples.items()} == {"NA": False, "001": True}
+
+
+@pytest.mark.parametrize("command", sorted(COMMANDS))
+def test_a_functions_type_hints_can_be_evaluated(command):
+    assert "return" in typing.get_type_hints(getattr(cellqtl, command))
+
+
+def test_several_anndata_objects_are_refused(tmp_path):
+    cells = [anndata.AnnData(np.zeros((2, 1))) for _ in range(2)]
+    with pytest.raises(cellqtl.InputError, match=r"one AnnData .* `anndata.concat` joins several"):
+        cellqtl.pseudobulk(cells, donor="donor", out=tmp_path)

@@ -61,10 +61,17 @@ class Session:
     """What the work adds to `run.json`."""
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        """Add the block's time to the seconds that are recorded under this name."""
+    def stage(self, name: str, *, task: str | None = None) -> Iterator[None]:
+        """Add the block's time to the seconds that are recorded under this name.
+
+        A block that cannot report its own progress names a `task`, which is shown as begun and then as done.
+        """
         start = time.perf_counter()
+        if task:
+            self.progress(task, 0)
         yield
+        if task:
+            self.progress(task, 1)
         self.seconds[name] += time.perf_counter() - start
 
 

@@ -26,27 +26,30 @@ def as_list(value: object) -> object:
 def as_paths(value: object) -> object:
     """The names of one or more files as a list of paths. Anything else is data in memory, and stays as it is."""
     value = as_list(value)
-    return [Path(path) for path in value] if isinstance(value, list | tuple) else value
+    if not isinstance(value, list | tuple):
+        return value
+    if not all(isinstance(path, str | os.PathLike) for path in value):
+        raise ValueError("names of files, or one AnnData that is in no list; `anndata.concat` joins several")
+    return [Path(path) for path in value]
 
 
 def _as_path(value: object) -> object:
     return Path(value) if isinstance(value, str | os.PathLike) else value
 
 
-# What the public functions take.
-CellsInput: TypeAlias = "Path | str | Sequence[Path | str] | AnnData | None"
-PhenotypesInput: TypeAlias = "Path | str | AnnData | None"
-
-# What the settings hold.
 Paths = Annotated[list[Path], BeforeValidator(as_list)]
 Names = Annotated[list[str], BeforeValidator(as_list)]
 if TYPE_CHECKING:
     from anndata import AnnData
 
+    # What the public functions take, and what their settings then hold.
+    CellsInput: TypeAlias = Path | str | Sequence[Path | str] | AnnData | None
+    PhenotypesInput: TypeAlias = Path | str | AnnData | None
     PathsOrData: TypeAlias = list[Path] | AnnData
     PathOrData: TypeAlias = Path | AnnData
 else:
     # Importing anndata would slow `--help`, so the readers check data in memory, and pydantic does not.
+    CellsInput = PhenotypesInput = object
     PathsOrData = Annotated[Any, BeforeValidator(as_paths)]
     PathOrData = Annotated[Any, BeforeValidator(_as_path)]
 

@@ -63,7 +63,7 @@ class LatentFactors(Displayed):
 def factors(
     phenotypes: PhenotypesInput = None, *, progress: Progress | None = None, **options: object
 ) -> LatentFactors:
-    """Learn latent factors of expression, with diagnostics, from an AnnData of samples or a table of genes by samples.
+    """Learn latent factors, with diagnostics, from an AnnData of samples or a table of genes by samples.
 
     Factors stand for unmeasured causes of variation that many genes share, and serve as covariates in mapping. They are
     learnt by PCA, PEER or MOFA, after raw counts have been normalised. Factors that are dead, or that duplicate earlier
@@ -86,11 +86,9 @@ def factors(
 
 
 def _work(data: FactorInput, settings: FactorsSettings, session: Session) -> dict[str, tables.FactorCounts]:
-    with session.stage("factors"):
-        session.progress("Learning factors", 0)
+    with session.stage("factors", task="Learning factors"):
         learnt = _learn(data, settings, settings.n_factors)
         counts = _counts(data, learnt)
-        session.progress("Learning factors", 1)
     with session.stage("diagnostics"):
         folder = session.folder.staged
         _write_factor_tables(data, learnt, folder)
