@@ -8,6 +8,7 @@ from typing import get_args
 from sphinx.application import Sphinx
 
 import cellqtl
+from cellqtl.registry import COMMANDS
 
 DOCS = Path(__file__).parent
 SECTIONS = ["start", "guides", "reference", "methods", "evidence", "development"]
@@ -39,7 +40,7 @@ def navigation(index: str) -> str:
 
 def api_reference(page: str) -> str:
     """The public functions and classes, the classes that the functions return, the plots, and the page's helpers."""
-    public = {name: getattr(cellqtl, name) for name in cellqtl.__all__}
+    public = {name: getattr(cellqtl, name) for name in [*COMMANDS, *cellqtl.__all__]}  # In the order of --help.
     functions = {name: value for name, value in public.items() if inspect.isfunction(value)}
     classes = {value: f"cellqtl.{name}" for name, value in public.items() if inspect.isclass(value)}
     for function in functions.values():

@@ -1,9 +1,10 @@
 """Runs the manual's examples on simulated data, writes their output into the pages, and draws their pictures.
 
-    python docs/make_examples.py [PAGE ...] [--folder DIR]
+    python docs/make_examples.py [PAGE ...] [--folder DIR] [--inputs-only]
 
 An example is an `sh` block of cellqtl commands, or a `python` block, that is directly followed by a `text` block.
-With `--folder`, the simulated inputs and the results are kept there. The report's picture needs Chromium.
+With `--folder`, the simulated inputs and the results are kept there. `--inputs-only` runs no example and changes no
+page. The report's picture needs Chromium.
 """
 
 import argparse
@@ -396,8 +397,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pages", nargs="*", type=Path, default=PAGES)
     parser.add_argument("--folder", type=Path)
+    parser.add_argument("--inputs-only", action="store_true")
     arguments = parser.parse_args()
-    pages = [page.resolve() for page in arguments.pages]
+    pages = [] if arguments.inputs_only else [page.resolve() for page in arguments.pages]
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.folder or Path(temporary)
         folder.mkdir(exist_ok=True)
