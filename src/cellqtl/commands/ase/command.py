@@ -62,8 +62,7 @@ class AlleleSpecificExpression(Analysis[AseSettings, AseRecord]):
             raise InputError(f"The run in {self.run.folder} found no eGenes, so there is nothing to replicate.")
         plink_codes = had_plink_codes(self.run.record)
         leads["chrom_key"] = chromosome_keys(leads["chrom"], plink_codes=plink_codes)
-        with session.stage("reading"):
-            session.progress("Reading allele counts", 0)
+        with session.stage("reading", task="Reading allele counts"):
             annotation = read_annotation(self.genes_file)
             builds = matching_builds(annotation, self.genes_file, self.genotypes.unphased, read_variants=False)
             self._require_build_of_run(builds)
@@ -74,12 +73,9 @@ class AlleleSpecificExpression(Analysis[AseSettings, AseRecord]):
             leads["counted_cell_type"] = self._counted_cell_types(leads, counts)
             regions = exons_or_bodies(self.genes_file, annotation) if self.settings.regions == "exons" else annotation
             regions = regions.assign(chrom=chromosome_keys(regions["chrom"], plink_codes=plink_codes))
-            session.progress("Reading allele counts", 1)
-        with session.stage("phasing"):
-            session.progress("Reading phased genotypes", 0)
+        with session.stage("phasing", task="Reading phased genotypes"):
             phased = join_phases(counts, leads, self.genotypes, plink_codes=plink_codes)
             reads = _reads_by_haplotype(leads, phased, regions)
-            session.progress("Reading phased genotypes", 1)
         with session.stage("testing"):
             table, usable_reads = _choose_sites(leads, phased, reads, self.settings.min_donors)
             table.loc[~leads["counted_cell_type"].isin(counts["cell_type"]), "status"] = "no_counts_for_cell_type"

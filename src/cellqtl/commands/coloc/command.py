@@ -66,11 +66,9 @@ class Colocalisation(Analysis[ColocSettings, ColocRecord]):
             SIGNALS.write(pd.DataFrame(), session.folder.staged)
             self.record["summary"] = ["The run has no eGenes, so there is nothing to colocalise."]
             return
-        with session.stage("matching"):
-            session.progress("Reading the GWAS", 0)
+        with session.stage("matching", task="Reading the GWAS"):
             variants = distinct_variants(self.variants_file)
             gwas = align_gwas(self.gwas, variants, self.settings, plink_codes=had_plink_codes(self.run.record))
-            session.progress("Reading the GWAS", 1)
         egenes = self.run.genes[self.run.genes["is_egene"]].set_index(["cell_type", "gene_id"])
         test_genes = partial(self._test_genes, gwas, egenes)
         jobs = row_groups_of_whole_genes(self.variants_file)

@@ -65,11 +65,9 @@ class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
         leads = tested[tested["is_egene"]].sort_values(["p_gene", "p_nominal"], kind="stable")
         selected = False
         if len(leads):
-            with session.stage("looking up"):
-                session.progress("Reading the reference", 0)
+            with session.stage("looking up", task="Reading the reference"):
                 # Every tested gene's lead, since more of them show better what the file lists and on which build.
                 lookup = self.references.look_up(tested, run_folder=self.run.folder)
-                session.progress("Reading the reference", 1)
             leads, selected = self._with_reference(leads, lookup), lookup.selected
             self.record["lookup"] = lookup.record
             if selected:

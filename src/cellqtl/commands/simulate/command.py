@@ -179,10 +179,8 @@ class _Simulator:
             chromosomes = self.genotypes.chromosomes(donors)
         else:
             chromosomes = files.written_to_plink(staged.genotypes, simulate_chromosomes(study, genes), donors)
-        with session.stage("genotypes"):
-            session.progress("Planting eQTLs", 0)
+        with session.stage("genotypes", task="Planting eQTLs"):
             eqtls = plant_eqtls(study, genes, eligible, chromosomes)
-            session.progress("Planting eQTLs", 1)
         # The truth is an input of `compare`, so its IDs stay as the cells spell them, with no guard for spreadsheets.
         TRUTH.select(eqtls.truth).to_csv(staged.truth, sep="\t", index=False)
         return eqtls
