@@ -11,12 +11,11 @@ from cellqtl.commands.compare.settings import CompareSettings
 from cellqtl.commands.simulate.settings import SimulateSettings
 from cellqtl.errors import InputError, require_shared
 from cellqtl.io.truth import read_truth
-from cellqtl.latent.ldvae import require_ldvae
-from cellqtl.latent.mofa import require_mofa
 from cellqtl.results.record import build_of_run
 from cellqtl.running.session import InputFiles
 from cellqtl.settings.mapping import RunSettings
 from cellqtl.study.from_cells import open_inputs
+from cellqtl.study.join import require_factor_library
 
 
 def check_grid(grid: list[Entry], settings: CompareSettings) -> InputFiles:
@@ -54,10 +53,7 @@ def _check_simulated(entry: Entry, settings: CompareSettings) -> InputFiles:
     workflow = entry.run_settings(settings, {"cells": "not yet simulated", "genotypes": "not yet simulated"})
     if Path(BULK) in workflow.reference and design.bulk == "none":
         raise InputError(f"The reference {BULK!r} needs --design bulk=matched or bulk=independent.")
-    if workflow.factor_method == "ldvae":
-        require_ldvae()
-    elif workflow.factor_method.startswith("mofa"):
-        require_mofa()
+    require_factor_library(workflow.factor_method)
     real_references = [path for path in workflow.reference if path != Path(BULK)]
     real_files = {name: getattr(design, name) for name in ("like", "thin", "genotypes", "genes")}
     files = {f"design_{name}": paths for name, paths in real_files.items() if paths}
