@@ -11,19 +11,19 @@ from cellqtl.settings.base import CellsInput, PhenotypesInput
 from cellqtl.cis.cluster.shards import Shard
 from cellqtl.commands.cache.command import Cache
 from cellqtl.commands.check.command import Check
-from cellqtl.commands.coloc.command import Colocalised
+from cellqtl.commands.coloc.tables import Colocalised
 from cellqtl.commands.compare.command import Comparison
-from cellqtl.commands.conditional.command import Conditional
+from cellqtl.commands.conditional.tables import Conditional
 from cellqtl.commands.demo.command import Demo
-from cellqtl.commands.effects.command import Effects
+from cellqtl.commands.effects.tables import Effects
 from cellqtl.commands.factors.command import LatentFactors as LatentFactors
-from cellqtl.commands.finemap.command import Finemapped
-from cellqtl.commands.interact.command import Interactions
-from cellqtl.commands.joint.command import Joint
+from cellqtl.commands.finemap.tables import Finemapped
+from cellqtl.commands.interact.tables import Interactions
+from cellqtl.commands.joint.tables import Joint
 from cellqtl.commands.pseudobulk.result import Pseudobulks as Pseudobulks
-from cellqtl.commands.replicate.command import Replication
+from cellqtl.commands.replicate.tables import Replication
 from cellqtl.commands.simulate.command import Simulation
-from cellqtl.commands.trans.command import Trans
+from cellqtl.commands.trans.tables import Trans
 from cellqtl.errors import InputError as InputError
 from cellqtl.results.result import Result as Result
 
@@ -321,7 +321,7 @@ def factors(
     downsample: Sequence[int] | None = ...,
     config: Path | str | None = ...,
 ) -> LatentFactors:
-    """Learn latent factors of expression, with diagnostics, from an AnnData of samples or a table of genes by samples."""
+    """Learn latent factors, with diagnostics, from an AnnData of samples or a table of genes by samples."""
 
 def fdr(
     table: Path | str | None = ...,
@@ -588,7 +588,7 @@ def report(
     out: Path | str | None = ...,
     config: Path | str | None = ...,
 ) -> Path:
-    """Write a run's report again, from its folder alone, and return its path. The keywords are the command's flags."""
+    """Write a finished run's report again, with a section for each analysis that has been added to its folder."""
 
 @overload
 def run(
