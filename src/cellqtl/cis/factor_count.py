@@ -66,9 +66,8 @@ def sweep_cell_type(prepared: PreparedCellType, power: np.ndarray, study: Study,
     work = partial(_sweep_batch, cell_type=cell_type, study=study, power=power)
     batches = plan_batches(cell_type, study.genotypes, settings)
     design = replace(cell_type.design, covariates=effects.basis)
-    by_batch = run_batches(
-        work, batches, design, settings.threads, partial(session.progress, f"Sweeping {cell_type.name}")
-    )
+    progress = partial(session.progress, f"Sweeping {cell_type.name}")
+    by_batch = run_batches(work, batches, design, settings.threads, progress)
     no_genes = pd.DataFrame(columns=range(effects.n_factors + 1), dtype=float)
     return pd.concat([p_genes for p_genes in by_batch if len(p_genes)] or [no_genes])
 

@@ -34,9 +34,8 @@ def correct_run(session: Session, rule: FdrRule, references: References | None, 
         calls = call_egenes(cell_type_genes, cell_type, rule, reference)
         pairs, thresholds = significant_pairs(cell_type_genes, candidates, calls)
         if run:
-            thresholds = checked_against_pairs(
-                run, cell_type, cell_type_genes.assign(p_nominal_threshold=thresholds), pairs
-            )
+            with_thresholds = cell_type_genes.assign(p_nominal_threshold=thresholds)
+            thresholds = checked_against_pairs(run, cell_type, with_thresholds, pairs)
         new_columns.append(calls.columns.assign(p_nominal_threshold=thresholds))
         significant.append(pairs[SIGNIFICANT_PAIRS.names])
         record["cell_types"][cell_type] |= calls.record | {"n_significant_pairs": len(pairs)}

@@ -108,17 +108,16 @@ class References:
             studies += of_source
             their_first_genes.append(scan.genes.head(1000))
             path, columns = OTHER_CELL_TYPES if same_run else str(source.path), source.pairs.columns
-            records.append(
-                {
-                    "path": path,
-                    "layout": columns.layout,
-                    "build": source.build,
-                    "columns": columns.by_role,
-                    "rows_read": scan.n_rows,
-                    "same_run": same_run,
-                    "studies": [study.name for study in of_source],
-                }
+            record = ReferenceRecord(
+                path=path,
+                layout=columns.layout,
+                build=source.build,
+                columns=columns.by_role,
+                rows_read=scan.n_rows,
+                same_run=same_run,
+                studies=[study.name for study in of_source],
             )
+            records.append(record)
         selected = _all_selected(studies)
         table = _pool(studies, len(ours), selected=selected)
         if len(ours):
@@ -129,8 +128,8 @@ class References:
         message = f"Of {len(ours):,} leads, the reference has {counts.get('matched', 0):,} ({by_status})."
         logger.info("%s", f"{message} It lists only leads or significant pairs." if selected else message)
         n_unsigned = int((table["p"].notna() & table["z"].isna()).sum())
-        record = LookupRecord(references=records, selected=selected, status=counts, matched_without_sign=n_unsigned)
-        return Lookup(table.set_axis(leads.index), selected, record)
+        summary = LookupRecord(references=records, selected=selected, status=counts, matched_without_sign=n_unsigned)
+        return Lookup(table.set_axis(leads.index), selected, summary)
 
     def _studies(self, source: _Source, scan: Scan, ours: pd.DataFrame, *, same_run: bool) -> Iterator[_Study]:
         """Match our leads in each of the source's cell types that is asked for."""

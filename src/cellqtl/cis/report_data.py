@@ -31,9 +31,8 @@ def summarise(
         top = genes[genes["status"] == "tested"].sort_values(["p_gene", "p_nominal", "gene_id"]).head(N_TOP_GENES)
         if top.empty or not isinstance(cell_type, CellType):
             return {}
-        top_genes = [
-            _top_gene(gene, cell_type, study, checkpoints) for _, gene in top.assign(name=gene_labels).iterrows()
-        ]
+        top = top.assign(name=gene_labels)
+        top_genes = [_top_gene(gene, cell_type, study, checkpoints) for _, gene in top.iterrows()]
         summary, effects = CellTypeSummary(top_genes=top_genes), cell_type.fixed_effects
         if n_factors := cell_type.record["n_factors"]:
             compared = effects.factors[:, : min(n_factors, _FACTORS_COMPARED)]
@@ -85,10 +84,9 @@ def boxes(values: np.ndarray, dosages: np.ndarray, study_dosages: np.ndarray) ->
     for copies in range(3):
         group = standardised[np.rint(dosages) == copies]
         n_in_study = int(np.sum(np.rint(study_dosages) == copies))
-        if (
-            len(group) >= LEAST_DONORS
-            and _chance_of_too_few(n_in_study, len(study_dosages), len(dosages)) < _SMALL_CHANCE
-        ):
+        if len(group) < LEAST_DONORS:
+            continue
+        if _chance_of_too_few(n_in_study, len(study_dosages), len(dosages)) < _SMALL_CHANCE:
             quartiles = np.quantile(group, [0.25, 0.5, 0.75]).round(1) + 0.0  # adding zero turns -0.0 into 0.0
             by_genotype[copies] = {"quartiles": quartiles.tolist()}
     return by_genotype

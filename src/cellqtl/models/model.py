@@ -74,9 +74,8 @@ def with_linear_model(prepared: PreparedCellType, study: Study, n_factors: int) 
     if is_mixed:
         sizes = sample_sizes(cell_type.samples, study.settings.sampling)
         record["sampling"] = "none" if sizes is None else str(sizes.name).removeprefix("n_")
-    genotype_covariance = fit_genotype_covariance(
-        observed.result(), design.kinship, least_eigenvalue=record.get("independent_share", 0)
-    )
+    share = record.get("independent_share", 0)
+    genotype_covariance = fit_genotype_covariance(observed.result(), design.kinship, least_eigenvalue=share)
     record["ancestry_axes"] = genotype_covariance.axes.shape[1]
     record["checksums"] = [_checksum(phenotypes), _checksum(covariates.T)]
     return CellType(**vars(cell_type), design=design, genotype_covariance=genotype_covariance)

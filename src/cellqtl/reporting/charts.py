@@ -65,9 +65,8 @@ def tss_distance(view: View, cell_type: str | None) -> Chart:
         raise InputError("There are no eGenes, and so no distances to show.")
     reach = np.abs(distances).max(initial=1)
     edges = np.linspace(-reach, reach, 42)
-    return histogram(
-        "eGenes' lead variants around the TSS", "kb from the TSS (upstream < 0)", "eGenes", distances, edges
-    )
+    title = "eGenes' lead variants around the TSS"
+    return histogram(title, "kb from the TSS (upstream < 0)", "eGenes", distances, edges)
 
 
 def variance_shares(view: View, cell_type: str | None) -> Chart:

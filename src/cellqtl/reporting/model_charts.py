@@ -38,15 +38,8 @@ def locus(view: View, cell_type: str, gene: str) -> Chart:
         Points(x, y, size=3.5),
         Points([lead[0] / 1e6], [lead[1]], ORANGE, "lead", 8),
     )
-    return Chart(
-        name,
-        f"Mb on chromosome {chrom.removeprefix('chr')}",
-        "-log10 p",
-        marks,
-        span([*x, tss / 1e6]),
-        limits,
-        size=(320, 230),
-    )
+    x_label = f"Mb on chromosome {chrom.removeprefix('chr')}"
+    return Chart(name, x_label, "-log10 p", marks, span([*x, tss / 1e6]), limits, size=(320, 230))
 
 
 def expression_by_genotype(view: View, cell_type: str, gene: str) -> Chart:

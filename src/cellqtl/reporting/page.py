@@ -42,12 +42,8 @@ def page(view: View, follow_ups: Mapping[str, Record]) -> str:
         "What was done": list(_what_was_done(view, sections)),
     }
     links = (tag("a", title, href=f"#part{number}") for number, title in enumerate(parts))
-    main = tag(
-        "main",
-        *_headline(view),
-        _problem_box(warnings),
-        *(tag("section", tag("h2", title), *part, id=f"part{n}") for n, (title, part) in enumerate(parts.items())),
-    )
+    bodies = (tag("section", tag("h2", title), *part, id=f"part{n}") for n, (title, part) in enumerate(parts.items()))
+    main = tag("main", *_headline(view), _problem_box(warnings), *bodies)
     style, script = (Html((files(__package__) / name).read_text("utf-8")) for name in ("page.css", "page.js"))
     head = _HEAD + tag("title", f"cellqtl: {view.folder.resolve().name}") + tag("style", style)
     body = tag("body", tag("nav", tag("b", "cellqtl"), *links), main, tag("script", script))
@@ -92,22 +88,16 @@ def _problem_box(warnings: list[str]) -> Html:
 
 def _what_was_done(view: View, sections: list[Section]) -> Iterator[str]:
     text, works = methods(view.record)
+    works += [work for section in sections for work in section.works]
     yield tag("p", " ".join(filter(None, [text, *(section.method for section in sections)])), id="methods")
-    yield tag(
-        "ul",
-        *(tag("li", work) for work in [*works, *(work for section in sections for work in section.works)]),
-        class_="note",
-    )
+    yield tag("ul", *(tag("li", work) for work in works), class_="note")
     settings = [
         (flag_of(name), ", ".join(map(str, value)) if isinstance(value, list) else str(value))
         for name, value in view.record["settings"].items()
         if value not in (None, [])
     ]
-    yield tag(
-        "details",
-        tag("summary", "All settings, including those that this run had no use for"),
-        table(["setting", "value"], settings),
-    )
+    heading = tag("summary", "All settings, including those that this run had no use for")
+    yield tag("details", heading, table(["setting", "value"], settings))
     inputs = [
         (flag_of(name), Path(file["path"] or "in memory").name, file["sha256"] or "")
         for name, fingerprints in view.record["inputs"].items()

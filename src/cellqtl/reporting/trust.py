@@ -60,10 +60,8 @@ def _overview(view: View) -> Html:
     ]
     # A cell type that is not mapped has no number of factors, not even 0.
     n_factors = [record.get("n_factors") for record in view.cell_types.values()]
-    return table(
-        header,
-        view.summary.assign(n_factors=np.array(n_factors, float), pi0=np.array(pi0, float)).itertuples(index=False),
-    )
+    rows = view.summary.assign(n_factors=np.array(n_factors, float), pi0=np.array(pi0, float))
+    return table(header, rows.itertuples(index=False))
 
 
 def _losses(view: View, cell_type: str) -> Html:

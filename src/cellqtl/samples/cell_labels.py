@@ -84,9 +84,8 @@ def label_cells(
     cell_of_sample[rows] = np.flatnonzero(labelled)
 
     samples = pd.DataFrame({role: label[cell_of_sample].tolist() for role, label in labels.items()})
-    samples.insert(
-        1, "sample", _sample_names(samples["donor"], samples["run"]) if "run" in labels else samples["donor"]
-    )
+    names = _sample_names(samples["donor"], samples["run"]) if "run" in labels else samples["donor"]
+    samples.insert(1, "sample", names)
     samples["n_cells"] = np.bincount(rows)
     values = {}
     for name in covariates:

@@ -130,9 +130,8 @@ def usable_covariates(table: pd.DataFrame, source: object, *, as_given: bool) ->
     A column without any value is dropped, since every sample would otherwise be left out for lacking it.
     """
     if not as_given:
-        table = pd.DataFrame(
-            {name: without_codes(column, str(name), source) for name, column in table.items()}, table.index
-        )
+        columns = {name: without_codes(column, str(name), source) for name, column in table.items()}
+        table = pd.DataFrame(columns, table.index)
     n_missing = table.isna().sum().sort_values(ascending=False, kind="stable")
     if len(empty := n_missing.index[n_missing == len(table)]):
         logger.warning("Left out the covariates %s of %s, which have no value for any sample.", examples(empty), source)

@@ -93,9 +93,8 @@ class Study:
             # In a random circle, each donor gets the genotypes of the one before, so that none keeps their own.
             circle = np.random.default_rng(settings.seed).permutation(self.donors)
             self.genotype_column |= dict(zip(circle, self.columns_of(np.roll(circle, 1).tolist()), strict=True))
-        self.relatedness = Relatedness(
-            self.genotypes, self.donors, self.columns_of(self.donors), self.kinship_table, settings
-        )
+        columns = self.columns_of(self.donors)
+        self.relatedness = Relatedness(self.genotypes, self.donors, columns, self.kinship_table, settings)
 
         self.annotation = annotation
         self.genes = place_genes(gene_ids, alternative_ids, annotation, settings, self.genotypes)

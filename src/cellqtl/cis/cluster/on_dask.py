@@ -96,10 +96,8 @@ def map_on_dask(settings: SpreadSettings, launch: Launch) -> None:
             try:
                 _prepare_and_map(run, _Workers(client), session)
             except distributed.KilledWorker as error:
-                message = (
-                    "One task ended several workers. Give them more memory; the same command then resumes the run."
-                )
-                raise InputError(message) from error
+                fix = "Give them more memory; the same command then resumes the run."
+                raise InputError(f"One task ended several workers. {fix}") from error
             except CancelledError as error:
                 raise InputError("The scheduler was lost. With a new one, the same command resumes the run.") from error
             client.run(_free_memory, on_error="ignore")

@@ -162,9 +162,8 @@ def _write_factor_tables(data: FactorInput, learnt: Factors, folder: Path) -> No
 
 def _gene_diagnostics(data: FactorInput, settings: FactorsSettings) -> pd.DataFrame:
     values = data.values
-    prepared, used = apply_recipe(
-        _before_recipe(values, settings), settings.recipe_number, top_genes=settings.top_genes
-    )
+    transformed = _before_recipe(values, settings)
+    prepared, used = apply_recipe(transformed, settings.recipe_number, top_genes=settings.top_genes)
     of_input = {
         "gene_id": data.gene_ids,
         "used": np.isin(np.arange(len(values)), used),
