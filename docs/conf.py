@@ -49,7 +49,9 @@ def api_reference(page: str) -> str:
             if inspect.isclass(result) and result.__module__.startswith("cellqtl."):
                 classes.setdefault(result, f"{result.__module__}.{result.__name__}")
     function_entries = [f".. autofunction:: cellqtl.{name}" for name in functions]
-    class_entries = [f".. autoclass:: {name}()\n   :members:\n   :undoc-members:" for name in classes.values()]
+    # Inherited members are shown, except those of Python's own classes.
+    members = "   :members:\n   :undoc-members:\n   :inherited-members: Mapping, tuple, BaseException"
+    class_entries = [f".. autoclass:: {name}()\n{members}" for name in classes.values()]
     plot_entries = [".. automodule:: cellqtl.plots\n   :members:"]
     helper_entries = [f".. autofunction:: {name}" for name in re.findall(r"`(cellqtl(?:\.\w+){3})`", page)]
     groups = {"Functions": function_entries, "Classes": class_entries, "Plots": plot_entries, "Helpers": helper_entries}
