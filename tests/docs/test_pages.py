@@ -106,4 +106,4 @@ def test_examples_parse(page):
 
 
 def test_the_readme_has_the_test_command_of_ci():
-    assert (ROOT / ".ci" / "run").read_text().splitlines()[-2] in code(ROOT / "README.md")[0]
+    assert (ROOT / ".ci" / "run").read_text().splitlines()[-3] in code(ROOT / "README.md")[0]

@@ -57,7 +57,9 @@ def test_repeating_a_run_on_data_in_memory_keeps_its_analyses_only_if_nothing_ch
     options["phenotypes"] = anndata.AnnData(study.phenotypes.T, obs=study.samples.set_index("sample"))
     cellqtl.export(cellqtl.map(**options).folder, format="tensorqtl", threads=1)
     assert records_in(cellqtl.map(**options, overwrite=True).folder) == {"export-tensorqtl"}
-    options["phenotypes"].X[0, 0] += 3
+    changed = options["phenotypes"].X.copy()
+    changed[0, 0] += 3
+    options["phenotypes"].X = changed
     assert records_in(cellqtl.map(**options, overwrite=True).folder) == set()
 
 

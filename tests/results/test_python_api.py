@@ -95,6 +95,7 @@ def test_pseudobulk_as_anndata_then_map_equals_run(files, tmp_path, capsys):
 
 
 def dense(matrix):
+    matrix = matrix[:, :]  # which reads a backed one
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
@@ -106,7 +107,7 @@ def assert_unchanged(now, before):
         list(before.uns),
         list(before.obsm),
     )
-    for ours, theirs in zip([now.X[:, :], *now.layers.values()], [before.X, *before.layers.values()], strict=True):
+    for ours, theirs in zip([now.X, *now.layers.values()], [before.X, *before.layers.values()], strict=True):
         np.testing.assert_array_equal(dense(ours), dense(theirs))
 
 

@@ -79,8 +79,9 @@ def significant_pairs(
     """The candidates that are significant, and each gene's `p_nominal_threshold`."""
     by_gene = genes.assign(is_egene=calls.columns["is_egene"]).set_index("gene_id")
     thresholds = gene_level_thresholds(by_gene, calls.threshold)
-    passes = candidates["is_lead"] | (candidates["p_adjusted"] <= candidates["gene_id"].map(thresholds))
-    passes &= candidates["gene_id"].map(by_gene["is_egene"]).astype(bool)
+    # Not by `map`, which under pandas 3 gives text for a cell type without candidates.
+    passes = candidates["is_lead"] | (candidates["p_adjusted"] <= thresholds[candidates["gene_id"]].to_numpy(float))
+    passes &= by_gene["is_egene"][candidates["gene_id"]].to_numpy(bool)
     nominal_thresholds = below_other_pairs(at_lead_weight(thresholds, candidates), candidates[~passes])
     return candidates[passes], nominal_thresholds.set_axis(genes.index)
 

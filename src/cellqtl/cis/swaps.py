@@ -153,7 +153,7 @@ class SwapCheck:
 
 
 def _too_few(n_eqtls: int) -> tuple[pd.DataFrame, SwapsRecord]:
-    note = f"Too few eQTLs to check for swapped samples: {n_eqtls} independent ones, where it takes {_LEAST_EQTLS}."
+    note = f"Too few eQTLs to check for swapped samples: {n_eqtls} independent ones; it needs {_LEAST_EQTLS}."
     logger.info(note)
     return pd.DataFrame(), SwapsRecord(status="too_few_eqtls", n_flagged=0, n_eqtls=n_eqtls, note=note)
 

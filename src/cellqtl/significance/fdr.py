@@ -115,7 +115,7 @@ def storey_pi0(ascending: np.ndarray, fixed_lambda: float | None) -> tuple[float
 
     above_half = n - int(np.searchsorted(ascending, 0.5))
     if n < _MIN_GENES:
-        return 1.0, f"it takes {_MIN_GENES} tests, and there are {n}"
+        return 1.0, f"it needs {_MIN_GENES} tests, and there are {n}"
     if above_half < _MIN_ABOVE_HALF:
         return 1.0, f"only {above_half} of {n} p-values reach 0.5"
     if ascending[-1] < LAMBDAS[-1]:

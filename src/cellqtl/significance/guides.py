@@ -120,7 +120,7 @@ def _why_unusable(p: np.ndarray, known: np.ndarray, folds: np.ndarray) -> str | 
     """The reason why the genes that are `known` in both studies are too few for a guide, or None."""
     n_null_like = np.count_nonzero(known & (p > NULL_LIKE))
     if n_null_like < LEAST_NULL_LIKE:
-        return f"it takes {LEAST_NULL_LIKE} genes with p_gene above {NULL_LIKE} in both, and there are {n_null_like}"
+        return f"it needs {LEAST_NULL_LIKE} genes with p_gene above {NULL_LIKE} in both, and there are {n_null_like}"
     return "the genes in both are too close together" if len(np.unique(folds[known])) < 2 else None
 
 

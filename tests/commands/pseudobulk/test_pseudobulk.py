@@ -204,5 +204,6 @@ def test_the_genes_columns_and_the_samples_sizes_keep_their_types(tmp_path):
     adata.var = adata.var.assign(**given)
     samples = cellqtl.pseudobulk(adata, donor="donor", min_detected=0, out=tmp_path / "out")["all"]
     assert samples.n_vars == adata.n_vars
-    pd.testing.assert_frame_equal(samples.var[list(given)], adata.var.rename_axis("gene_id")[list(given)])
+    assert samples.var_names.tolist() == adata.var_names.tolist()
+    pd.testing.assert_frame_equal(*(side.var[list(given)].reset_index(drop=True) for side in (samples, adata)))
     assert samples.obs["n_cells"].dtype == samples.obs["n_reads"].dtype == np.int64

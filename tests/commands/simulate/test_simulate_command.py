@@ -1,6 +1,7 @@
 import json
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -197,8 +198,10 @@ def test_the_law_of_cell_numbers_is_recovered_from_many_samples():
 @pytest.mark.parametrize(("limit", "dtype"), [(2**31 - 1, np.int32), (1000, np.int64)])
 def test_anndata_can_slice_the_cells_at_any_size(tmp_path, monkeypatch, limit, dtype):
     monkeypatch.setattr("cellqtl.simulation.files.LARGEST_INT32", limit)
-    cells = anndata.read_h5ad(cellqtl.simulate(out=tmp_path, technology="demo", **SMALL).cells)
-    assert cells.X.indices.dtype == cells.X.indptr.dtype == dtype
+    path = cellqtl.simulate(out=tmp_path, technology="demo", **SMALL).cells
+    with h5py.File(path) as file:
+        assert file["X/indices"].dtype == file["X/indptr"].dtype == dtype
+    cells = anndata.read_h5ad(path)
     assert (simulate_cohort(**SMALL).counts[::2] != cells[::2].copy().X).nnz == 0
 
 

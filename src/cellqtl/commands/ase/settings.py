@@ -20,7 +20,9 @@ class AseSettings(FollowUpSettings):
         Group.VARIANTS, "where a gene's sites lie; a gene without annotated exons uses its body", "exons"
     )
     test: Literal["swap", "lrt"] = option(
-        Group.MODEL, "swap donors' haplotypes (exact), or WASP's likelihood ratio (too liberal on real data)", "swap"
+        Group.MODEL,
+        "swap donors' haplotypes (exact), or WASP's likelihood ratio (liberal if sites share reads)",
+        "swap",
     )
     min_donors: int = option(Group.MODEL, "the fewest heterozygous donors with reads that a gene is tested on", 5, ge=1)
     fdr: float = option(Group.SIGNIFICANCE, "the q-value below which an eQTL replicates", 0.1, gt=0, lt=1)

@@ -53,7 +53,8 @@ def read_input(settings: FactorsSettings) -> FactorInput:
     covariates = pd.DataFrame(index=samples.index)
     if settings.covariates is not None:
         covariates = open_covariates(settings.covariates, samples, as_given=settings.as_given)(samples)
-    covariates = covariates.join(expression.covariates, rsuffix="_of_the_samples")
+    distinct_names = {name: f"{name}_of_the_samples" for name in covariates}
+    covariates = covariates.join(expression.covariates.rename(columns=distinct_names))
 
     is_unlisted, is_incomplete = samples["donor"].isna(), covariates.isna().any(axis=1)
     lacking = {"not_in_sample_table": is_unlisted, "no_covariates": is_incomplete & ~is_unlisted}

@@ -43,5 +43,5 @@ def _headline(record: FinemapRecord) -> str:
         return "The run has no eGenes, so there is nothing to fine-map."
     return (
         f"{record['n_egenes_with_sets']:,} of {record['n_egenes']:,} eGenes have a credible set. "
-        f"Sets in all: {record['n_sets']:,}."
+        f"The number of sets is {record['n_sets']:,}."
     )

@@ -25,7 +25,7 @@ def summary(outcome: Trans) -> Iterator[str]:
             chosen = "eGene's lead variant" if settings.leads else "variant"
             yield f"{name}: no {chosen} passes the filters and lies over {settings.distance:,} bases from a gene."
         if counts["n_sparse_genes"]:
-            yield f"{name}: {counts['n_sparse_genes']:,} sparse genes were left out (--max-zeros)."
+            yield f"{name}: --max-zeros left out {counts['n_sparse_genes']:,} of its genes."
     yield f"{PAIRS.file} and {SIGNIFICANT.file} are in {outcome.folder}."
 
 
