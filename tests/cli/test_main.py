@@ -86,3 +86,8 @@ def test_help_starts_with_the_required_and_the_common_options(capsys):
     assert re.findall(r"^  (--[\w-]+)", required, re.MULTILINE) == ["--cells", "--genotypes", "--donor", "--out"]
     assert "--cell-type" in common
     assert "--zinb-part" not in common
+
+
+def test_mapping_a_table_does_not_load_the_readers_of_cells():
+    code = "import sys, cellqtl; cellqtl.map; print(sorted({'h5py', 'anndata', 'matplotlib'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

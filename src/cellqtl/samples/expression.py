@@ -1,12 +1,14 @@
 """One cell type's expression in its samples, whether it was aggregated from cells or given as a table."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from cellqtl.expression.gene_counts import GeneCounts
+from cellqtl.expression.tmm import log_cpm, tmm_factors
 
 ValuesOfGenes = Callable[[np.ndarray], np.ndarray]
 """Gives values, genes x samples, for the genes with these numbers or under this mask.
@@ -40,3 +42,15 @@ class Expression:
     """For a model of normalised cells: the cells' sums of squares about their samples' means."""
     cell_counts: GeneCounts | None = None
     """For a model of cells' counts: those counts."""
+
+
+def summed_phenotype(counts: np.ndarray, n_reads: np.ndarray, pool: Executor | None = None) -> ValuesOfGenes:
+    """The log-CPM of `counts` (genes x samples) after TMM."""
+    effective_sizes = n_reads * tmm_factors(counts, mapper=pool.map if pool else map)
+    return lambda genes: log_cpm(counts[genes], effective_sizes)
+
+
+def counts_per_cell(counts: np.ndarray, samples: pd.DataFrame, genes: np.ndarray) -> np.ndarray:
+    """These genes' summed counts, scaled to the reads of an average cell or, if cells are unknown, sample."""
+    depth = samples["n_reads"].sum() / (samples["n_cells"].sum() if "n_cells" in samples else len(samples))
+    return counts[genes] / samples["n_reads"].to_numpy() * depth

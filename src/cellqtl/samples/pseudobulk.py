@@ -13,7 +13,6 @@ from cellqtl.expression.gene_counts import GeneCounts
 from cellqtl.expression.gene_filters import gene_status, low_cv2
 from cellqtl.expression.normalisers import normalise_cells
 from cellqtl.expression.sums import CountSums
-from cellqtl.expression.tmm import log_cpm, tmm_factors
 from cellqtl.io.cells import Cells
 from cellqtl.io.cells.streaming import ReportFraction
 from cellqtl.io.counts.blocks import Block
@@ -21,7 +20,7 @@ from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.io.counts.spill import ScratchFile
 from cellqtl.running.reuse import reused
 from cellqtl.samples.cell_labels import CellLabels
-from cellqtl.samples.expression import Expression, ValuesOfGenes
+from cellqtl.samples.expression import Expression, ValuesOfGenes, counts_per_cell, summed_phenotype
 from cellqtl.settings.models import Response
 from cellqtl.settings.samples import PseudobulkSettings
 
@@ -159,18 +158,6 @@ class _SummedCells:
             scatter_of=scatter_of,
             cell_counts=cell_counts,
         )
-
-
-def summed_phenotype(counts: np.ndarray, n_reads: np.ndarray, pool: Executor | None = None) -> ValuesOfGenes:
-    """The log-CPM of `counts` (genes x samples) after TMM."""
-    effective_sizes = n_reads * tmm_factors(counts, mapper=pool.map if pool else map)
-    return lambda genes: log_cpm(counts[genes], effective_sizes)
-
-
-def counts_per_cell(counts: np.ndarray, samples: pd.DataFrame, genes: np.ndarray) -> np.ndarray:
-    """These genes' summed counts, scaled to the reads of an average cell or, if cells are unknown, sample."""
-    depth = samples["n_reads"].sum() / (samples["n_cells"].sum() if "n_cells" in samples else len(samples))
-    return counts[genes] / samples["n_reads"].to_numpy() * depth
 
 
 def _summarise_samples(

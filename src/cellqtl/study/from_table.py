@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from cellqtl.errors import InputError, examples, missing_name
+from cellqtl.errors import InputError, examples
 from cellqtl.io.genes.annotation import annotation_from_var, read_annotation
 from cellqtl.io.phenotypes import Phenotypes, name_of, read_phenotypes
 from cellqtl.samples.covariates import log_covariates
@@ -51,8 +51,10 @@ def open_inputs(settings: MapSettings) -> Inputs:
             expression, table.values, source, check_breadth=not settings.first_format, optional=not needs_counts
         )
     if settings.sampling in ("cells", "reads") and f"n_{settings.sampling}" not in expression.samples:
-        place = f"the --samples table, as --sampling {settings.sampling} needs"
-        raise missing_name(f"n_{settings.sampling}", "column", place, study.sample_table.columns)
+        raise InputError(
+            f"--sampling {settings.sampling}, which a --preset may have set, needs each sample's number of "
+            f"{settings.sampling}. Give --samples the column 'n_{settings.sampling}', or use --sampling none."
+        )
     files = {"phenotypes": settings.phenotypes, **study.files}
     return Inputs(study, lambda session: [expression], files, has_counts=expression.counts is not None)
 

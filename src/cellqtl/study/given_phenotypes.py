@@ -13,8 +13,7 @@ from cellqtl.expression.gene_filters import gene_status
 from cellqtl.io.covariate_codes import NEGATIVE_CODES, negative_codes
 from cellqtl.io.phenotypes import Phenotypes
 from cellqtl.samples.covariates import refuse_numbers_as_text, usable_covariates
-from cellqtl.samples.expression import Expression
-from cellqtl.samples.pseudobulk import counts_per_cell, summed_phenotype
+from cellqtl.samples.expression import Expression, counts_per_cell, summed_phenotype
 from cellqtl.settings.samples import PseudobulkSettings
 
 logger = logging.getLogger(__name__)

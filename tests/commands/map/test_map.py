@@ -237,7 +237,7 @@ def test_inputs_that_share_nothing_are_refused_before_any_output(study, change, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sampling": "reads"}, "no column 'n_reads'"),
+        ({"sampling": "reads"}, "--samples the column 'n_reads'"),
         ({"transform": "log1p-z"}, "negative"),
         ({"genotype_pcs": 58}, "too little variation among 60 donors"),
         ({"maf": 5}, "--maf is 5"),
