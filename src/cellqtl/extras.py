@@ -6,7 +6,7 @@ from cellqtl.errors import InputError
 
 
 def require_extra(extra: str, *, module: str, purpose: str) -> None:
-    """Look for the module without importing it, which can take many seconds."""
+    """Raise an `InputError` unless the module is installed. It is not imported, since that can take many seconds."""
     if find_spec(module) is None:
         raise InputError(
             f"{purpose} needs the module {module}, which is not installed. "

@@ -18,7 +18,7 @@ from cellqtl.models.cell_type import CellTypeWithDesign
 from cellqtl.study.join import Study
 
 _GENOTYPES_AT_A_TIME = 2**21
-"""Few enough to stay in the processor's cache from being read to being packed."""
+"""A block of this many genotypes stays in the processor's cache from being read to being packed."""
 
 
 @dataclass(frozen=True)

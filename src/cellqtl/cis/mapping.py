@@ -149,7 +149,7 @@ def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Sess
 
 
 def _correct_with_reference(settings: MappingSettings, session: Session) -> None:
-    """A fault deep in the reference shows only now. It is recorded, and raised once the mapping is published."""
+    """Correct the staged run with the reference. A bad reference is recorded, and raised after publishing."""
     try:
         references = open_references(settings, build=build_of_run(session.record))
         correct_run(session, FdrRule("cfdr", settings.fdr), references)

@@ -30,7 +30,7 @@ class FoldChange(NamedTuple):
     se: float = np.nan
     df: float = np.nan
     influence: np.ndarray | None = None
-    """Each of the study's families' contribution to the estimate's error."""
+    """For each of the study's families, its contribution to the estimate's error."""
     spread: np.ndarray | None = None
     """The pooled standard deviation of each family's contribution."""
 

@@ -59,7 +59,7 @@ class Reopened:
         if only is not None and not only:
             return
         self.study.load_genotypes()
-        # Reading the cells adds to the record, which is the run's business and not the analysis's.
+        # What reading the cells adds to the record is in the run's already, so the analysis discards it.
         for expression in self.inputs.expressions(replace(session, record={})):
             name = expression.cell_type
             is_wanted = only is None or name in only

@@ -61,7 +61,7 @@ class GeneModels(ABC):
         """Take from the expression what this model fits."""
 
     def adapt(self, shared: SharedEffects) -> tuple[Self, SharedEffects]:
-        """These models and the shared effects, with whatever this model needs otherwise than a linear model does."""
+        """These models and the shared effects, changed wherever this model differs from a linear one."""
         return self, shared
 
     @abstractmethod

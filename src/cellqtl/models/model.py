@@ -45,7 +45,7 @@ def with_model(prepared: PreparedCellType, study: Study, n_factors: int) -> Cell
     shared = SharedEffects(cell_type.design, cell_type.genotype_covariance, cell_type.tested_rows())
     cell_type.gene_models, shared = cell_type.gene_models.adapt(shared)
     cell_type.design, cell_type.genotype_covariance = shared.design, shared.genotype_covariance
-    if model.fits_phenotypes:  # a correlation's are now residuals
+    if model.fits_phenotypes:  # `adapt` turns a correlation's phenotypes into residuals
         cell_type.phenotypes = cell_type.gene_models.responses
     return cell_type
 

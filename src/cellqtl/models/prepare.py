@@ -34,7 +34,7 @@ IMPLEMENTATIONS: dict[ModelName, type[GeneModels]] = {
 }
 
 FEWEST_EXPRESSING_DONORS = 3
-"""A gene that is seen in fewer can show no eQTL, and its effects would spell out those donors' genotypes."""
+"""A gene that is seen in fewer donors can show no eQTL, and its effects would spell out their genotypes."""
 
 
 def prepare_cell_type(expression: Expression, study: Study) -> JoinedCellType:

@@ -26,9 +26,9 @@ def egenes(view: View) -> Chart:
     names, hits = list(view.cell_types), view.egenes
     total = hits["cell_type"].value_counts().reindex(names, fill_value=0)
     alone = hits.drop_duplicates("gene_id", keep=False)["cell_type"].value_counts().reindex(names, fill_value=0)
-    parts = {"also in another cell type": total - alone, "only here": alone} if len(names) > 1 else {"": total}
+    counts = {"also in another cell type": total - alone, "only here": alone} if len(names) > 1 else {"": total}
     notes = [f"{count:,}" if name in view.tested_by_type else "not mapped" for name, count in total.items()]
-    return bars("eGenes in each cell type", "eGenes", names, parts, notes)
+    return bars("eGenes in each cell type", "eGenes", names, counts, notes)
 
 
 def sharing(view: View) -> Chart:
@@ -70,11 +70,12 @@ def tss_distance(view: View, cell_type: str | None) -> Chart:
 
 
 def variance_shares(view: View, cell_type: str | None) -> Chart:
-    genes, parts = view.genes_of(cell_type), ("donor", "sampling", "residual")
-    values, is_egene = genes[[f"var_{part}" for part in parts]].to_numpy(float), genes["is_egene"].to_numpy(bool)
+    genes, components = view.genes_of(cell_type), ("donor", "sampling", "residual")
+    values = genes[[f"var_{component}" for component in components]].to_numpy(float)
+    is_egene = genes["is_egene"].to_numpy(bool)
     groups = {name: values[rows] for name, rows in [("eGenes", is_egene), ("other genes", ~is_egene)] if rows.any()}
     means = np.reshape([100 * np.nan_to_num(group).mean(axis=0) for group in groups.values()], (-1, 3))
-    shares = dict(zip(parts, means.T, strict=True))
+    shares = dict(zip(components, means.T, strict=True))
     chart = bars("Variance that the covariates leave", "mean share, %", list(groups), shares, [""] * len(groups))
     return replace(chart, x_limits=(0, 100), size=Chart.size)
 

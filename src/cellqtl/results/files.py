@@ -8,7 +8,7 @@ from pathlib import Path
 
 REPORT = "report.html"
 REPORT_START = '<!DOCTYPE html><html lang="en"><head><meta name="generator" content="cellqtl">'
-"""The report is in no record, since every analysis changes it. This start tells it from a user's file."""
+"""The report is in no record, since every analysis changes it. These first characters tell it from a user's file."""
 
 
 def read_json(path: Path) -> dict[str, object] | None:

@@ -48,7 +48,7 @@ def gives_away_genotypes(run: Result) -> bool:
 class SafePairs:
     """Gives each variant the frequency of the largest cell type that tested it, and leaves out revealing pairs.
 
-    It changes nothing of a run that gives nothing away.
+    The pairs of a run that gives away no genotypes are left as they are.
     """
 
     def __init__(self, run: Result) -> None:
@@ -144,7 +144,7 @@ def _pair_files(run: Result, cell_type: str) -> list[Path]:
 
 
 def safe_summaries(run: Result) -> dict[str, CellTypeSummary]:
-    """The cell types' parts of `report_data.json`, without the sizes of genotype groups."""
+    """The cell types' entries in `report_data.json`, without the sizes of genotype groups."""
     content = read_json(run.folder / DATA_FILE) or {}
     summaries = cast(dict[str, CellTypeSummary], content.get("cell_types", {}))
     if not has_first_format(run):

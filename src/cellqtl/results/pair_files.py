@@ -22,7 +22,7 @@ from cellqtl.results.tables import PAIRS
 SCHEMA = PAIRS.schema
 TEXT_COLUMNS = [column.name for column in PAIRS.columns if column.type == "text"]
 LOOKED_UP = ("cell_type", "gene_id", "gene_name", "chrom", "status", "pos")
-"""The columns of `genes.tsv` that finding pairs takes; `pos` is the lead variant's."""
+"""The columns of `genes.tsv` that are needed to find pairs; `pos` is the lead variant's."""
 _ROWS_PER_READ = 32_768
 
 
@@ -95,7 +95,7 @@ class PairFiles:
         names_of_chromosomes = dict.fromkeys(self._chrom_of.values())
         self._key_of = {name: chromosome_key(name, plink_codes=self.plink_codes) for name in names_of_chromosomes}
         self.chromosomes = {key: name for name, key in self._key_of.items()}
-        """The genotypes' spelling of each that has pairs, by key."""
+        """The chromosomes that have pairs, as the genotypes spell them, by `chromosome_key`."""
 
     def on(self, cell_type: str, chromosome: str) -> list[PairFile]:
         """A cell type's files of one chromosome. They are found by bisection, so that few footers are read."""

@@ -39,7 +39,7 @@ class Invocation(TypedDict):
     """The keys of a record that name files. `results.shared_record` takes their directories out."""
 
     settings: dict[str, object]
-    """`Settings.as_recorded` gives them their types."""
+    """The settings as JSON values. `Settings.as_recorded` gives them their types."""
     directory: NotRequired[str]
     """The working directory, in which the settings' paths were typed. Only the first format stored it."""
     inputs: Fingerprints
@@ -57,7 +57,7 @@ class Record(Invocation):
     identity: Identity
     files: list[str]
     result_id: NotRequired[str]
-    """See `results.lineage`. The first format has none."""
+    """The result's ID: see `results.lineage`. The first format has none."""
 
 
 class Guidance(TypedDict):
@@ -178,7 +178,7 @@ class StudyRecord(TypedDict, total=False):
     builds: dict[str, str | None]
     """The genome build of the `genes` and of the `genotypes`, where their files show it."""
     kinship: str
-    """Where it came from: `file`, `genotypes`, or `none`."""
+    """Where the kinship came from: `file`, `genotypes`, or `none`."""
     sex: SexCounts
     cells: CellsRecord
     samples_left_out: dict[str, list[str]]

@@ -74,7 +74,7 @@ def _shortener(paths: list[PurePath]) -> Callable[[str], str]:
 
 
 def _stem(name: str) -> str:
-    """PLINK's files go by their common start."""
+    """A file's name up to its first dot, since PLINK's files are given by their common prefix."""
     return name.partition(".")[0] or name
 
 

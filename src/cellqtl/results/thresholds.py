@@ -12,7 +12,7 @@ from cellqtl.results.tables import CANDIDATES
 from cellqtl.significance.gene_test import nominal_threshold
 
 _JUST_UNDER = 1 - 1e-4
-"""Keeps two p-values apart when both are rounded to the six digits of a typical table."""
+"""A factor that keeps two p-values apart when both are rounded to the six digits of a typical table."""
 
 
 def gene_level_thresholds(genes: pd.DataFrame, cell_type_threshold: float) -> pd.Series:

@@ -21,7 +21,7 @@ from cellqtl.settings.base import as_list
 from cellqtl.settings.reopening import INPUTS
 
 _MOST_DIRECTORIES = 200_000
-"""The most that are searched for one input. Its pattern could otherwise lead through a whole file system."""
+"""The most directories that are searched for one input, whose pattern could lead through a whole file system."""
 
 
 def note_locations(settings: Mapping[str, object], inputs: Fingerprints, out: Path) -> dict[str, list[Location]]:
@@ -119,7 +119,7 @@ def _follow(folder: Path, relative: Path | str) -> Path:
 
 
 def _exists(path: Path) -> bool:
-    """Whether the path names a file, or the common start of PLINK's files."""
+    """Whether the path names a file, or the common prefix of PLINK's files."""
     with suppress(OSError):
         return path.exists() or any(path.parent.glob(f"{glob.escape(path.name)}.*"))
     return False

@@ -51,6 +51,6 @@ def digest_of(key: object) -> str:
     digest = hashlib.sha256()
     file = SimpleNamespace(write=lambda data: digest.update(pickle.PickleBuffer(data).raw()))
     pickler = pickle.Pickler(file, protocol=5)
-    pickler.fast = True  # or equal keys would differ in which of their members are one object
+    pickler.fast = True  # no memo, so that equal keys give equal bytes even if only one repeats an object
     pickler.dump(key)
     return digest.hexdigest()

@@ -80,7 +80,7 @@ def label_cells(
         rows = pd.factorize(rows * len(label.categories) + label.codes[labelled], sort=True)[0]
     sample_of_cell = np.full(len(labelled), -1, np.int64)
     sample_of_cell[labelled] = rows
-    cell_of_sample = np.empty(rows.max() + 1, np.int64)  # any one of its cells
+    cell_of_sample = np.empty(rows.max() + 1, np.int64)  # any one cell of each sample
     cell_of_sample[rows] = np.flatnonzero(labelled)
 
     samples = pd.DataFrame({role: label[cell_of_sample].tolist() for role, label in labels.items()})

@@ -25,7 +25,7 @@ from cellqtl.settings.models import Response
 from cellqtl.settings.samples import PseudobulkSettings
 
 _PARTS_OF_A_COUNT = 2**20
-"""Fractional counts are summed as whole numbers of such parts, so that the order of the cells cannot matter."""
+"""Fractional counts are multiplied by this and summed as integers, so that the order of the cells cannot matter."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -23,7 +23,7 @@ class CorrectionSettings(ReferenceSettings):
     @model_validator(mode="before")
     @classmethod
     def _keep_the_papers_rule(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """The papers correct by Storey's method. Their presets cannot say so, since `--reference` must override it."""
+        """Use Storey's method under a paper's preset. A preset cannot set it, as `--reference` must override it."""
         return {"fdr_method": "storey"} | given if given.get("preset") and not given.get("reference") else given
 
     def refuse_conflicts(self) -> None:

@@ -138,7 +138,7 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
             raise InputError("--cache is inside --out, but holds individuals' genotypes. Choose a private folder.")
 
     def _refuse_what_the_model_lacks(self) -> None:
-        """Models of counts or of cells leave no choice in several settings."""
+        """Refuse settings that the model cannot follow. Models of counts or of cells leave no choice in several."""
         model = f"--model {self.model}"
         if self.model_traits.fits_cells and not self._has_cells:
             raise InputError(f"{model} needs single cells. Use `cellqtl run`, or --model lmm or nb.")
@@ -202,5 +202,5 @@ class MapSettings(MappingSettings):
 
 
 def class_of_settings(recorded: Mapping[str, object]) -> type[RunSettings] | type[MapSettings]:
-    """Whose settings these are: those of `run`, which has cells, or those of `map`."""
+    """The class for these options: that of `run` if they name cells, or else that of `map`."""
     return RunSettings if "cells" in recorded else MapSettings

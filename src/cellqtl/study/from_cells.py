@@ -81,5 +81,5 @@ def usable_samples(labels: CellLabels, study: Study, settings: RunSettings) -> p
 
 
 def _donors_as_labels(samples: pd.DataFrame) -> pd.DataFrame:
-    """In a study, `donor` is the name in the genotypes. The name in the cells is the `label`."""
+    """Rename the cells' `donor` to `label`, since in a study `donor` is the name in the genotypes."""
     return samples.rename(columns={"donor": "label"})

@@ -69,7 +69,7 @@ class Study:
             fix = "Label the matrix with the genotypes' donor names."
             require_shared("donors", "the expression", donors, settings.kinship, self.kinship_table.index, fix)
         self.covariates_of: Callable[[pd.DataFrame], pd.DataFrame] = lambda rows: pd.DataFrame(index=rows.index)
-        """Gives the row of `--covariates` for each of some joined samples."""
+        """Gives the row of `--covariates` for each of the joined samples that it is given."""
         if settings.covariates is not None:
             self.covariates_of = open_covariates(settings.covariates, named, as_given=settings.keeps_values)
 
@@ -78,7 +78,7 @@ class Study:
         self.donors: list[str] = sorted(kept["donor"].unique())
         """The donors that every input has."""
         self.labels = set(kept["label"])
-        """Their names in the expression."""
+        """The names that the expression gives to the study's donors."""
         warn_of_left_out(self.left_out)
         if len(self.donors) < settings.min_donors:
             raise InputError(

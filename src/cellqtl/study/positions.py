@@ -16,7 +16,7 @@ from cellqtl.settings.mapping import MappingSettings
 logger = logging.getLogger(__name__)
 
 _MANY_GENES = 0.1
-"""Losing more than this share for want of a position or of genotypes gets a warning."""
+"""A warning is given if more than this share of the genes lack a position or genotypes."""
 
 
 def place_genes(

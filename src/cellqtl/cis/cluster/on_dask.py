@@ -64,7 +64,7 @@ class _Workers(Executor):
 
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()  # it cannot be cancelled; closing the client withdraws the tasks
+        future.set_running_or_notify_cancel()  # no job is cancelled alone; closing the client withdraws them all
 
         def finish(task: Any) -> None:
             try:
@@ -190,7 +190,7 @@ def _inputs(run: _Run) -> Inputs:
 @lru_cache(maxsize=1)
 def _cell_type(run: _Run, number: int) -> tuple[CellType, list[Checkpoint]]:
     cell_type = PreparedStudy(run.folder).cell_type(number)
-    assert isinstance(cell_type, CellType)  # no other has gene batches
+    assert isinstance(cell_type, CellType)  # only a cell type with a model has gene batches
     return cell_type, plan_checkpoints(cell_type, number, _inputs(run).study, run.folder)
 
 

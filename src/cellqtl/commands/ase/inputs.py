@@ -144,7 +144,7 @@ def _require_in_genotypes(match: np.ndarray, what: str, variants: pd.DataFrame) 
 
 
 def _refuse_swapped_donors(counts: pd.DataFrame, call_types: np.ndarray) -> None:
-    """Another person's reads show both alleles where a donor has one, and one where the donor has both."""
+    """Refuse a donor whose reads are another person's: they show one allele where the donor has two, or vice versa."""
     # Summed over cell types, since a few cells often express one allele only.
     by_site = counts.assign(call=call_types).groupby(["donor", "chrom", "pos", "anchor", "call"], as_index=False)
     sites = by_site[_READS].sum()

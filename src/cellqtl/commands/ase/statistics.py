@@ -18,7 +18,7 @@ from cellqtl.precision import SMALLEST_P
 READ_ERROR = 0.005
 MOST_HETEROZYGOUS = 0.99
 LEAST_HETEROZYGOUS = 0.9
-"""A site's probability of being heterozygous is capped at the first. It must exceed the second to be used."""
+"""A site's probability of being heterozygous is capped at `MOST_HETEROZYGOUS`, and must exceed this to be used."""
 _DISPERSION_RANGE = (0.01, 0.99)
 _GENOTYPING_READ_ERROR = 0.01  # the read error assumed in judging whether a site is heterozygous
 _LOGIT_LIMIT = 7.0
@@ -256,11 +256,11 @@ def swap_p_values(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
         size = np.abs(donors).sum()
         if size < 1e-9:
             continue
-        units = np.rint(np.abs(donors) / size * max(_SCORE_UNITS, _UNITS_PER_DONOR * len(donors))).astype(np.int64)
-        minority = min(units[donors > 0].sum(), units[donors < 0].sum())
+        rounded = np.rint(np.abs(donors) / size * max(_SCORE_UNITS, _UNITS_PER_DONOR * len(donors))).astype(np.int64)
+        minority = min(rounded[donors > 0].sum(), rounded[donors < 0].sum())
         chance = np.zeros(minority + 1)  # of each sum that the positive scores may have, up to the one seen
         chance[0] = 1
-        for step in units:
+        for step in rounded:
             for total in range(minority, -1, -1):
                 chance[total] = (chance[total] + (chance[total - step] if total >= step else 0)) / 2
         p[gene] = min(2 * chance.sum(), 1)

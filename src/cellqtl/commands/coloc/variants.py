@@ -17,8 +17,8 @@ from cellqtl.results.columns import VARIANT_NAMES
 
 def variant_keys(variants: pa.Table | pa.RecordBatch) -> pd.Index:
     """Each variant as `chrom:pos:effect_allele:other_allele`, so that one with two IDs is matched to the GWAS once."""
-    parts = [variants[name].cast(pa.string()).fill_null("") for name in VARIANT_NAMES if name != "variant_id"]
-    return pd.Index(numbers(joined(*parts, separator=":")), dtype=object)
+    fields = [variants[name].cast(pa.string()).fill_null("") for name in VARIANT_NAMES if name != "variant_id"]
+    return pd.Index(numbers(joined(*fields, separator=":")), dtype=object)
 
 
 def distinct_variants(path: Path) -> pd.DataFrame:

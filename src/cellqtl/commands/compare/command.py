@@ -161,5 +161,5 @@ def _grid_record(grid: list[Entry], outcomes: _Outcomes) -> list[Options]:
 
 
 def _as_json(options: Options) -> Options:
-    """The cells are left out, since they may be data in memory."""
+    """Settings as JSON values. The cells are left out, since they may be data in memory."""
     return {name: to_jsonable_python(value, fallback=str) for name, value in options.items() if name != "cells"}

@@ -61,7 +61,7 @@ class FactorCounts(TypedDict):
     n_samples: int
     n_genes: int
     n_factors: int
-    """How many were kept."""
+    """The number of factors that were kept."""
     n_learnt: int
     dropped: dict[str, str]
     """By the factor's number: `dead` or `duplicate`."""

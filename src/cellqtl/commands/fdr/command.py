@@ -89,7 +89,7 @@ def _warnings_of_mapping(record: RunRecord) -> list[str]:
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
-    """The pairs can take many GB, so link where the file system allows. Results are replaced, never written into."""
+    """Link a file where the file system allows, as the pairs can take many GB. No result is ever changed in place."""
     with replacing(target) as temporary:
         target.unlink(missing_ok=True)
         temporary.unlink(missing_ok=True)

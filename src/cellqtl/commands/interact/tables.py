@@ -72,9 +72,9 @@ class InteractRecord(Record):
     """`interact.json`."""
 
     cell_types: NotRequired[dict[str, TraitRecord]]
-    """Only with a trait."""
+    """How the trait was tested in each cell type. Absent under `--with cell-type`."""
     notes: list[str]
-    """From the corrections over each cell type's tests."""
+    """Notes from the corrections over each cell type's tests."""
 
 
 class Interactions(FollowUp[InteractRecord]):

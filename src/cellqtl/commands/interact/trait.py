@@ -44,7 +44,7 @@ class _Trait:
     columns: np.ndarray
     """Those samples x terms: one standardised column for a number, or an indicator of each level but the first."""
     terms: list[str]
-    unit: float
+    scale: float
     """How much of the trait a change of 1 in a column stands for."""
     baseline: float | str
     """The mean or the level at which all columns are 0."""
@@ -116,9 +116,9 @@ def _encoded(values: pd.Series, cell_type: CellType, family_of_sample: np.ndarra
     clusters = Clusters(cell_type.design.donor_of_sample[is_known], family_of_sample[is_known])
     columns, terms = encode(known.to_frame())
     if not pd.api.types.is_numeric_dtype(values):
-        return _Trait(is_known, clusters, columns, terms, unit=1.0, baseline=min(known))
-    unit = float(columns.std())  # the fit needs columns of a usual size
-    return _Trait(is_known, clusters, (columns - columns.mean()) / unit, terms, unit, baseline=float(known.mean()))
+        return _Trait(is_known, clusters, columns, terms, scale=1.0, baseline=min(known))
+    scale = float(columns.std())  # the fit needs columns of a usual size
+    return _Trait(is_known, clusters, (columns - columns.mean()) / scale, terms, scale, baseline=float(known.mean()))
 
 
 @dataclass(frozen=True)
@@ -203,8 +203,8 @@ class _Tester:
             "beta": fit.values[0],
             "beta_se": fit.se[0],
             "term": self.trait.terms[surest],
-            "difference": changes[surest] / self.trait.unit,
-            "se": errors[surest] / self.trait.unit,
+            "difference": changes[surest] / self.trait.scale,
+            "se": errors[surest] / self.trait.scale,
             "p_nominal": model.p_of_pair(dosages[variant], fit),
         }
 

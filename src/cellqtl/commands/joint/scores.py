@@ -27,7 +27,7 @@ class DonorScores:
     checkpoint_of_gene: dict[str, Path]
 
     def of(self, gene_ids: Iterable[str]) -> dict[str, np.ndarray]:
-        """By gene ID: the scores of those of these genes that were tested, and of the others in their checkpoints."""
+        """The scores of these genes, where tested, by gene ID. Other genes of the same checkpoints come with them."""
         checkpoints = {self.checkpoint_of_gene[gene] for gene in gene_ids if gene in self.checkpoint_of_gene}
         genes = read_checkpoints(checkpoints, ["gene_id", "scores"])
         return dict(zip(genes["gene_id"], genes["scores"], strict=True))

@@ -33,10 +33,10 @@ class JointRecord(Record):
     """`joint.json`."""
 
     n_donors: int
-    """Of all cell types together."""
+    """The number of donors in all cell types together."""
     pi0: float
     notes: list[str]
-    """From the correction over genes."""
+    """Notes from the correction over genes."""
 
 
 class Joint(FollowUp[JointRecord]):

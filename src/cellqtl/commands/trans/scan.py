@@ -36,7 +36,7 @@ _GENE_COLUMNS = {"gene_id": "gene_id", "gene_name": "gene_name", "gene_chrom": "
 class _VariantBlock(NamedTuple):
     chromosome: str
     rows: np.ndarray
-    """Of the genotypes, ascending."""
+    """The block's rows of the genotypes, ascending."""
 
 
 def scan_cell_type(
