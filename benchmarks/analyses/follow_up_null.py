@@ -97,7 +97,7 @@ def covered(public_data: Path, *, n_donors: int, n_carriers: int | None, n_pairs
 def pair_p_values(
     public_data: Path, *, n_donors: int, kind: str, n_pairs: int, seed: int, change: float = 0
 ) -> np.ndarray:
-    """The p-values of `interact --leads` for one of the `TRAITS`. The log2 fold change changes by `change` over it."""
+    """The p-values of `interact --leads` for one of the `TRAITS`. The log2 fold change spans `change` along it."""
     rng, p = np.random.default_rng(seed), []
     for counts, depths, components in islice(real_genes(public_data, rng, n_donors), n_pairs):
         calls, trait = random_calls(rng, n_donors), random_trait(rng, kind, n_donors)

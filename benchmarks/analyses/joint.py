@@ -26,7 +26,7 @@ TYPES = {"common": (1.0, 1.0), "middling": (0.85, 0.5), "other": (0.85, 0.5), "r
 class Design:
     noise_correlation: float
     shared: float = 0.0
-    """Of the eGenes, those that act in all types. The others act in one or two."""
+    """The share of eGenes whose eQTL acts in all types. The others act in one or two."""
     egenes: float = 0.4
     related: bool = False
     """Half of the donors are in sibling pairs, of two ancestries; expression is heritable, and a third repeat."""

@@ -53,7 +53,7 @@ def information_lost(run: cellqtl.Result, whole: str, short: str) -> pd.DataFram
 
 
 def share_of_variance(copies: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    """What a donor with so many copies adds to a variant's information, in units of the average donor."""
+    """What a donor with a given number of copies adds to a variant's information, in units of the average donor."""
     return (copies - 2 * frequency[:, None]) ** 2 / (2 * frequency * (1 - frequency))[:, None]
 
 

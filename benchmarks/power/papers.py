@@ -1,6 +1,6 @@
 """Turn the output of `cellqtl compare --paper ...` into the tables of docs/evidence/papers.md.
 
-That page gives the two commands whose folders this script reads. What it says of each table is not rewritten.
+That page gives the two commands whose folders this script reads. Its prose about the tables is not updated.
 """
 
 from pathlib import Path

@@ -7,7 +7,7 @@ VARIANTS_PER_IMPUTATION_ERROR = 40
 
 
 def impute_poorly(rng: np.random.Generator, calls: np.ndarray, *, quality: ArrayLike) -> np.ndarray:
-    """Posterior-mean dosages (float32) whose squared correlation with `calls` is about `quality`, one or one a variant.
+    """Posterior-mean dosages (float32) whose r^2 with `calls` is about `quality` (one, or per variant).
 
     Each genotype is seen through normal noise. A donor keeps the same noise for a run of variants, as when imputation
     copies from the wrong reference haplotype.

@@ -52,7 +52,7 @@ def null_cohort(
     n_genes: int | None = None,
     variants_per_mb: int = 100,
 ) -> NullCohort:
-    """Writes the genotypes and the genes' positions to `folder`. Without `n_genes`, all 21,000 genes are taken."""
+    """Write the genotypes and the genes' positions to `folder`. Without `n_genes`, all 21,000 genes are taken."""
     rng = np.random.default_rng([seed, n_donors])
     real = real_counts(public_data)
     real = real[rng.permutation(len(real))[:n_genes]]

@@ -38,7 +38,7 @@ Call = tuple[str, dict[str, Any]]
 class Row:
     label: str
     calls: list[Call]
-    """If there are several, the table shows the slowest."""
+    """The table shows the time of the slowest of these calls."""
     is_command: bool = True
     """Whether the call is also timed from the command line."""
 

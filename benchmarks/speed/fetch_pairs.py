@@ -21,7 +21,7 @@ from cellqtl.results.record import RECORD
 from cellqtl.results.result import open_result
 from cellqtl.results.tables import GENES, PAIRS
 
-N_TYPES, N_UNITS, UNITS_PER_CHROMOSOME, N_GENES, N_VARIANTS, GENE_STEP = 14, 154, 7, 80, 4000, 400
+N_TYPES, N_BATCHES, BATCHES_PER_CHROMOSOME, N_GENES, N_VARIANTS, GENE_STEP = 14, 154, 7, 80, 4000, 400
 
 
 def fabricate(folder: Path) -> None:
@@ -29,18 +29,18 @@ def fabricate(folder: Path) -> None:
     gene = np.repeat(np.arange(N_GENES, dtype=np.int32), N_VARIANTS)
     variant = gene * GENE_STEP + np.tile(np.arange(N_VARIANTS, dtype=np.int32), N_GENES)
     numbers = {column.name: rng.random(len(gene)) for column in PAIRS.columns if column.type == "number"}
-    for unit in range(N_UNITS):
-        chrom, first = unit // UNITS_PER_CHROMOSOME + 1, unit % UNITS_PER_CHROMOSOME * N_GENES * GENE_STEP
+    for batch in range(N_BATCHES):
+        chrom, first = batch // BATCHES_PER_CHROMOSOME + 1, batch % BATCHES_PER_CHROMOSOME * N_GENES * GENE_STEP
         text = {"cell_type": (0 * gene, ["T0"]), "chrom": (0 * gene, [str(chrom)])}
         text |= dict.fromkeys(("effect_allele", "other_allele"), (variant % 4, list("ACGT")))
-        text["gene_id"] = gene, [f"ENSG{unit * N_GENES + n:011d}" for n in range(N_GENES)]
+        text["gene_id"] = gene, [f"ENSG{batch * N_GENES + n:011d}" for n in range(N_GENES)]
         text["variant_id"] = variant, [f"{chrom}_{first + n}_A_G" for n in range(variant.max() + 1)]
         columns = numbers | {name: pa.DictionaryArray.from_arrays(*coded) for name, coded in text.items()}
         columns["pos"] = (first + variant.astype(np.int64)) * 500 + 1
         columns["tss_distance"] = (variant - gene * GENE_STEP).astype(np.int64) * 500 - 10**6
         pairs = pa.table({name: columns[name] for name in PAIRS.names})
         leads.append(pairs.take(np.arange(N_VARIANTS // 2, len(gene), N_VARIANTS)).to_pandas())
-        names = [f"pairs/{number:04d}-{unit:06d}.parquet" for number in range(N_TYPES)]
+        names = [f"pairs/{number:04d}-{batch:06d}.parquet" for number in range(N_TYPES)]
         write_pairs([pairs], folder / names[0])
         for name in names[1:]:
             (folder / name).hardlink_to(folder / names[0])

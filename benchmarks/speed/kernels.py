@@ -19,8 +19,8 @@ from cellqtl.genetics.filters import filter_variants
 from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.io.kinship import read_kinship
 
-WINDOW, UNIT, GENES, COLUMNS = 5120, 2048, 64, 32
-"""The variants of a gene; those read at a time; the genes tested together; and a gene's covariates plus 1."""
+WINDOW, READ_AT_ONCE, GENES, COLUMNS = 5120, 2048, 64, 32
+"""The variants of a gene; the variants read at a time; the genes tested together; and a gene's covariates plus 1."""
 _ROUNDS = 1_000_000
 
 
@@ -49,8 +49,8 @@ def _peak(dtype: type) -> float:
 def paragraphs(job: Job) -> Iterator[str]:
     genotypes, kinship = open_genotypes([job.genotypes]), read_kinship(job.kinship).to_numpy()
     n_donors, rng = len(kinship), np.random.default_rng(0)
-    read = partial(genotypes.read, np.arange(UNIT), np.arange(n_donors))
-    unit, region = read(), RegionGenotypes(genotypes.read(np.arange(WINDOW), np.arange(n_donors)))
+    read = partial(genotypes.read, np.arange(READ_AT_ONCE), np.arange(n_donors))
+    dosages_read, region = read(), RegionGenotypes(genotypes.read(np.arange(WINDOW), np.arange(n_donors)))
     permutations = Permutations(region, GenotypeCovariance.of_exchangeable(n_donors), n_permutations=PERMUTATIONS)
     scores, genes, variants = rng.normal(size=n_donors), rng.normal(size=(GENES, n_donors)), np.arange(WINDOW)
     rotation, covariates = tiled(kinship, np.float32), tiled(kinship[:, :COLUMNS], np.float64)
@@ -73,13 +73,17 @@ def paragraphs(job: Job) -> Iterator[str]:
         "rotating phenotypes (BLAS)": (lambda: genes @ kinship, GENES * n_donors**2, "float64"),
         # In D^3: 2/3 to make the matrix tridiagonal, up to 2/3 to decompose that, and 1 to transform back.
         "eigendecomposition (LAPACK)": (lambda: np.linalg.eigh(kinship), 7 / 3 * n_donors**3, "float64"),
-        "reading genotypes": (read, unit.size, "memory"),
-        "filtering": (lambda: filter_variants(unit, maf=MAF, hwe=1e-6, call_rate=0.9), unit.size, "memory"),
-        "packing calls": (lambda: pack(unit), unit.size, "memory"),
+        "reading genotypes": (read, dosages_read.size, "memory"),
+        "filtering": (
+            lambda: filter_variants(dosages_read, maf=MAF, hwe=1e-6, call_rate=0.9),
+            dosages_read.size,
+            "memory",
+        ),
+        "packing calls": (lambda: pack(dosages_read), dosages_read.size, "memory"),
     }
     with threadpool_limits(1):
         peaks = {dtype: _peak(np.dtype(dtype).type) for dtype in ("int16", "float32", "float64")}
-        peaks["memory"] = unit.size / _seconds(unit.view(np.int32).max)
+        peaks["memory"] = dosages_read.size / _seconds(dosages_read.view(np.int32).max)
         seconds = {name: _seconds(work) for name, (work, _, _) in kernels.items()}
     yield (
         f"Each kernel runs on one core and job {job.name}'s genotypes, and the best of seven runs counts. Its peak is "

@@ -52,8 +52,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--sections", nargs="+", choices=names, default=names, help="default: all")
-    add("--repeats", type=int, default=3, help="timed runs where a median is arguments; default: %(default)s")
-    add("--work", type=Path, default=Path(WORK), help="with 45 GB free; default: %(default)s")
+    add("--repeats", type=int, default=3, help="timed runs behind each median; default: %(default)s")
+    add("--work", type=Path, default=Path(WORK), help="a folder with 45 GB free; default: %(default)s")
     add("--write", action="store_true", help="also write the results into docs/evidence")
     add("--tensorqtl-python", type=Path, help="a Python that has tensorQTL; default: install it in the work folder")
     add("--cores", type=int, default=2, help="how many cores all tools are pinned to; default: %(default)s")

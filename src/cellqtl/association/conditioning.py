@@ -8,7 +8,7 @@ import numpy as np
 from cellqtl.association.null_model import NullModel
 
 NOTHING_LEFT = 1e-8
-"""So small a share of a sum of squares is rounding error."""
+"""A share of a sum of squares that is smaller than this is rounding error."""
 
 
 def conditioned(model: NullModel, dosages: np.ndarray) -> NullModel:

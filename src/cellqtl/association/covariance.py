@@ -25,13 +25,13 @@ from cellqtl.jit import kernel
 N_SAMPLING_SHARES = 11
 """How many values of u are tried. Each needs a basis."""
 LOG_RATIOS = np.arange(-9.0, 9.25, 0.5)
-"""Where the likelihood is evaluated, as the log of the ratio times the mean eigenvalue. It is interpolated between."""
+"""The grid of log(ratio x mean eigenvalue) on which the likelihood is evaluated, and then interpolated."""
 _SAMPLE_EFFECTS = np.append(0, np.geomspace(0.1, 100, N_SAMPLING_SHARES - 1))
-"""What a model of cells tries as the variance of a sample effect, relative to the sampling variance of a mean."""
+"""The variances of a sample effect that a model of cells tries, relative to the sampling variance of a mean."""
 _ROUNDING = 1e-5
 """A kinship written with six digits has negative eigenvalues of up to this size, which harm nothing."""
 _IDENTITY_SHARES = (0.99, 0.9, 0.75, 0.6, 0.4, 0.2, 0.0)
-"""What a model of cells with one sample a donor tries as the identity's share in the donors' covariance."""
+"""The identity's shares in the donors' covariance that a model of cells tries, if each donor has one sample."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Design:
     sampling_variance: np.ndarray | None = None
     """Each sample's sampling variance, up to a common factor."""
     n_cells: int | None = None
-    """In a model of cells, their number. The phenotypes are then their means, and `sampling_variance` is 1 / cells."""
+    """The number of cells, in a model of cells. Phenotypes are then cell means; `sampling_variance` is 1 / cells."""
     identity_share: float = 0.0
     """How much of `kinship` is the identity, beyond what all of the cell type's bases have."""
 
@@ -181,7 +181,7 @@ class Basis:
 def _float32_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues (D,) and eigenvectors (D, D) of a symmetric float32 matrix, as `np.linalg.eigh` gives them.
 
-    NumPy itself would compute in double precision, and SciPy would keep other threads waiting.
+    Outside a kernel, NumPy would compute in double precision, and SciPy would keep other threads waiting.
     """
     return np.linalg.eigh(matrix)
 

@@ -13,9 +13,9 @@ from cellqtl.association.covariance import Basis, Design
 from cellqtl.association.null_model import NullModel, likeliest_model
 
 _DISPERSIONS = 1e-5, 100.0
-"""The least and the largest dispersion."""
+"""The smallest and the largest dispersion that a fit may have."""
 _DONOR_SHARES = (0.0, 0.2, 0.4, 0.6, 0.75, 0.9, 0.98)
-"""What is tried as the share of the dispersion that a donor's samples have in common."""
+"""The values tried for the share of the dispersion that a donor's samples have in common."""
 _EFFECT_SD = 10
 """A very wide prior on a standardised covariate's effect, for batches in which a gene is never seen."""
 _LEAST_RELATIVE_MEAN = 1e-6

@@ -27,7 +27,7 @@ _DENSE_PRODUCTS = 1 << 20
 _LEAST_VARIANCE_LEFT = 1e-3
 """A variant that ancestry all but explains is scaled as if it kept this share of its variance."""
 _LEAST_ROUNDED_R2 = 0.98
-"""Rounded dosages stand in for the dosages where they are this alike; rounding others would weaken their LD."""
+"""Hard calls stand in for dosages whose r^2 with them is above this. Rounding others would weaken their LD."""
 
 _Donors = TypeVar("_Donors", float, np.ndarray)
 

@@ -8,7 +8,7 @@ _MOST_AXES = 8
 _LEAST_AXIS_SHARE = 0.02
 """An axis of ancestry has this share of the genotypes' variance, over and above an average direction's."""
 _SPLITTING_AXES = 3
-"""How many of the leading axes each split a group of donors."""
+"""How many leading axes of ancestry are used to group the donors. Each cuts one group in two."""
 _SMALLEST_GROUP = 5
 
 

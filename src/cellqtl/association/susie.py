@@ -13,7 +13,7 @@ from scipy.optimize import minimize_scalar
 
 _FIRST_PRIOR_VARIANCE, _LEAST_PRIOR_VARIANCE = 0.2, 1e-9
 _LOG_PRIOR_VARIANCES = (-30, 15)
-"""These prior variances are all relative to the phenotype's variance."""
+"""The bounds of the search for an effect's log prior variance. Prior variances are relative to the phenotype's."""
 _LEAST_RESIDUAL_VARIANCE = 1e-4
 _TOLERANCE, _MOST_ROUNDS = 1e-3, 1000
 _TIE = 1e-4

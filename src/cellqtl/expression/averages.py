@@ -14,7 +14,7 @@ import numpy as np
 from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.jit import kernel
 
-MAX_DENSE_VALUES = 2**23  # held at once for a median
+MAX_DENSE_VALUES = 2**23  # the most values in memory at once while medians are taken
 _CELLS_AT_ONCE = 32  # fixed, because it sets the order of adding
 _TABLE_SIZE = 16
 

@@ -10,7 +10,7 @@ from cellqtl.expression.smoothing import evenly_spread, local_outliers, sheather
 from cellqtl.io.counts.cell_store import CellStore
 from cellqtl.jit import kernel
 
-MIN_CELLS = 5  # with reads of a gene, for it to be modelled
+MIN_CELLS = 5  # a gene is modelled if at least this many cells have reads of it
 N_FITTED_GENES = 2000
 BANDWIDTH_FACTOR = 3
 OUTLIER_LIMIT = 10

@@ -15,7 +15,8 @@ logger = logging.getLogger(__name__)
 
 POOL_SIZES = np.arange(21, 102, 5)
 MAX_GROUP_SIZE = 3000
-LIBRARY_SIZE_WEIGHT = 1e-6  # of the equations that pull each factor to its library size, so that a solution exists
+# The weight of the equations that pull each factor to its library size, so that a solution exists.
+LIBRARY_SIZE_WEIGHT = 1e-6
 _ONE = 2.0**40  # 1 in fixed point, in which pools are summed so that a sliding window gathers no rounding error
 
 

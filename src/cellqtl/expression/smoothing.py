@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-_QUARTILE = 0.6744897501960817  # of the standard normal law
-_REACH = 4  # standard deviations, beyond which the kernel is 0
+_QUARTILE = 0.6744897501960817  # the upper quartile of the standard normal distribution
+_REACH = 4  # the kernel is 0 beyond this many standard deviations
 _N_BINS = 1000
 _BATCH = 256
 

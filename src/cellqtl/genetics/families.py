@@ -5,7 +5,7 @@ from scipy import linalg, stats
 from scipy.sparse.csgraph import connected_components
 
 _CLOSE = 2**-2.5
-"""Between the relationships of second-degree (1/4) and third-degree (1/8) relatives."""
+"""The least relationship that links two donors: between those of second (1/4) and third degree (1/8)."""
 _MOST_CLOSE_RELATIVES = 20
 _ANCESTRY_AXES = 5
 

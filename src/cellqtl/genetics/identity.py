@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _LINKED_R2 = 0.2
-_T_DEGREES = 10  # of freedom of the residuals' t distribution
+_T_DEGREES = 10  # the degrees of freedom of the residuals' t distribution
 # Takes 1.5 standard errors from a slope of 3, and little from a strong one: the leads were picked for being large.
 _WINNERS_CURSE = 4.5
 # One wrong genotype call must not outweigh the other eQTLs.

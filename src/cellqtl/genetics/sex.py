@@ -3,13 +3,13 @@
 import numpy as np
 
 _MOST_MALE_HETEROZYGOSITY = 0.3
-"""As a share of that expected of a female. Males have some, from the pseudoautosomal regions and wrong calls."""
+"""The most that a male has of a female's expected heterozygosity, from pseudoautosomal regions and wrong calls."""
 _LEAST_EXPECTED_HETS = 5
-"""With fewer expected heterozygous calls, many females would have none."""
+"""The heterozygous calls that a female must be expected to have. With fewer, many females would have none."""
 _LONGEST_HOMOZYGOUS_RUN = 20_000_000
-"""Within one locus, many females are homozygous throughout. Hardly any are over so many bases."""
+"""Hardly any female is homozygous over this many bases, although many are throughout one locus."""
 _UNCLEAR_HETEROZYGOSITY = 0.05, 0.4
-"""On a shorter span, the genotypes are trusted only if no donor is in this range."""
+"""Genotypes that span fewer bases than such a run are trusted only if no donor's heterozygosity is in this range."""
 
 
 def infer_males(dosages: np.ndarray, *, span: int, recorded: np.ndarray | None) -> np.ndarray | None:

@@ -11,7 +11,7 @@ from cellqtl.io.table_layout import is_value
 from cellqtl.io.tables import read_blocks, require_unique
 from cellqtl.io.text import open_text
 
-_ASYMMETRY = 1e-5  # of the largest entry: room for single precision and six printed digits
+_ASYMMETRY = 1e-5  # as a share of the largest entry; it leaves room for single precision and six printed digits
 
 
 def read_kinship(path: Path) -> pd.DataFrame:

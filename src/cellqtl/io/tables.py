@@ -57,7 +57,7 @@ class Table:
     is_transposed: bool = False
     is_last_block: bool = True
     decimal_marks: dict[tuple[int, ...], _DecimalMarks] = field(default_factory=dict)
-    """By the columns that were read together. A file's blocks share it, so that they are judged as one table."""
+    """The marks seen in each set of columns read together. A file's blocks share it, to be judged as one table."""
 
     @classmethod
     def from_text_frame(cls, path: Path, header: list[str], text: pd.DataFrame) -> "Table":

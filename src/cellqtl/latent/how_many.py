@@ -8,7 +8,7 @@ from cellqtl.latent.pca import variance_shares
 from cellqtl.latent.recipes import apply_recipe
 
 _DECIMALS = 5  # PCAForQTL reads the shares from R's rounded summary
-_SPAN, _LEAST_NEIGHBOURS = 0.15, 7  # of LOESS
+_SPAN, _LEAST_NEIGHBOURS = 0.15, 7  # LOESS fits this share of the points at a time, and at least this many
 _STANDARDISING_RECIPE = 6
 
 

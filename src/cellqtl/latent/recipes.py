@@ -7,7 +7,7 @@ import numpy as np
 from cellqtl.errors import InputError
 from cellqtl.expression.transforms import standardised, transform
 
-_LEAST_MEAN = 0.001  # of a gene ranked by Fano factor
+_LEAST_MEAN = 0.001  # genes with a lower mean are not ranked by Fano factor
 
 
 class Recipe(NamedTuple):

@@ -16,7 +16,7 @@ from scipy import special
 from cellqtl.jit import kernel
 
 NULL_LIKE = 0.5
-"""Genes with a larger p-value stand for those without an eQTL."""
+"""Genes with a p-value above this stand for those without an eQTL."""
 _SMALLEST_P = 1e-300
 _P_STEPS, _GUIDE_STEPS = 5000, 1000
 _TILT = 1e-5

@@ -16,7 +16,7 @@ from cellqtl.significance.conditional_fdr import NULL_LIKE, NullGuide, fit_null_
 LEAST_NULL_LIKE = 50
 """A guide needs this many null-like genes."""
 _WIDEST_MARGIN = 0.3
-"""Twice the estimate of r is taken out, but at most this much more than the estimate."""
+"""The largest safety margin that is added to the estimate of r. Up to this, the margin equals the estimate."""
 _ECHO_SPREAD = 0.5
 """The standard deviation of the reference's z-score about ours, for a gene whose noise is nearly all shared."""
 _WEAK = 0.2

@@ -23,7 +23,7 @@ from cellqtl.association.structure import GenotypeCovariance
 _STEPS = np.append(0, np.geomspace(1e-4, 1e3, 127))[:, None]
 """The values of s on the curve, in units of tr(Pd) / tr(Pd^2)."""
 _FEW_EFFECTIVE_DONORS = 50
-"""Below this, Pd's whole spectrum is used. Above it, two moments do as well and need no eigendecomposition."""
+"""With fewer effective donors, Pd's whole spectrum is used. With more, two moments do as well and cost less."""
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ _NORMAL_MISFIT = 2.5
 _SPARSE_MISFIT = 0.1
 """Scores that a few donors dominate have a larger 1 - W' than this. Unequal weights alone give less."""
 _DECISIVE_Z2 = 60, 90
-"""Between these, at p-values of 1e-14 and 2e-21, the t test takes over again. No threshold in use is so strict."""
+"""Over this range of z^2 (p from 1e-14 to 2e-21) the t test takes over again. No threshold in use is so strict."""
 _LEAST_Z2 = special.ndtri(0.01 / 2) ** 2
-"""Above a p-value of 0.01, the shape of the scores hardly matters."""
+"""The z^2 of a p-value of 0.01. For weaker tests, the shape of the scores hardly matters."""
 _N_LEVELS = 40
-"""Scores are gathered into so many levels, so that a tail costs the same for any number of donors."""
+"""Scores are gathered into this many levels, so that a tail costs the same for any number of donors."""
 
 
 def is_normal(phenotypes: np.ndarray, scores: np.ndarray) -> np.ndarray:

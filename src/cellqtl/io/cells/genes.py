@@ -45,7 +45,7 @@ class _FileGenes:
     by_ensembl: bool
     """Whether most `ids` are Ensembl IDs."""
     alternative_ids: list[str] | None
-    """If they are not, the Ensembl IDs from a column of `var`."""
+    """The Ensembl IDs from a column of `var`, where `ids` are symbols."""
 
 
 def align_genes(sources: Sequence[Source]) -> Genes:

@@ -27,7 +27,7 @@ class Source:
     obs: pd.DataFrame
     """Indexed by barcode."""
     var: pd.DataFrame
-    """Indexed by gene ID or symbol."""
+    """A row for each feature, indexed by gene ID or symbol."""
     matrix_name: str
     """Where in the file the counts are."""
     open_matrix: Callable[[], AbstractContextManager[AnyMatrix]]

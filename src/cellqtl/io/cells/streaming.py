@@ -54,7 +54,7 @@ class CountFile:
                 raise not_counts(source.name, {source.matrix_name: objection})
             self.n_stored, self.by_gene, self.fractional = matrix.n_stored, matrix.by_gene, is_fractional(matrix)
             self.fingerprint = self.n_stored, matrix.probe()[:1000].astype(float).tobytes()
-            """Equal for copies of one matrix."""
+            """The number of stored values and a sample of them, which are equal for copies of one matrix."""
         logger.info("Counts of %d cells and %d genes are in %s of %s", *matrix.shape, source.matrix_name, source.name)
 
     def stream(

@@ -18,7 +18,7 @@ from pathlib import Path
 from cellqtl.errors import InputError
 from cellqtl.io.locks import LockHeld, LocksUnsupported, acquire_lock
 
-# Raise it whenever the same input would convert to something else.
+# Raise this version whenever the same input would convert to something else.
 _FORMAT_VERSION = 3
 _ENTRY_NAME = re.compile(r"cellqtl-[0-9a-f]{32}(\.partial-\w+)?")
 _MANIFEST = "manifest.json"

@@ -7,7 +7,7 @@ class GenotypeNotes(TypedDict):
     """What was found and done while the genotype files were read: the `genotypes` entry of `run.json`."""
 
     formats: list[str]
-    """Of "PLINK 1", "PLINK 2", "BGEN" and "VCF", those that were read."""
+    """The formats that were read, among "PLINK 1", "PLINK 2", "BGEN" and "VCF"."""
     ref_is_provisional: bool
     """Whether the other allele of some variant may not be the reference genome's."""
     plink_chromosome_codes: bool

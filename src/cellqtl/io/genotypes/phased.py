@@ -161,9 +161,9 @@ def orientation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         1 if both alleles lie on one haplotype, -1 if on different ones, and 0 if that is unknown. Two calls from the
         same record need no phase.
     """
-    weaker_kind = np.minimum(first["kind"], second["kind"])
-    in_one_phase_set = (weaker_kind == CallType.PHASED) & (first["phase_set"] == second["phase_set"])
-    in_one_record = (weaker_kind >= CallType.UNPHASED) & (first["record"] == second["record"])
+    weaker_type = np.minimum(first["kind"], second["kind"])
+    in_one_phase_set = (weaker_type == CallType.PHASED) & (first["phase_set"] == second["phase_set"])
+    in_one_record = (weaker_type >= CallType.UNPHASED) & (first["record"] == second["record"])
     return np.where(in_one_phase_set | in_one_record, first["side"] * second["side"], 0)
 
 

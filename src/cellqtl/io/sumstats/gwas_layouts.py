@@ -96,7 +96,7 @@ def open_gwas(path: Path, assignments: Sequence[str] = ()) -> Gwas:
         trait = "quantitative"  # other tables with BETA may hold log odds, even PLINK 1's after `--logistic beta`
     elif not table.columns.has_effects and _stated(text, "case_control_study", "[Tt]rue"):
         trait = "binary"  # with effects it would be in doubt, as they may be from linear regression
-    n_samples = sum(map(int, _stated(text, "sample_size", r"\d+")))  # of all cohorts
+    n_samples = sum(map(int, _stated(text, "sample_size", r"\d+")))  # summed over the cohorts
     return Gwas(table, metadata, build, trait, n_samples or None)
 
 

@@ -19,8 +19,8 @@ from cellqtl.io.table_layout import Layout
 from cellqtl.io.tables import Table, read_blocks
 
 UNDERFLOWING_P = 1e-300
-"""Programs stop their p-values here or a little below, where floating point ends."""
-_FIRST_CHARACTERS = 100_000  # that are read for the header
+"""A p-value this small may be only a bound: programs cap theirs here or a little below, where floats underflow."""
+_FIRST_CHARACTERS = 100_000  # how much of a file is read to find its header
 _BLOCK_CHARACTERS = 1_000_000
 _BATCH_ROWS = 1 << 16
 _BUILD_SUFFIX = re.compile(r"_(?:b|hg)(37|38|19)$")
