@@ -107,8 +107,9 @@ def against_matrix_eqtl(jobs: Sequence[Job], *, python: Path, cores: Sequence[in
 
 def _require_same_least_p(job: Job, theirs: pd.Series, cores: Sequence[int]) -> None:
     out = job.folder / "cellqtl-other"
-    tools.run_cellqtl(job, out, (*tools.LIKE_TENSORQTL, "--permutations", 0, "--no-pairs"), cores=cores)
-    ours = pd.read_table(out / "genes.tsv", index_col="gene_id")["p_nominal"]
+    tools.run_cellqtl(job, out, (*tools.LIKE_TENSORQTL, "--permutations", 0), cores=cores)
+    # From the pairs, since a gene's lead need not have its least nominal p-value.
+    ours = pd.read_parquet(out / "pairs", columns=["gene_id", "p_nominal"]).groupby("gene_id")["p_nominal"].min()
     np.testing.assert_allclose(np.log(ours), np.log(theirs[ours.index]), rtol=1e-4)
 
 

@@ -7,11 +7,10 @@ claims the output folder, resumes or skips finished work, and publishes the tabl
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar, cast
 
 from cellqtl.errors import InputError
 from cellqtl.followup.outcome import RecordType
-from cellqtl.followup.reopen import Reopened, reopen
 from cellqtl.registry import COMMANDS
 from cellqtl.results.record import CellTypeRecord, read_record
 from cellqtl.results.result import Result, open_result
@@ -20,6 +19,9 @@ from cellqtl.running.session import InputFiles, Launch, Progress, Session
 from cellqtl.settings.base import FollowUpSettings
 from cellqtl.settings.models import MODELS, Model
 from cellqtl.settings.reopening import ReopeningSettings
+
+if TYPE_CHECKING:
+    from cellqtl.followup.reopen import Reopened
 
 SettingsType = TypeVar("SettingsType", bound=FollowUpSettings)
 ReopeningSettingsType = TypeVar("ReopeningSettingsType", bound=ReopeningSettings)
@@ -89,7 +91,7 @@ class Analysis(ABC, Generic[SettingsType, RecordType]):
 class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
     """An analysis that needs donors' expression or genotypes, and so makes the run's models again from its inputs."""
 
-    reopened: Reopened
+    reopened: "Reopened"
     """Set before `open_inputs` is called."""
 
     @property
@@ -102,6 +104,9 @@ class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
             raise InputError(
                 f"`{self.name}` needs permutations, and {self.run.folder} has none. Map without --permutations 0."
             )
+        # Imported here, since the models take half a second to load, and other analyses do not need them.
+        from cellqtl.followup.reopen import reopen
+
         self.reopened = reopen(self.run, self.settings)
         return {**self.reopened.inputs.files, **super()._all_inputs()}
 
