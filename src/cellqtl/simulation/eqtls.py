@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from cellqtl.errors import InputError
 from cellqtl.simulation.design import type_names
 from cellqtl.simulation.genome import Chromosome
 from cellqtl.simulation.streams import stream
@@ -19,12 +20,13 @@ MEDIAN_DISTANCE = 25_000
 DISTANCE_SD = 1.5  # of the logarithm, which puts about a sixth beyond 100 kb
 MIN_MAF = 0.1
 MAX_MISSING_SHARE = 0.02
+MAX_R2_OF_DISTINCT = 0.3
 VARIANTS_AT_A_TIME = 32
 
 
 @dataclass(frozen=True)
 class Eqtls:
-    """The planted eQTLs, in the order of their genes."""
+    """The planted eQTLs, in the order of their genes. Second variants, for other cell types, follow at the end."""
 
     genes: np.ndarray  # each eQTL's row among the genes
     calls: np.ndarray  # eQTLs x donors
@@ -47,17 +49,61 @@ def may_have_eqtl(means: np.ndarray) -> np.ndarray:
 
 
 def plant_eqtls(study: Study, genes: pd.DataFrame, eligible: np.ndarray, chromosomes: Iterable[Chromosome]) -> Eqtls:
-    """Choose one causal variant, and its effect, for `egene_share` of the genes.
+    """Choose a causal variant, and its effect in each cell type, for `egene_share` of the genes.
 
     Only `eligible` genes are drawn. One without a common variant in reach is replaced by another on its chromosome or
     on a later one.
     """
+    _require_possible_sharing(study)
     rng = stream(study.seed, "eqtls")
-    n_wanted, n_types = round(study.egene_share * len(genes)), len(study.cell_types)
+    causal_of_gene = _choose_variants(rng, study, genes, eligible, chromosomes)
+    rows = np.array(sorted(causal_of_gene), int)
+    variants = [causal_of_gene[row][0] for row in rows]
+    effects = _draw_effects(rng, study, len(rows))
+
+    # A gene's second variant takes over its effect in some cell types, as a further eQTL.
+    second = [eqtl for eqtl, row in enumerate(rows) if len(causal_of_gene[row]) > 1]
+    is_taken_over = _some_of_the_active(stream(study.seed, "taken over"), effects[:, second])
+    second_effects = np.where(is_taken_over, effects[:, second], 0.0)
+    effects[:, second] -= second_effects
+    effects = np.hstack([effects, second_effects])
+    variants += [causal_of_gene[row][1] for row in rows[second]]
+    rows = np.append(rows, rows[second])
+
+    cell_type, eqtl = np.nonzero(effects)
+    truth = {
+        "cell_type": np.array(type_names(study))[cell_type],
+        "gene_id": genes["gene_id"].to_numpy()[rows[eqtl]],
+        "variant_id": [variants[at].variant_id for at in eqtl],
+        "effect_allele": [variants[at].effect_allele for at in eqtl],
+        "effect": effects[cell_type, eqtl],
+    }
+    calls = np.array([variant.calls for variant in variants], np.float32).reshape(len(rows), study.n_genotyped)
+    return Eqtls(rows, calls, effects, pd.DataFrame(truth))
+
+
+def _require_possible_sharing(study: Study) -> None:
+    if study.specific_share + study.lineage_share > 1:
+        raise InputError(
+            f"--specific-share is {study.specific_share:g} and --lineage-share {study.lineage_share:g}, "
+            "which is more than all eQTLs. Lower one of them."
+        )
+    if study.lineage_share and not 2 <= study.lineages <= len(study.cell_types):
+        raise InputError(
+            f"--lineage-share needs at least 2 --lineages, and no more than there are cell types. There are "
+            f"{study.lineages} lineages and {len(study.cell_types)} cell types."
+        )
+
+
+def _choose_variants(
+    rng: np.random.Generator, study: Study, genes: pd.DataFrame, eligible: np.ndarray, chromosomes: Iterable[Chromosome]
+) -> dict[int, list[_Causal]]:
+    """By row of `genes`: each eGene's causal variant and, for `distinct_share` of them, a second one in low LD."""
+    n_wanted, second_rng = round(study.egene_share * len(genes)), stream(study.seed, "second variants")
     shuffled = genes.reset_index(drop=True).iloc[rng.permutation(np.flatnonzero(eligible))]
     n_on_chromosome = shuffled["chrom"].iloc[:n_wanted].value_counts()
     anchors = (shuffled["start"] + shuffled["end"]) // 2 if study.eqtl_distances == "uniform" else shuffled["tss"]
-    causal_of_gene: dict[int, _Causal] = {}
+    causal_of_gene: dict[int, list[_Causal]] = {}
     n_due = 0
     for chromosome in chromosomes:
         n_due += n_on_chromosome.get(chromosome.name, 0)
@@ -65,29 +111,49 @@ def plant_eqtls(study: Study, genes: pd.DataFrame, eligible: np.ndarray, chromos
         for gene in shuffled.index[shuffled["chrom"] == chromosome.name]:
             if len(causal_of_gene) == n_due:
                 break
-            if causal := _first_common(_by_preference(rng, study, positions, anchors[gene]), chromosome, study):
-                causal_of_gene[gene] = causal
-    n_eqtls = len(causal_of_gene)
-    if n_eqtls < n_wanted:
+            if not (first := _first_common(_by_preference(rng, study, positions, anchors[gene]), chromosome, study)):
+                continue
+            causal_of_gene[gene] = [first]
+            if second_rng.random() < study.distinct_share:
+                candidates = _by_preference(second_rng, study, positions, anchors[gene])
+                if second := _first_common(candidates, chromosome, study, unlike=first):
+                    causal_of_gene[gene].append(second)
+    if len(causal_of_gene) < n_wanted:
         message = "Only %d of %d eQTLs were planted: the other genes are too abundant or lack a common variant nearby."
-        logger.warning(message, n_eqtls, n_wanted)
+        logger.warning(message, len(causal_of_gene), n_wanted)
+    return causal_of_gene
 
-    rows = np.array(sorted(causal_of_gene), int)
-    variants = [causal_of_gene[row] for row in rows]
+
+def _draw_effects(rng: np.random.Generator, study: Study, n_eqtls: int) -> np.ndarray:
+    """Cell types x eQTLs, with 0 where an eQTL does not act."""
+    n_types = len(study.cell_types)
     signs = rng.choice([-1, 1], n_eqtls)
-    effects = signs * rng.gamma(study.effect_shape, study.mean_effect / study.effect_shape, n_eqtls)
-    is_shared = rng.random(n_eqtls) >= study.specific_share
-    is_active = is_shared | (rng.integers(n_types, size=n_eqtls) == np.arange(n_types)[:, None])  # cell types x eQTLs
-    cell_type, eqtl = np.nonzero(is_active)
-    truth = {
-        "cell_type": np.array(type_names(study))[cell_type],
-        "gene_id": genes["gene_id"].to_numpy()[rows[eqtl]],
-        "variant_id": [variants[at].variant_id for at in eqtl],
-        "effect_allele": [variants[at].effect_allele for at in eqtl],
-        "effect": effects[eqtl],
-    }
-    calls = np.array([variant.calls for variant in variants], np.float32).reshape(n_eqtls, study.n_genotyped)
-    return Eqtls(rows, calls, np.where(is_active, effects, 0.0), pd.DataFrame(truth))
+    sizes = rng.gamma(study.effect_shape, study.mean_effect / study.effect_shape, n_eqtls)
+    breadth, chosen_type = rng.random(n_eqtls), rng.integers(n_types, size=n_eqtls)
+    cell_type = np.arange(n_types)[:, None]
+    lineage = cell_type * study.lineages // n_types
+
+    # The remaining draws have a stream of their own, so that these options leave the other eQTLs as they are.
+    sharing_rng = stream(study.seed, "sharing")
+    is_active = np.select(
+        [breadth < study.specific_share, breadth < study.specific_share + study.lineage_share],
+        [cell_type == chosen_type, lineage == sharing_rng.integers(study.lineages, size=n_eqtls)],
+        default=True,
+    )
+    # The sizes keep their mean.
+    relative_sizes = sharing_rng.lognormal(-(study.effect_sd**2) / 2, study.effect_sd, is_active.shape)
+    effects = np.where(is_active, signs * sizes * relative_sizes, 0.0)
+    is_opposite = _some_of_the_active(sharing_rng, effects) & (sharing_rng.random(n_eqtls) < study.opposite_share)
+    return np.where(is_opposite, -effects, effects)
+
+
+def _some_of_the_active(rng: np.random.Generator, effects: np.ndarray) -> np.ndarray:
+    """For each eQTL, a random choice of the cell types in which it acts: at least one of several, and never all."""
+    is_active = effects != 0
+    n_active = is_active.sum(axis=0)
+    n_chosen = np.minimum(rng.integers(1, np.maximum(n_active, 2)), n_active - 1)
+    random_rank = np.where(is_active, rng.random(effects.shape), np.inf).argsort(axis=0).argsort(axis=0)
+    return random_rank < n_chosen
 
 
 def _by_preference(rng: np.random.Generator, study: Study, positions: np.ndarray, anchor: int) -> np.ndarray:
@@ -99,8 +165,13 @@ def _by_preference(rng: np.random.Generator, study: Study, positions: np.ndarray
     return rows[np.argsort(np.abs(positions[rows] - target), kind="stable")]
 
 
-def _first_common(rows: np.ndarray, chromosome: Chromosome, study: Study) -> _Causal | None:
-    """The first variant that is common among the donors with cells, with the mean in place of missing calls."""
+def _first_common(
+    rows: np.ndarray, chromosome: Chromosome, study: Study, *, unlike: _Causal | None = None
+) -> _Causal | None:
+    """The first variant that is common among the donors with cells, with the mean in place of missing calls.
+
+    It is in low LD with the variant `unlike`, if that is given.
+    """
     for start in range(0, len(rows), VARIANTS_AT_A_TIME):
         batch = rows[start : start + VARIANTS_AT_A_TIME]
         calls = chromosome.read(batch).astype(np.float32)
@@ -108,8 +179,9 @@ def _first_common(rows: np.ndarray, chromosome: Chromosome, study: Study) -> _Ca
         n_called = np.isfinite(with_cells).sum(axis=1)
         mean = np.nansum(with_cells, axis=1) / np.maximum(n_called, 1)
         usable = (np.abs(mean / 2 - 0.5) <= 0.5 - MIN_MAF) & (n_called >= (1 - MAX_MISSING_SHARE) * study.n_donors)
-        if usable.any():
-            first = usable.argmax()
-            variant = chromosome.variants.iloc[batch[first]]
-            return _Causal(variant["variant_id"], variant["alt"], np.nan_to_num(calls[first], nan=mean[first]))
+        for place in np.flatnonzero(usable):
+            filled = np.nan_to_num(calls[place], nan=mean[place])
+            if unlike is None or np.corrcoef(filled, unlike.calls)[0, 1] ** 2 < MAX_R2_OF_DISTINCT:
+                variant = chromosome.variants.iloc[batch[place]]
+                return _Causal(variant["variant_id"], variant["alt"], filled)
     return None

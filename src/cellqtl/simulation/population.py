@@ -83,7 +83,8 @@ class Population:
         means = self.type_means[cell_type] * np.exp(log_factor)
         # splatPop's 1 + w G, with a w that cannot make a mean negative, and keeping the gene's overall mean.
         w = np.expm1(2 * self.eqtls.effects[cell_type]) / 2
-        means[self.eqtls.genes] *= (1 + w * self.eqtls.calls[:, donor]) / (1 + w * self.mean_calls)
+        factors = (1 + w * self.eqtls.calls[:, donor]) / (1 + w * self.mean_calls)
+        np.multiply.at(means, self.eqtls.genes, factors)  # a gene with a second variant is listed twice
         return means
 
     def _correlated(self, shared: np.ndarray, specific: np.ndarray) -> np.ndarray:

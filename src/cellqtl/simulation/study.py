@@ -54,6 +54,16 @@ class Study:
     egene_share: float = 0.35
     specific_share: float = 0.2
     """The share of eQTLs that act in one cell type only."""
+    lineages: int = 1
+    """The cell types, in their order, are divided into this many lineages of about equal size."""
+    lineage_share: float = 0.0
+    """The share of eQTLs that act in the cell types of one lineage only."""
+    opposite_share: float = 0.0
+    """Of the eQTLs that act in several cell types, the share that has the opposite sign in some of them."""
+    distinct_share: float = 0.0
+    """Of the same, the share that has another causal variant in some of them."""
+    effect_sd: float = 0.0
+    """The SD of the logarithm of an eQTL's size between the cell types in which it acts."""
     mean_effect: float = 0.219
     effect_shape: float = 2.05
     eqtl_distances: Literal["realistic", "uniform"] = "realistic"

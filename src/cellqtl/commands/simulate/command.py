@@ -123,7 +123,7 @@ class _Simulator:
         if study.bulk_range:
             names = [donors[number] for number in study.bulk_range]
             files.write_phenotype_bed(session.folder.staged / _BULK_FILE, population.bulk_expression(), genes, names)
-        counts = {"donors": study.n_donors, "eqtls": len(eqtls.genes), "cells": n_cells, "genes": len(genes)}
+        counts = {"donors": study.n_donors, "eqtls": len(set(eqtls.genes)), "cells": n_cells, "genes": len(genes)}
         # An open-ended bin has an infinite bound, for which JSON has no number.
         parameters = json.loads(json.dumps(asdict(study)), parse_constant=lambda _: None)
         return SimulateDetails(simulated=counts, study=parameters)
@@ -149,7 +149,7 @@ class _Simulator:
             columns = expressed[eqtls.genes]
             write_thinned(staged.cells, real, eqtls, columns, donors, seed=study.seed, progress=session.progress)
         n_cells = int(real.cell_type_sizes.sum())
-        counts = {"donors": study.n_donors, "eqtls": len(eqtls.genes), "cells": n_cells, "genes": len(ids)}
+        counts = {"donors": study.n_donors, "eqtls": len(set(eqtls.genes)), "cells": n_cells, "genes": len(ids)}
         return SimulateDetails(simulated=counts)
 
     def _place_genes(self, study: Study) -> pd.DataFrame:

@@ -65,6 +65,23 @@ class SimulateSettings(WorkSettings):
     variants_per_mb: int | None = _preset(Group.VARIANTS, "simulated variants in a megabase", ge=1, le=100_000)
     egene_share: float | None = _preset(Group.VARIANTS, "share of genes with an eQTL", ge=0, le=1)
     specific_share: float | None = _preset(Group.VARIANTS, "share of eQTLs that act in one cell type", ge=0, le=1)
+    lineages: int | None = option(
+        Group.VARIANTS, "lineages, into which the cell types are divided in order", None, ge=2
+    )
+    lineage_share: float | None = option(Group.VARIANTS, "share of eQTLs that act in one lineage", None, ge=0, le=1)
+    effect_sd: float | None = option(
+        Group.VARIANTS, "SD of the log of an eQTL's size between cell types", None, ge=0, le=1
+    )
+    opposite_share: float | None = option(
+        Group.VARIANTS, "share of the eQTLs of several cell types that have the opposite sign in some", None, ge=0, le=1
+    )
+    distinct_share: float | None = option(
+        Group.VARIANTS,
+        "share of the eQTLs of several cell types that have another causal variant in some",
+        None,
+        ge=0,
+        le=1,
+    )
     mean_effect: float | None = _preset(Group.VARIANTS, "mean natural-log fold change for one allele", gt=0, le=2)
     eqtl_distances: Literal["realistic", "uniform"] = option(
         Group.VARIANTS, "causal variants lie mostly near the TSS, or anywhere around the gene's middle", "realistic"
@@ -82,6 +99,10 @@ class SimulateSettings(WorkSettings):
             raise InputError("--thin cannot make a bulk study. Leave --bulk out, or use --like.")
         without_effect = {
             "with --thin, which keeps the real cells": _ABOUT_DRAWN_CELLS if self.thin else (),
+            "with --thin, which plants one effect a gene": ("effect_sd", "opposite_share", "distinct_share")
+            if self.thin
+            else (),
+            "without --lineage-share": () if self.lineage_share else ("lineages",),
             "without --like or --thin": () if has_real_cells else ("donor", "run", "cell_type", "layer"),
             "without --bulk": ("bulk_donors",) if self.bulk == "none" else (),
             "with --genotypes": ("variants_per_mb", "n_chromosomes") if self.genotypes else (),
