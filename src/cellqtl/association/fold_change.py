@@ -14,6 +14,8 @@ from cellqtl.association.clustered import Clusters, Estimates, clustered_fit, id
 LARGEST_LOG2 = 10.0
 _STEPS, _STEPS_WITH_NEW_VARIANCE = 100, 6
 _TOLERANCE = 1e-4
+_LEAST_CORRELATION = 0.2
+"""A response that hardly follows its counts is taken to correlate this much, so that its effects stay bounded."""
 _PRIOR = np.log(2) / 2
 """Half a read of each allele, as in Haldane's log odds. Without it, sparse genes' strongest eQTLs give k = 0."""
 
@@ -123,3 +125,35 @@ def _next_step(fit: MeanFit, modifiers: np.ndarray, clusters: Clusters) -> Estim
     if not fit.converged or not identified(design, n_folds):
         return None
     return clustered_fit(design, fit.residuals * weights, clusters, n_folds, modifiers)
+
+
+def log2_fold_of_slope(slopes: np.ndarray, *, frequencies: np.ndarray) -> np.ndarray:
+    """log2 k, from the change per allele relative to the mean expression, and the frequency of that allele."""
+    least = 2 ** -(LARGEST_LOG2 / 2)
+    with_two_copies, with_none = 1 + 2 * slopes * (1 - frequencies), 1 - 2 * slopes * frequencies
+    return np.log2(np.maximum(with_two_copies, least) / np.maximum(with_none, least))
+
+
+def slopes_on_log_expression(responses: np.ndarray, counts: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:
+    """How much each gene's response, such as its normal quantile, rises if its mean expression rises by a small share.
+
+    For negative binomial counts, that is the weighted regression of the response on the counts over their means.
+
+    Parameters
+    ----------
+    responses, counts : (genes, samples)
+    library_sizes : (samples,)
+
+    Returns
+    -------
+    (genes,)
+    """
+    means = np.outer(np.maximum(counts.sum(axis=1), 1) / library_sizes.sum(), library_sizes)
+    relative = counts / means - 1
+    dispersions = (np.square(counts - means) - means).sum(axis=1) / np.square(means).sum(axis=1)
+    weights = 1 / (1 / means + np.maximum(dispersions, 0)[:, None])
+    weights /= weights.sum(axis=1, keepdims=True)
+    x, y = (values - (weights * values).sum(axis=1, keepdims=True) for values in (relative, responses))
+    x_sds, y_sds = (np.sqrt((weights * values**2).sum(axis=1)) + 1e-12 for values in (x, y))
+    correlations = (weights * x * y).sum(axis=1) / x_sds / y_sds
+    return np.copysign(np.maximum(np.abs(correlations), _LEAST_CORRELATION), correlations) * y_sds / x_sds

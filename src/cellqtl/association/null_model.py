@@ -71,6 +71,15 @@ class NullModel:
         """Each sample's variance without the donor effect, on the scale on which that has the variance `ratio`."""
         return 1 / self.basis.precision
 
+    def donor_information(self) -> np.ndarray:
+        """What each donor adds to a variant's information: about the diagonal of Pd, and with exactly its sum."""
+        basis, loadings = self.basis, self.table[:, :-1]
+        without_kinship = 1 / (1 / basis.donor_precision + self.ratio)
+        diagonal = without_kinship * (basis.traces(self.weights[None])[0] / without_kinship.sum())
+        left = diagonal - np.einsum("ij,ij->i", loadings, loadings)
+        positive = np.maximum(left, 0)
+        return positive * (left.sum() / positive.sum())
+
     def times_projection(self, by_donor: np.ndarray) -> np.ndarray:
         """Pd times a matrix with a row per donor."""
         loadings, weighted = self.table[:, :-1], self.weights[:, None] * self.basis.rotate(by_donor)

@@ -15,11 +15,13 @@ from cellqtl.association.tails.donor_scale import donor_scales
 from cellqtl.association.tails.supported import supported_scan
 from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
 from cellqtl.cis.batch_pairs import TestedGene, write_all_pairs, write_candidates
+from cellqtl.cis.joint.scores import score_table
 from cellqtl.cis.plan import GeneBatch
 from cellqtl.figures.chart import visible_points
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.models.cell_type import CellType
 from cellqtl.results.files import read_json, replacing, write_json
+from cellqtl.running.checkpoints import write_checkpoint
 from cellqtl.running.jobs import Job, Outcome, run_jobs
 from cellqtl.significance.gene_test import evaluate_gene
 from cellqtl.study.join import Study
@@ -64,8 +66,13 @@ class Checkpoint:
         """For the local FDR: each pair's p-value from `supported_scan`, whichever nominal test is reported."""
         return self.summary.with_suffix(".npy")
 
+    @property
+    def scores(self) -> Path:
+        """For the cell types together: the tested genes' donor scores."""
+        return self.summary.with_suffix(".scores")
+
     def sizes(self) -> list[int | None]:
-        paths = self.candidates, self.pairs, self.supported_p
+        paths = self.candidates, self.pairs, self.supported_p, self.scores
         return [path.stat().st_size if path.exists() else None for path in paths]
 
     def is_done(self) -> bool:
@@ -109,6 +116,10 @@ def map_batch(checkpoint: Checkpoint, get_bases: GetBases, cell_type: CellType, 
             write_all_pairs(cell_type.name, genes, genotypes.variants, checkpoint.pairs)
         if settings.fdr_method == "local":
             _write_supported_p(genes, genotypes, study, checkpoint.supported_p)
+        if settings.has_cell_types:
+            gene_ids = [gene.gene_id for gene in genes]
+            slopes = cell_type.slopes[genotypes.genes.set_index("gene_id")["row"][gene_ids]]
+            write_checkpoint(score_table(gene_ids, [gene.model for gene in genes], slopes), checkpoint.scores)
 
     is_new = batch.variants >= batch.first_new_variant
     n_by_filter = np.bincount(genotypes.failed_filter[is_new], minlength=len(FILTER_REASONS))

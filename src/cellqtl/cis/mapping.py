@@ -9,6 +9,8 @@ import pandas as pd
 from cellqtl.cis.batch_mapping import Checkpoint, map_batch, run_batches
 from cellqtl.cis.correction import FdrRule
 from cellqtl.cis.factor_count import choose_n_factors
+from cellqtl.cis.joint.analysis import analyse_together, has_several_cell_types
+from cellqtl.cis.joint.scores import DonorScores
 from cellqtl.cis.merge import merge_checkpoints
 from cellqtl.cis.plan import plan_batches
 from cellqtl.cis.recorrection import correct_run
@@ -113,7 +115,7 @@ def map_batches(checkpoints: Sequence[Checkpoint], cell_type: JoinedCellType, st
 
 def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Session) -> None:
     staged, swap_check = session.folder.staged, SwapCheck(study)
-    records, summaries = {}, {}
+    records, summaries, scores = {}, {}, {}
     genes_by_type, significant_by_type, samples_by_type = [], [], []
     for number, cell_type in enumerate(cell_types):
         with session.stage("mapping"):
@@ -126,6 +128,8 @@ def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Sess
             swap_check.add(cell_type, genes)
         with session.stage("summarising"):
             summaries[cell_type.name] = summarise(cell_type, genes, study, checkpoints)
+        if score_files := [checkpoint.scores for checkpoint in checkpoints if checkpoint.scores.exists()]:
+            scores[cell_type.name] = DonorScores(cell_type.donors, score_files)
         records[cell_type.name] = cell_type.record
         genes_by_type.append(genes)
         significant_by_type.append(significant)
@@ -138,11 +142,15 @@ def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Sess
         swaps, session.record["sample_swaps"] = swap_check.finish()
         SWAPS.write(swaps, staged)
     with session.stage("merging"):
-        GENES.write(pd.concat(genes_by_type), staged)
+        genes = pd.concat(genes_by_type, ignore_index=True)
+        GENES.write(genes, staged)
         SIGNIFICANT_PAIRS.write(pd.concat(significant_by_type), staged)
         SAMPLES.write(pd.concat(samples_by_type), staged)
         if study.settings.pairs and not any(record["n_pairs"] for record in records.values()):
             write_pairs([PAIRS.schema.empty_table()], staged / PAIRS.file / "empty.parquet")
+    if has_several_cell_types(genes):
+        rule = study.settings.correction_over_genes, study.settings.fdr
+        session.record["joint"] = analyse_together(session, study, genes, scores, rule)
     if study.settings.reference:
         with session.stage("reference"):
             _correct_with_reference(study.settings, session)

@@ -52,6 +52,11 @@ class PreparedCellType(JoinedCellType):
     fixed_effects: FixedEffects
     gene_models: GeneModels
     """Fits each gene's null model, as `--model` asks."""
+    slopes: np.ndarray
+    """For each row of `phenotypes`: how much the model's response rises with the log of the gene's expression.
+
+    They put the cell types' effects on one scale. A study without cell types has none.
+    """
 
     def tested_rows(self) -> np.ndarray:
         """The rows of `phenotypes` of the genes that are to be tested."""
@@ -60,7 +65,7 @@ class PreparedCellType(JoinedCellType):
 
 @dataclass
 class CellTypeWithDesign(JoinedCellType):
-    """All that is needed to read and permute a cell type's genotypes. `joint` makes one for all cell types together."""
+    """All that is needed to read and permute a cell type's genotypes. One stands for all cell types together."""
 
     design: Design
     """The fixed and random effects that all genes share."""

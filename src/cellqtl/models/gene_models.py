@@ -12,6 +12,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from cellqtl.association.covariance import Basis, Design
+from cellqtl.association.fold_change import slopes_on_log_expression
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan
@@ -59,6 +60,10 @@ class GeneModels(ABC):
     @abstractmethod
     def build(cls, data: ModelInput) -> Self:
         """Take from the expression what this model fits."""
+
+    def slopes(self, counts: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:
+        """How much each response rises with the log of its gene's expression, given the counts (genes x samples)."""
+        return slopes_on_log_expression(self.responses, counts, library_sizes)
 
     def adapt(self, shared: SharedEffects) -> tuple[Self, SharedEffects]:
         """These models and the shared effects, changed wherever this model differs from a linear one."""

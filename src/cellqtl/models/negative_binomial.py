@@ -28,6 +28,10 @@ class NegativeBinomialModels(GeneModels):
         responses = counts[np.ix_(data.genes, data.samples)]
         return cls(responses, donor_level=True, library_sizes=library_sizes[data.samples])
 
+    def slopes(self, counts: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:
+        """The working residuals are relative to the mean already."""
+        return np.ones(len(counts))
+
     def adapt(self, shared: SharedEffects) -> tuple[Self, SharedEffects]:
         """Move the kinship from the genes' models to the covariance of the genotypes.
 

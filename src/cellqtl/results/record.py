@@ -170,6 +170,18 @@ class LookupRecord(TypedDict):
     matched_without_sign: int
 
 
+class JointSummary(TypedDict, total=False):
+    """How the cell types were analysed together."""
+
+    n_donors: int
+    """The number of donors in all cell types together."""
+    fdr: float
+    fdr_method: str
+    pi0: float
+    notes: list[str]
+    """Notes from the correction over genes."""
+
+
 class StudyRecord(TypedDict, total=False):
     """What the stages from cells to eGenes add to a record."""
 
@@ -184,6 +196,7 @@ class StudyRecord(TypedDict, total=False):
     samples_left_out: dict[str, list[str]]
     cell_types: dict[str, CellTypeRecord]
     sample_swaps: SwapsRecord
+    joint: JointSummary
     reference: LookupRecord | None
     reference_error: str
     locations: dict[str, list[Location]]

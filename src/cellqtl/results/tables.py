@@ -1,6 +1,7 @@
 """The tables of `run` and `map`."""
 
 from cellqtl.results import columns
+from cellqtl.results.joint_tables import JOINT_TABLES
 from cellqtl.results.table import Column, Table
 
 PAIRS = Table(
@@ -101,4 +102,4 @@ CANDIDATES = Table(
     ],
 )
 
-RUN_TABLES = [GENES, SIGNIFICANT_PAIRS, PAIRS, CANDIDATES, SAMPLES, SWAPS]
+RUN_TABLES = [GENES, SIGNIFICANT_PAIRS, PAIRS, CANDIDATES, SAMPLES, SWAPS, *JOINT_TABLES]

@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cellqtl.expression.mapper import Mapper
@@ -23,7 +25,13 @@ Work = Callable[[Job], pd.DataFrame | pa.Table]
 
 
 def run_with_checkpoints(
-    session: Session, task: str, jobs: Sequence[Job], prepare: Callable[[Mapper], Work[Job]], *, threads: int
+    session: Session,
+    task: str,
+    jobs: Sequence[Job],
+    prepare: Callable[[Mapper], Work[Job]],
+    *,
+    threads: int,
+    stage: str = "analysing",
 ) -> list[Path]:
     """Do the jobs that have no checkpoint yet, and return every job's checkpoint, a Parquet file, in order.
 
@@ -35,6 +43,8 @@ def run_with_checkpoints(
     prepare
         Makes what all jobs need, such as a cell type's eigenbases, and returns the work. It is given the threads'
         `map`, and is not called if no job is left. Where there is nothing to make, give `lambda _: work`.
+    stage
+        The name under which the record has the time taken.
     """
     folder = session.folder.checkpoints / digest_of(task)[:16]
     paths = [folder / f"{number}.parquet" for number in range(len(jobs))]
@@ -42,16 +52,20 @@ def run_with_checkpoints(
     if not unfinished:
         return paths
     session.progress(task, 0)
-    with session.stage("analysing"), ThreadPoolExecutor(threads) as pool:
+    with session.stage(stage), ThreadPoolExecutor(threads) as pool:
         work = prepare(pool.map)
 
-        def write_checkpoint(number: int) -> None:
-            table = pa.table(work(jobs[number]))
-            with replacing(paths[number]) as temporary:
-                pq.write_table(table, temporary, use_dictionary=text_columns(table.schema))
+        def do_job(number: int) -> None:
+            write_checkpoint(pa.table(work(jobs[number])), paths[number])
 
-        run_jobs(write_checkpoint, unfinished, pool, partial(session.progress, task))
+        run_jobs(do_job, unfinished, pool, partial(session.progress, task))
     return paths
+
+
+def write_checkpoint(table: pa.Table, path: Path) -> None:
+    """Write a table under a temporary name, and rename it when it is whole."""
+    with replacing(path) as temporary:
+        pq.write_table(table, temporary, use_dictionary=text_columns(table.schema))
 
 
 def _is_whole(path: Path) -> bool:
@@ -75,6 +89,17 @@ def read_checkpoints(paths: Iterable[Path], columns: Iterable[str]) -> pd.DataFr
         # An empty column's type is a guess, and may clash with another checkpoint's.
         tables.append(table.select([name for name in table.column_names if table[name].null_count < len(table)]))
     return pa.concat_tables(tables, promote_options="permissive").to_pandas().reindex(columns=list(columns))
+
+
+def array_column(values: np.ndarray, dtype: type = np.float32) -> pa.Array:
+    """A column that holds an array in each row: the rows of `values`, flattened."""
+    rows = values.reshape(len(values), -1)
+    return pa.FixedSizeListArray.from_arrays(pa.array(rows.astype(dtype).ravel()), rows.shape[1])
+
+
+def arrays_of(column: pa.ChunkedArray) -> np.ndarray:
+    """The values of an `array_column`, with a row for each of its rows."""
+    return pc.list_flatten(column).to_numpy().reshape(len(column), -1)
 
 
 def with_summary(table: pd.DataFrame | pa.Table, summary: object) -> pa.Table:

@@ -161,6 +161,11 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
         return getattr(self, "cells", None) is not None
 
     @property
+    def has_cell_types(self) -> bool:
+        """Whether a column names the cell types, which are then also analysed together."""
+        return getattr(self, "cell_type", None) is not None
+
+    @property
     def model_traits(self) -> Model:
         """What `--model` needs, implies and supports."""
         return MODELS[self.model]

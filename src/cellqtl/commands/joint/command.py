@@ -1,74 +1,78 @@
 """`joint`: a finished run's genes in all cell types together."""
 
-from functools import partial
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from cellqtl.cis.plan import plan_batches
-from cellqtl.commands.joint.gene_batch import joint_batch, pool_cell_types
-from cellqtl.commands.joint.scores import scores_by_cell_type
+from cellqtl.association.covariance import Basis
+from cellqtl.cis.joint.analysis import analyse_together, has_several_cell_types
+from cellqtl.cis.joint.calls import write_calls_again
+from cellqtl.cis.joint.scores import DonorScores, score_table
+from cellqtl.cis.plan import MOST_GENES
 from cellqtl.commands.joint.settings import JointSettings
-from cellqtl.commands.joint.tables import JOINT, Joint, JointRecord
+from cellqtl.commands.joint.tables import Joint, JointRecord
 from cellqtl.errors import InputError
-from cellqtl.followup.analysis import ReopeningAnalysis
-from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
+from cellqtl.followup.analysis import Analysis, ReopeningAnalysis
+from cellqtl.followup.egenes import run_with_bases
+from cellqtl.models.cell_type import CellType
+from cellqtl.results.joint_tables import CELL_TYPE_PAIRS, JOINT_TABLES
+from cellqtl.results.result import open_result
 from cellqtl.running.session import Progress, Session
-from cellqtl.significance.fdr import q_values
 
 
 def joint(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Joint:
-    """Test whether each gene has an eQTL in any cell type.
+    """Analyse a run's cell types together: which genes have an eQTL in any type, in which types, and how large.
 
-    Each cell type's null model gives a score per donor. A weighted sum of these scores gets the gene-level test, and
-    the best of that test and the cell types' own is corrected for their number. The correction allows for their
-    correlation, by permuting the donors in all cell types alike. The run's inputs are read again.
+    `run` does this itself. For its folder, this only makes the calls again, at another FDR if one is given. For a
+    folder that lacks the tables, such as one of version 0.1.0, the run's inputs are read again.
 
     Returns
     -------
     Joint
-        `genes` is the table of `joint.tsv`.
+        `genes`, `sharing` and `cell_type_pairs` are the tables of `joint.tsv`, `sharing.tsv` and `cell_type_pairs.tsv`.
     """
     settings = JointSettings.resolve(folder=folder, **options)
-    return JointTesting(settings).launch(progress, returning=Joint)
+    run = open_result(settings.folder)
+    has_tables = "joint" in run.record and all((run.folder / table.file).exists() for table in JOINT_TABLES)
+    analysis = FromTables(settings) if has_tables else FromInputs(settings)
+    return analysis.launch(progress, returning=Joint)
 
 
-class JointTesting(ReopeningAnalysis[JointSettings, JointRecord]):
+class FromTables(Analysis[JointSettings, JointRecord]):
     name = "joint"
-    needs_permutations = True
+
+    def work(self, session: Session) -> None:
+        run, staged = self.run, session.folder.staged
+        calls = write_calls_again(run.folder, run.genes, (self.settings.fdr_method, self.settings.fdr), staged)
+        shutil.copyfile(run.folder / CELL_TYPE_PAIRS.file, staged / CELL_TYPE_PAIRS.file)
+        self.record.update(run.record["joint"] | calls)
+
+
+class FromInputs(ReopeningAnalysis[JointSettings, JointRecord]):
+    name = "joint"
 
     def check_run(self) -> None:
-        if self.run.genes.query("status == 'tested'")["gene_id"].is_unique:
+        if not has_several_cell_types(self.run.genes):
             raise InputError(
-                f"{self.run.folder} has no gene that was tested in two cell types, so there is nothing to join. "
+                f"{self.run.folder} does not have two cell types with a tested gene, so there is nothing to join. "
                 "Give the folder of a `cellqtl run` with --cell-type."
             )
 
     def work(self, session: Session) -> None:
-        study, tested = self.reopened.study, self.run.genes.query("status == 'tested'")
-        pool = pool_cell_types(scores_by_cell_type(session, self.reopened, tested), tested, study)
-        batches = plan_batches(pool.cell_type, study.genotypes, study.settings)
-        test_batch = partial(joint_batch, pool=pool, study=study)
-        checkpoints = run_with_checkpoints(
-            session, "Testing all cell types together", batches, lambda _: test_batch, threads=self.settings.threads
-        )
-        # A gene has no joint test if it has one cell type, or no variant that passes the filters among all donors.
-        genes = _best_cell_types(tested)
-        genes.update(read_checkpoints(checkpoints, JOINT.names).set_index("gene_id"))
-        corrected = q_values(genes["p_joint"].to_numpy(np.float64), method=self.settings.fdr_method)
-        genes = genes.assign(q=corrected.q, is_egene=corrected.q <= self.settings.fdr)
-        JOINT.write(genes.reset_index(), session.folder.staged)
-        self.record["n_donors"] = len(pool.cell_type.donors)
-        self.record["pi0"] = corrected.pi0
-        self.record["notes"] = [corrected.note] if corrected.note else []
+        study, genes, scores = self.reopened.study, self.run.genes, {}
+        for cell_type, _, tested in self.reopened.cell_types_of(session, genes.query("status == 'tested'")):
+            row_of_gene = cell_type.genes.set_index("gene_id")["row"].loc[tested["gene_id"]]
+            batches = [row_of_gene.iloc[start : start + MOST_GENES] for start in range(0, len(tested), MOST_GENES)]
+            files = run_with_bases(session, f"Fitting genes in {cell_type.name}", batches, _score, cell_type, study)
+            scores[cell_type.name] = DonorScores(cell_type.donors, files)
+        rule = self.settings.fdr_method, self.settings.fdr
+        self.record.update(analyse_together(session, study, genes, scores, rule))
 
 
-def _best_cell_types(tested: pd.DataFrame) -> pd.DataFrame:
-    """By gene ID: the run's row of the gene's best cell type, with Bonferroni's correction as `p_joint`."""
-    p_genes = tested.groupby("gene_id", sort=False)["p_gene"]
-    genes = tested.loc[p_genes.idxmin()].set_index("gene_id")
-    genes = genes.rename(columns={"cell_type": "best_cell_type", "p_gene": "p_best_cell_type"})
-    genes["n_cell_types"] = p_genes.size()
-    genes["p_joint"] = (genes["p_best_cell_type"] * genes["n_cell_types"]).clip(upper=1)
-    return genes.assign(best_test="cell_type", p_shared=np.nan)
+def _score(cell_type: CellType, bases: Sequence[Basis], row_of_gene: pd.Series) -> pa.Table:
+    """Fit these genes' null models again, and give their donor scores."""
+    rows = row_of_gene.to_numpy()
+    return score_table(row_of_gene.index.tolist(), cell_type.gene_models.fit(bases, rows), cell_type.slopes[rows])

@@ -6,9 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from cellqtl.commands.joint.settings import JointSettings
-from cellqtl.commands.joint.tables import JOINT, Joint, JointRecord
+from cellqtl.commands.joint.tables import Joint, JointRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
+from cellqtl.results.joint_tables import JOINT
 
 _SHOWN = ["gene", "variant_id", "n_cell_types", "p_joint", "q", "best_cell_type"]
 _HEADINGS = {"variant_id": "lead variant", "n_cell_types": "cell types", "best_cell_type": "strongest in"}
