@@ -1,0 +1,1 @@
+"""Borrowing across cell types, for docs/evidence/sharing.md."""
