@@ -38,12 +38,15 @@ __all__ = [
 
 
 def egenes(result: Result, *, ax: Axes | None = None) -> Axes:
-    """A bar for each cell type's number of eGenes, split by whether another cell type has them too."""
-    return draw(charts.egenes(View(result)), ax)
+    """Bars of each cell type's own calls and, if the cell types were analysed together, its borrowed calls."""
+    return draw(charts.calls(View(result)), ax)
 
 
 def sharing(result: Result, *, ax: Axes | None = None) -> Axes:
-    """A heat map of the share of one cell type's eGenes that are eGenes in another, among those tested in both."""
+    """A heat map of `cell_type_pairs.tsv`: `same_sign` above the diagonal, and `within_twofold` below it.
+
+    Without that table, the map is empty and its title says why.
+    """
     return draw(charts.sharing(View(result)), ax)
 
 
@@ -58,12 +61,12 @@ def p_values(result: Result, cell_type: str | None = None, *, ax: Axes | None = 
 
 
 def tss_distance(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """A histogram of the distances from eGenes' lead variants to their transcription start sites."""
+    """A histogram of the distances from own calls' lead variants to their transcription start sites."""
     return draw(charts.tss_distance(View(result), cell_type), ax)
 
 
 def variance_shares(result: Result, cell_type: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """The mean shares of donor, sampling and residual variance, in eGenes and in other genes."""
+    """The mean shares of donor, sampling and residual variance, in own calls and in other genes."""
     return draw(charts.variance_shares(View(result), cell_type), ax)
 
 
@@ -88,7 +91,7 @@ def expression_by_genotype(result: Result, cell_type: str, gene: str, *, ax: Axe
 
 
 def factor_choice(result: Result, cell_type: str, *, ax: Axes | None = None) -> Axes:
-    """The expected power, or the eGenes, for each number of factors, with the number that was chosen."""
+    """The expected power, or the own calls, for each number of factors, with the number that was chosen."""
     return draw(model_charts.factor_choice(View(result), cell_type), ax)
 
 

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 BLUE, ORANGE, GREY, INK = "#2f6fb0", "#d9731a", "#b4bcc6", "#26303b"
+LIGHT_BLUE, LIGHT_GREEN, _PALE = "#418cd2", "#46aa82", "#f3f7fb"
 _LONGEST_LABEL = 26
+_NUMBER_WIDTH = 30  # the pixels of a chart's width that a column of percentages needs
 
 
 @dataclass(frozen=True)
@@ -123,18 +125,43 @@ def bars(title: str, x_label: str, names: Sequence[str], parts: Mapping[str, Arr
     return Chart(title, x_label, "", marks, limits, (len(names) - 0.4, -0.6), y_names=shortened(names), size=size)
 
 
+def grouped_bars(title: str, x_label: str, names: Sequence[str], counts: Mapping[str, np.ndarray]) -> Chart:
+    """One or two horizontal bars per name, one under the other, each with its count. NaN is left blank."""
+    limits = up_to(np.nan_to_num(list(counts.values())).max(initial=0))
+    thickness = 0.8 / len(counts)
+    marks: list[Mark] = []
+    for number, ((label, values), colour) in enumerate(zip(counts.items(), (BLUE, ORANGE), strict=False)):
+        rows = np.flatnonzero(~np.isnan(values))
+        top, ends = rows - 0.4 + number * thickness, values[rows]
+        marks.append(Rectangles(0, ends, top, top + thickness, colour, label))
+        marks.append(Texts(ends + 0.01 * limits[1], top + thickness / 2, [f"{n:,.0f}" for n in ends], centred=False))
+    size = 530, 90 + len(names) * (44 if len(names) < 8 else 28)
+    return Chart(title, x_label, "", marks, limits, (len(names) - 0.4, -0.6), y_names=shortened(names), size=size)
+
+
 def heat_map(
-    title: str, shares: np.ndarray, rows: Sequence[str], columns: Sequence[str], size: tuple[int, int]
+    title: str,
+    shares: np.ndarray,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    size: tuple[int, int],
+    colour: str = LIGHT_BLUE,
 ) -> Chart:
-    """A heat map of `shares`, from 0 (pale) to 1, written as percentages where they fit. NaN is left blank."""
+    """A heat map of `shares`, from 0 (pale) to 1 (`colour`), written as percentages where they fit. NaN is blank."""
     y, x = np.nonzero(~np.isnan(shares))
     values = shares[y, x].clip(0, 1)
-    colours = [f"#{round(243 - 178 * v):02x}{round(247 - 107 * v):02x}{round(251 - 41 * v):02x}" for v in values]
+    colours = [_between(_PALE, colour, value) for value in values]
     marks: list[Mark] = [Rectangles(x - 0.48, x + 0.48, y - 0.48, y + 0.48, colours)]
-    if len(columns) <= 15:
+    if len(columns) <= max(15, size[0] / _NUMBER_WIDTH):
         marks.append(Texts(x, y, [f"{100 * value:.0f}" for value in values]))
     limits = (-0.5, len(columns) - 0.5), (len(rows) - 0.5, -0.5)
     return Chart(title, "", "", marks, *limits, shortened(columns), shortened(rows), size)
+
+
+def _between(start: str, end: str, share: float) -> str:
+    """The colour that lies this share of the way from `start` to `end`."""
+    channels = zip(bytes.fromhex(start[1:]), bytes.fromhex(end[1:]), strict=True)
+    return "#" + bytes(round(first + share * (last - first)) for first, last in channels).hex()
 
 
 def visible_points(x: np.ndarray, y: np.ndarray, across: int, up: int) -> np.ndarray:

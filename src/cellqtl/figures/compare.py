@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-_TITLES = {"n_egenes": "eGenes", "power": "power", "false_share": "false share of eGenes"}
+_TITLES = {"n_egenes": "genes called", "power": "power", "false_share": "false share"}
 
 
 def plot_workflows(summary: pd.DataFrame, measure: str, ax: Axes) -> None:

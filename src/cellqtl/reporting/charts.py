@@ -3,46 +3,63 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from cellqtl.errors import InputError
 from cellqtl.figures.chart import (
     BLUE,
     GREY,
+    LIGHT_BLUE,
+    LIGHT_GREEN,
     ORANGE,
     Chart,
     Line,
     Points,
+    Rectangles,
     bars,
+    grouped_bars,
     heat_map,
     histogram,
     up_to,
     visible_points,
 )
 from cellqtl.reporting.view import View
+from cellqtl.results.joint_results import sentence_case
+
+FEWEST_GENES_OF_PAIR = 5
+"""A pair of cell types with fewer eQTLs is left blank in the heat map."""
 
 
-def egenes(view: View) -> Chart:
-    names, hits = list(view.cell_types), view.egenes
-    total = hits["cell_type"].value_counts().reindex(names, fill_value=0)
-    alone = hits.drop_duplicates("gene_id", keep=False)["cell_type"].value_counts().reindex(names, fill_value=0)
-    counts = {"also in another cell type": total - alone, "only here": alone} if len(names) > 1 else {"": total}
-    notes = [f"{count:,}" if name in view.tested_by_type else "not mapped" for name, count in total.items()]
-    return bars("eGenes in each cell type", "eGenes", names, counts, notes)
+def calls(view: View) -> Chart:
+    """Each cell type's own and borrowed calls. The bars are not stacked, as most own calls are borrowed calls too."""
+    summary = view.summary
+    is_mapped = summary["n_tested"] > 0
+    names = summary["cell_type"].where(is_mapped, summary["cell_type"] + " (not mapped)").tolist()
+    columns = {"own calls": "n_egenes", "borrowed calls": "n_borrowed_calls"} if view.joint else {"": "n_egenes"}
+    counts = {label: summary[column].where(is_mapped).to_numpy(float) for label, column in columns.items()}
+    subject = "Calls" if view.joint else sentence_case(f"{view.noun}s")
+    return grouped_bars(f"{subject} in each cell type", "genes", names, counts)
 
 
 def sharing(view: View) -> Chart:
-    """Of the row's eGenes that were tested in the column's cell type, the share that are eGenes there too."""
-    column, names = pd.factorize(view.tested["cell_type"])
-    row, genes = pd.factorize(view.tested["gene_id"])
-    is_tested, is_egene = np.zeros((2, len(genes), len(names)))
-    is_tested[row, column], is_egene[row, column] = 1, view.tested["is_egene"]
-    n_tested_there = is_egene.T @ is_tested
-    shares = is_egene.T @ is_egene / np.where(n_tested_there > 0, n_tested_there, np.nan)
-    np.fill_diagonal(shares, np.nan)
-    row_height = 38 if len(names) < 8 else 20 if len(names) < 16 else 12
-    size = 530, 72 + len(names) * row_height
-    return heat_map("Of the row's eGenes, % also found in the column", shares, list(names), list(names), size)
+    """For each pair of cell types, the share of eQTLs with the same sign (upper right) and within twofold."""
+    names = list(view.tested_by_type)
+    same_sign, within_twofold = np.full((2, len(names), len(names)), np.nan)
+    row_height = 44 if len(names) < 8 else 28 if len(names) < 16 else 18
+    size = 530 if len(names) < 16 else 1080, 90 + len(names) * row_height
+    if view.joint is None:
+        title = "Run `cellqtl joint` to estimate sharing" if len(names) > 1 else "Sharing needs two cell types"
+        return heat_map(title, same_sign, names, names, size)
+    pairs = view.joint.cell_type_pairs
+    pairs = pairs[pairs["n_genes"] >= FEWEST_GENES_OF_PAIR]
+    places = [[names.index(name) for name in pairs[column]] for column in ("cell_type", "other_cell_type")]
+    earlier, later = np.sort(np.array(places, int), axis=0)
+    same_sign[earlier, later] = pairs["same_sign"]
+    within_twofold[later, earlier] = pairs["within_twofold"]
+    upper = heat_map("eQTLs that two cell types share, %", same_sign, names, names, size, LIGHT_BLUE)
+    lower = heat_map("", within_twofold, names, names, size, LIGHT_GREEN)
+    labels = {LIGHT_BLUE: "same sign", LIGHT_GREEN: "same sign, and within twofold"}
+    legend = [Rectangles([], [], [], [], colour, label) for colour, label in labels.items()]
+    return replace(upper, marks=[*upper.marks, *lower.marks, *legend])
 
 
 def qq(view: View, cell_type: str | None) -> Chart:
@@ -62,18 +79,19 @@ def tss_distance(view: View, cell_type: str | None) -> Chart:
     genes = view.genes_of(cell_type)
     distances = genes["tss_distance"][genes["is_egene"]].to_numpy(float) / 1000
     if not len(distances):
-        raise InputError("There are no eGenes, and so no distances to show.")
+        raise InputError(f"There are no {view.noun}s, and so no distances to show.")
     reach = np.abs(distances).max(initial=1)
     edges = np.linspace(-reach, reach, 42)
-    title = "eGenes' lead variants around the TSS"
-    return histogram(title, "kb from the TSS (upstream < 0)", "eGenes", distances, edges)
+    title = sentence_case(f"{view.noun}s' lead variants around the TSS")
+    return histogram(title, "kb from the TSS (upstream < 0)", f"{view.noun}s", distances, edges)
 
 
 def variance_shares(view: View, cell_type: str | None) -> Chart:
     genes, components = view.genes_of(cell_type), ("donor", "sampling", "residual")
     values = genes[[f"var_{component}" for component in components]].to_numpy(float)
     is_egene = genes["is_egene"].to_numpy(bool)
-    groups = {name: values[rows] for name, rows in [("eGenes", is_egene), ("other genes", ~is_egene)] if rows.any()}
+    members = {f"{view.noun}s": is_egene, "other genes": ~is_egene}
+    groups = {name: values[rows] for name, rows in members.items() if rows.any()}
     means = np.reshape([100 * np.nan_to_num(group).mean(axis=0) for group in groups.values()], (-1, 3))
     shares = dict(zip(components, means.T, strict=True))
     chart = bars("Variance that the covariates leave", "mean share, %", list(groups), shares, [""] * len(groups))
@@ -96,7 +114,7 @@ def guidance(view: View, cell_type: str | None) -> Chart:
         raise InputError("This run was corrected without a reference. `cellqtl fdr --reference` adds one.")
     genes = genes[genes["p_reference"].notna()]
     marks = []
-    for is_egene, colour, label in ((False, BLUE, "other genes"), (True, ORANGE, "eGenes")):
+    for is_egene, colour, label in ((False, BLUE, "other genes"), (True, ORANGE, f"{view.noun}s")):
         group = genes[genes["is_egene"] == is_egene]
         x, y = (-np.log10(group[name].to_numpy(float).clip(1e-6)) for name in ("p_gene", "p_reference"))
         shown = visible_points(x, y, 50, 30)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cellqtl.results.record import CellTypeRecord, RunRecord
+from cellqtl.borrowing.calls import SURE_OF_SHARED, SURE_OF_SPECIFIC
+from cellqtl.results.record import CellTypeRecord, JointSummary, RunRecord
 from cellqtl.settings.mapping import MappingSettings, RunSettings, class_of_settings
 
 _WORKS = {
@@ -78,8 +79,8 @@ _GUIDES = {
 _MOST_NAMED_COVARIATES = 12
 
 
-def methods(record: RunRecord) -> tuple[str, list[str]]:
-    """The paragraph, and the works that it cites."""
+def methods(record: RunRecord, joint: JointSummary | None = None) -> tuple[str, list[str]]:
+    """The paragraph, and the works that it cites. `joint` says how the cell types were analysed together."""
     settings = class_of_settings(record["settings"]).as_recorded(record["settings"])
     mapped = [cell_type for cell_type in record["cell_types"].values() if cell_type["genes"].get("tested")]
     if not mapped:
@@ -96,6 +97,10 @@ def methods(record: RunRecord) -> tuple[str, list[str]]:
     sentences.append(_covariates(settings, mapped))
     sentences += _gene_test(record, settings)
     sentences += _correction(record, settings, mapped)
+    if joint:
+        sentences += _borrowing(joint)
+    if settings.shuffle_donors:
+        sentences.append("The donors' genotypes were shuffled, as a negative control.")
     text = " ".join(sentences)
     return text, [work for key, work in _WORKS.items() if key in text]
 
@@ -210,9 +215,10 @@ def _gene_test(record: RunRecord, settings: MappingSettings) -> Iterator[str]:
 
 
 def _correction(record: RunRecord, settings: MappingSettings, mapped: list[CellTypeRecord]) -> Iterator[str]:
+    called = "made each cell type's own calls" if len(mapped) > 1 else "called eGenes"
     if settings.fdr_method == "local":
         yield (
-            f"Genes with a variant at a local false discovery rate below {settings.fdr:g} were called eGenes "
+            f"We {called} where a gene had a variant at a local false discovery rate below {settings.fdr:g} "
             "(Xue et al. 2023), which does not control the false discovery rate over genes."
         )
     else:
@@ -225,7 +231,7 @@ def _correction(record: RunRecord, settings: MappingSettings, mapped: list[CellT
         used = _BH if n_fallen_back == len(mapped) else _CORRECTIONS[settings.fdr_method]
         if 0 < n_fallen_back < len(mapped):
             used += f" or, in {n_fallen_back} of the cell types, {_BH}"
-        yield f"We corrected over genes with {used}, and called eGenes at a level of {settings.fdr:g}."
+        yield f"We corrected over genes with {used}, and {called} at a level of {settings.fdr:g}."
         if n_fallen_back < len(mapped) and guides and (lookup := record.get("reference")):
             sources = ", ".join(
                 "this study's other cell types" if source["same_run"] else Path(source["path"]).name
@@ -233,5 +239,26 @@ def _correction(record: RunRecord, settings: MappingSettings, mapped: list[CellT
             )
             guide_used = _GUIDES[guides[0]["by"]]
             yield f"The guide was the reference's ({sources}) {guide_used}, and the combined p-values had {_BH}."
-    if settings.shuffle_donors:
-        yield "The donors' genotypes were shuffled, as a negative control."
+
+
+def _borrowing(joint: JointSummary) -> Iterator[str]:
+    correction = _BH if joint["notes"] else _CORRECTIONS[joint["fdr_method"]]
+    yield (
+        "To test for an eQTL in any cell type, we took the best of each type's gene-level test and a test of the "
+        "types' summed donor scores, allowing for the overlap of these tests."
+    )
+    yield f"We corrected these p-values over genes with {correction}, and called eGenes at a level of {joint['fdr']:g}."
+    yield (
+        "To borrow across cell types, we modelled an eQTL as absent, present or reversed in each type, with noise that "
+        "is correlated between types, and learnt the frequencies of such patterns and of effect sizes from all genes "
+        "by expectation-maximisation."
+    )
+    yield (
+        "A cell type's borrowed calls were made from the posterior local false sign rates, with a mean of at most "
+        f"{joint['fdr']:g} among the calls."
+    )
+    yield (
+        f"An eGene was labelled shared if, with a probability of at least {SURE_OF_SHARED:g}, its strongest eQTL "
+        f"acted with one sign in all types that tested it; specific if, with at least {SURE_OF_SPECIFIC:g}, it was "
+        "absent, far weaker or reversed in some; and otherwise undetermined."
+    )

@@ -75,7 +75,7 @@ def factor_choice(view: View, cell_type: str) -> Chart:
     view.genes_of(cell_type)  # refuses an unknown name
     record = view.cell_types[cell_type]
     curves: dict[str, Sequence[float]] = {
-        "eGenes": record.get("egenes_by_factors", []),
+        f"{view.noun}s": record.get("egenes_by_factors", []),
         "expected relative power": record.get("relative_power_by_factors", []),
     }
     for label, curve in curves.items():

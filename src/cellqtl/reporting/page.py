@@ -14,6 +14,7 @@ from cellqtl.reporting.problems import problems
 from cellqtl.reporting.trust import trust
 from cellqtl.reporting.view import View
 from cellqtl.results.files import REPORT_START
+from cellqtl.results.joint_results import JointResults, advice_to_join, counted
 from cellqtl.results.record import Record
 from cellqtl.settings.base import flag_of
 
@@ -59,25 +60,41 @@ def _section(command: str, folder: Path, record: Record) -> Section:
 
 def _contents(sections: Iterable[Section]) -> Iterator[str | Chart]:
     for section in sections:
-        yield tag("h3", section.title)
-        yield from section.content
+        if section.content:
+            yield tag("h3", section.title)
+            yield from section.content
 
 
 def _headline(view: View) -> Iterator[str]:
-    n_egenes, n_types = view.egenes["gene_id"].nunique(), len(view.tested_by_type)
-    n_types_with_egenes = view.egenes["cell_type"].nunique()
-    title = {0: "No eGenes", 1: "1 eGene"}.get(n_egenes, f"{n_egenes:,} eGenes")
+    n_types, n_own_calls = len(view.tested_by_type), len(view.own_calls)
+    tested = f"{view.tested['gene_id'].nunique():,} genes tested in {view.samples['donor'].nunique():,} donors"
     rule = "a pair's local FDR below" if view.settings.fdr_method == "local" else "q at most"
     rule += f" {view.settings.fdr:g}"
-    if n_types > 1:
-        share = f"{n_types_with_egenes} of " if 0 < n_types_with_egenes < n_types else ""
-        title += f" in {share}{n_types} cell types"
-        rule += " within a cell type"
-    yield tag("h1", title)
-    yield note(
-        f"Of {view.tested['gene_id'].nunique():,} genes tested in {view.samples['donor'].nunique():,} donors. "
-        f"An eGene has a cis-eQTL, with {rule}."
-    )
+    own_calls = counted(n_own_calls, view.noun) if n_own_calls else f"No {view.noun}s"
+    if view.joint:
+        yield tag("h1", _joint_title(view, view.joint))
+        yield note(
+            f"Of {tested}. An eGene has a cis-eQTL in at least one cell type, at an FDR of "
+            f"{view.joint.record['fdr']:g} over genes. An own call has {rule} within its cell type."
+        )
+    elif n_types > 1:
+        yield tag("h1", f"{own_calls} in {n_types} cell types")
+        yield note(f"From {tested}. An own call is a gene in one cell type, with {rule} there.")
+        yield note(advice_to_join(view.folder))
+    else:
+        yield tag("h1", own_calls)
+        yield note(f"Of {tested}. An eGene has a cis-eQTL, with {rule}.")
+
+
+def _joint_title(view: View, joint: JointResults) -> str:
+    scope = f"across {len(view.tested_by_type)} cell types"
+    if not view.has_findings:
+        return f"No eGenes {scope}"
+    title = f"{counted(len(joint.egenes), 'eGene')} {scope}"
+    if len(joint.egenes):
+        return title
+    n_calls = {"own call": len(view.own_calls), "borrowed call": sum(view.n_borrowed_calls.values())}
+    return f"{title}, but {' and '.join(counted(number, noun) for noun, number in n_calls.items() if number)}"
 
 
 def _problem_box(warnings: list[str]) -> Html:
@@ -87,7 +104,7 @@ def _problem_box(warnings: list[str]) -> Html:
 
 
 def _what_was_done(view: View, sections: list[Section]) -> Iterator[str]:
-    text, works = methods(view.record)
+    text, works = methods(view.record, view.joint.record if view.joint else None)
     works += [work for section in sections for work in section.works]
     yield tag("p", " ".join(filter(None, [text, *(section.method for section in sections)])), id="methods")
     yield tag("ul", *(tag("li", work) for work in works), class_="note")

@@ -10,21 +10,30 @@ from cellqtl.reporting.view import View
 from cellqtl.results.record import Record
 
 _FEW_DONORS = 40
+_CALLS_WITHOUT_EGENES = (
+    "The test of all cell types together confirms none of the calls. Each type has its own FDR, so among several "
+    "types a few calls can arise by chance."
+)
+_ONLY_BORROWED = "there is no own call, so every borrowed call depends on the model of sharing between cell types."
 
 
 def problems(view: View, follow_ups: Mapping[str, Record]) -> list[str]:
     """The report's warnings, as sentences. A problem that several cell types share is said once, with their names."""
     affected: dict[str, list[str]] = defaultdict(list)
-    if view.egenes.empty:
-        affected["No eGene was found. Check the donors' labels, and the numbers of donors and cells below."] = []
+    if not view.has_findings:
+        nothing = "eGene" if view.joint else view.noun
+        affected[f"No {nothing} was found. Check the donors' labels, and the numbers of donors and cells below."] = []
+    elif view.joint and view.joint.egenes.empty:
+        affected[_CALLS_WITHOUT_EGENES] = []
     for warning in view.record["warnings"]:
         if name := next((name for name in view.cell_types if warning.startswith(f"{name}: ")), None):
             affected[warning.removeprefix(f"{name}: ")].append(name)
         else:
             affected.setdefault(warning, [])
     for name, genes in view.tested_by_type.items():
-        if len(view.egenes) and not genes["is_egene"].any():
-            affected["no eGene was found."].append(name)
+        if view.has_findings and not genes["is_egene"].any():
+            has_borrowed_calls = view.n_borrowed_calls.get(name, 0) > 0
+            affected[_ONLY_BORROWED if has_borrowed_calls else "no gene was called."].append(name)
         if view.cell_types[name]["n_donors"] < _FEW_DONORS:
             affected[f"with fewer than {_FEW_DONORS} donors, only very strong eQTLs can be found."].append(name)
         if fault := _histogram_fault(genes["p_gene"].to_numpy(float)):

@@ -37,7 +37,7 @@ def trust(view: View) -> Iterator[str | Chart]:
     yield _panels(view, [charts.cells_per_sample, charts.variance_shares, *factors])
     if "p_reference" in view.tested:
         yield tag("h3", "Conditional FDR")
-        yield note("Where the reference helps, eGenes reach further left at the top than at the bottom.")
+        yield note(f"Where the reference helps, {view.noun}s reach further left at the top than at the bottom.")
         yield _panels(view, [charts.guidance])
 
 
@@ -53,7 +53,8 @@ def _panels(view: View, plots: Sequence[Callable[[View, str], Chart]]) -> Html:
 
 
 def _overview(view: View) -> Html:
-    header = "cell type", "donors", "samples", "factors", "genes tested", "eGenes", "null share π0 (errs high)"
+    calls = ["own calls", "borrowed calls"] if view.joint else [f"{view.noun}s"]
+    header = "cell type", "donors", "samples", "factors", "genes tested", *calls, "null share π0 (errs high)"
     estimates_pi0 = view.settings.fdr_method in ("adaptive", "storey")  # the other corrections take it as 1
     pi0 = [
         record.get("pi0") if estimates_pi0 and not record["fdr_note"] else None for record in view.cell_types.values()

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.registry import COMMANDS
+from cellqtl.results.joint_results import advice_to_join, joint_results, n_mapped_cell_types
 from cellqtl.results.lineage import follow_ups
 from cellqtl.results.notebook import Displayed
 from cellqtl.results.pair_files import LOOKED_UP, PairFiles, Region
@@ -59,8 +60,12 @@ class Result(Displayed):
 
     @property
     def summary(self) -> pd.DataFrame:
-        """A row per cell type: `n_donors`, `n_samples`, `n_factors`, `n_tested` genes and `n_egenes`."""
-        return pd.DataFrame(
+        """A row per cell type: `n_donors`, `n_samples`, `n_factors`, `n_tested` genes and `n_egenes`, its own calls.
+
+        If the cell types were analysed together, `n_borrowed_calls` counts each one's `is_active` in `sharing.tsv`.
+        These include most own calls, so do not add the two columns.
+        """
+        summary = pd.DataFrame(
             {
                 "cell_type": name,
                 "n_donors": cell_type["n_donors"],
@@ -71,6 +76,10 @@ class Result(Displayed):
             }
             for name, cell_type in self.record["cell_types"].items()
         )
+        if joint := joint_results(self.folder, self.record):
+            n_borrowed = joint.call_counts["n_borrowed"].reindex(summary["cell_type"], fill_value=0)
+            summary["n_borrowed_calls"] = n_borrowed.to_numpy()
+        return summary
 
     def pairs(
         self,
@@ -123,7 +132,7 @@ class Result(Displayed):
         return list(self._declared_tables())
 
     def table(self, name: str) -> pd.DataFrame:
-        """Read one of `tables`, such as `samples_used` or `credible_sets`, with its columns' declared types."""
+        """Read one of `tables`, such as `sharing` or `credible_sets`, with its columns' declared types."""
         tables = self._declared_tables()
         if name not in tables:
             raise missing_name(name, "table", str(self.folder), tables)
@@ -158,8 +167,14 @@ class Result(Displayed):
         return {table.name: table for table in declared if table.file in files}
 
     def _display(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        notes = []
+        if joint := joint_results(self.folder, self.record):
+            notes += [joint.headline(), joint.label_counts()]
+            notes.append(f"n_egenes counts each cell type's own calls. {joint.borrowing_rule()}")
+        elif n_mapped_cell_types(self.record) > 1:
+            notes.append(f"n_egenes counts each cell type's own calls. {advice_to_join(self.folder)}")
         warnings = self.record["warnings"]
-        notes = [f"Warning: {text}" for text in warnings[:5]]
+        notes += [f"Warning: {text}" for text in warnings[:5]]
         if len(warnings) > 5:
             notes.append(f"{len(warnings) - 5} more warnings are in .record['warnings'].")
         notes.append(f"See .genes, .pairs(gene, region=, cell_type=) and .table(name) for {', '.join(self.tables)}.")

@@ -9,20 +9,25 @@ from cellqtl.commands.ase.settings import AseSettings
 from cellqtl.commands.ase.tables import IMBALANCE, AseRecord
 from cellqtl.reporting.markup import Section, note, table
 from cellqtl.reporting.text import text_table
+from cellqtl.results.joint_results import call_noun, sentence_case
+from cellqtl.results.record import read_record
 
 
 def summary(outcome: pd.DataFrame) -> Iterator[str]:
-    fdr, rows = outcome.attrs["fdr"], []
+    fdr, path, rows = outcome.attrs["fdr"], Path(outcome.attrs["path"]), []
+    record = read_record(path.with_suffix(".json"))
+    noun = call_noun(path.parent, record["settings"] if record else {})
     for cell_type, egenes in outcome.groupby("cell_type"):
         tested = egenes[egenes["status"] == "tested"]
         verdicts = (tested["same_sign"], tested["q"] < fdr, tested["replicates"])
         shares = [f"{passes.sum():,} ({passes.mean():.0%})" if len(tested) else "-" for passes in verdicts]
         rows.append([cell_type, len(egenes), len(tested), *shares])
-    yield text_table(["cell type", "eGenes", "tested", "same sign", f"q < {fdr:g}", "replicated"], rows)
+    yield text_table(["cell type", f"{noun}s", "tested", "same sign", f"q < {fdr:g}", "replicated"], rows)
     reasons = outcome["status"][outcome["status"] != "tested"].value_counts()
     if len(reasons):
-        yield "eGenes not tested, by status: " + ", ".join(f"{n:,} {status}" for status, n in reasons.items()) + "."
-    yield f"Each eGene's result is in {outcome.attrs['path']}."
+        counts = ", ".join(f"{n:,} {status}" for status, n in reasons.items())
+        yield sentence_case(f"{noun}s not tested, by status: {counts}.")
+    yield f"Each {noun}'s result is in {path}."
 
 
 def section(folder: Path, record: AseRecord) -> Section:
@@ -33,5 +38,6 @@ def section(folder: Path, record: AseRecord) -> Section:
         "In heterozygous donors, a real eQTL gives more reads from one haplotype. By chance, half would have the same "
         f"sign. An eQTL replicates if it has that sign and q below {AseSettings.as_recorded(record['settings']).fdr:g}."
     )
-    header = ["cell type", "eGenes", "tested", "same sign", "replicated"]
+    noun = call_noun(folder, record["settings"])
+    header = ["cell type", f"{noun}s", "tested", "same sign", "replicated"]
     return Section("Allele-specific expression", [explanation, table(header, counts.itertuples())], is_check=True)

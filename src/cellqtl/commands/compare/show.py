@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from cellqtl.commands.compare.command import Comparison
 from cellqtl.commands.compare.tables import MEASURES, PLOT_FILE, SUMMARY
 from cellqtl.reporting.text import text_table
+from cellqtl.results.joint_results import own_call_noun
 
-_COUNTS = {"n_egenes": "eGenes", "found": "true", "gain": "gain"}
+_COUNTS = {"found": "true", "gain": "gain"}
 _SHARES = {"power": "power", "false_share": "false share"}
 
 
 def summary(outcome: Comparison) -> Iterator[str]:
-    headings = {name: heading for name, heading in (_COUNTS | _SHARES).items() if name in outcome.summary}
+    noun = own_call_noun(outcome.summary["cell_type"].nunique())
+    measures = {"n_egenes": f"{noun}s", **_COUNTS, **_SHARES}
+    headings = {name: heading for name, heading in measures.items() if name in outcome.summary}
     for labels, workflows in outcome.summary.groupby(["comparison", "design", "cell_type"], sort=False):
         comparison, design, cell_type = labels
         yield f"\n{design}, {cell_type}" if comparison == "grid" else f"\n{comparison}, {design}, {cell_type}"
@@ -23,7 +26,7 @@ def summary(outcome: Comparison) -> Iterator[str]:
         yield text_table(["workflow", "replicates", *headings.values()], rows)
     yield "\nStandard errors are in brackets. The gain is over the first workflow, on the same cohorts."
     if "found" not in outcome.summary:
-        yield "Without a truth, a gain may be one of false eGenes. --shuffle-donors gives a negative control."
+        yield f"Without a truth, a gain may be one of false {noun}s. --shuffle-donors gives a negative control."
     yield f"{MEASURES.file}, {SUMMARY.file} and {PLOT_FILE} are in {outcome.folder}."
 
 

@@ -6,33 +6,35 @@ from pathlib import Path
 from cellqtl.commands.conditional.tables import SIGNALS, Conditional, ConditionalRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
+from cellqtl.results.joint_results import call_noun
 
 _TITLE = "Independent signals"
-_NO_EGENES = "The run has no eGenes, so there are no signals."
+_NO_CALLS = "The run has no {noun}s, so there are no signals."
 _SHOWN = ["cell_type", "gene", "rank", "variant_id", "effect_allele", "beta", "se", "p_gene"]
 _METHOD = (
-    "Each eGene's independent signals were found by forward and backward selection, repeating the gene-level "
+    "Each {noun}'s independent signals were found by forward and backward selection, repeating the gene-level "
     "test with the other leads as covariates and the variance components refitted without their effects."
 )
 
 
 def summary(outcome: Conditional) -> Iterator[str]:
+    noun = call_noun(outcome.folder, outcome.record["settings"])
     if outcome.signals.empty:
-        yield _NO_EGENES
+        yield _NO_CALLS.format(noun=noun)
     for name, ranks in outcome.signals.groupby("cell_type")["rank"]:
         yield (
-            f"{name}: {len(ranks):,} signals in {(ranks == 1).sum():,} eGenes, of which {(ranks == 2).sum():,} have "
+            f"{name}: {len(ranks):,} signals in {(ranks == 1).sum():,} {noun}s, of which {(ranks == 2).sum():,} have "
             f"more than one. A signal needed a gene-level p of at most {outcome.record['thresholds'][str(name)]:.2g}."
         )
     yield f"{SIGNALS.file} is in {outcome.folder}."
 
 
 def section(folder: Path, record: ConditionalRecord) -> Section:
-    signals = SIGNALS.read(folder)
+    signals, noun = SIGNALS.read(folder), call_noun(folder, record["settings"])
     if signals.empty:
-        return Section(_TITLE, [tag("p", _NO_EGENES)])
-    n_egenes, n_with_several = (signals["rank"] == 1).sum(), (signals["rank"] == 2).sum()
-    content = [tag("p", f"{n_with_several:,} of {n_egenes:,} eGenes have several signals, counting each cell type.")]
+        return Section(_TITLE, [tag("p", _NO_CALLS.format(noun=noun))])
+    n_calls, n_with_several = (signals["rank"] == 1).sum(), (signals["rank"] == 2).sum()
+    content = [tag("p", f"{n_with_several:,} of {n_calls:,} {noun}s have several signals.")]
     if n_with_several:
         content.append(listing(signals.query("n_signals > 1"), SIGNALS, _SHOWN, variant_id="lead variant"))
-    return Section(_TITLE, content, method=_METHOD)
+    return Section(_TITLE, content, method=_METHOD.format(noun=noun))

@@ -8,6 +8,7 @@ import pandas as pd
 from cellqtl.commands.effects.tables import EFFECTS, Effects
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
+from cellqtl.results.joint_results import call_noun
 from cellqtl.results.record import Record
 
 _SHOWN = ["gene", "variant_id", "effect_allele", "lead_cell_type", "cell_type", "log2_afc", "se"]
@@ -20,19 +21,20 @@ _METHOD = (
 
 
 def summary(outcome: Effects) -> Iterator[str]:
-    yield _headline(outcome.effects)
+    yield _headline(outcome.effects, call_noun(outcome.folder, outcome.record["settings"]))
     yield f"{EFFECTS.file} is in {outcome.folder}."
 
 
 def section(folder: Path, record: Record) -> Section:
     effects = EFFECTS.read(folder)
     estimated = effects.query("status == 'estimated'")
-    content = [tag("p", f"{_headline(effects)} {_CAUTION}"), listing(estimated, EFFECTS, _SHOWN, **_HEADINGS)]
+    headline = _headline(effects, call_noun(folder, record["settings"]))
+    content = [tag("p", f"{headline} {_CAUTION}"), listing(estimated, EFFECTS, _SHOWN, **_HEADINGS)]
     return Section("Allelic fold changes", content, method=_METHOD)
 
 
-def _headline(effects: pd.DataFrame) -> str:
+def _headline(effects: pd.DataFrame, noun: str) -> str:
     if effects.empty:
-        return "The run has no eGenes, so there is no effect to estimate."
+        return f"The run has no {noun}s, so there is no effect to estimate."
     n_estimated = (effects["status"] == "estimated").sum()
     return f"Estimated {n_estimated:,} of {len(effects):,} fold changes, one for each lead and cell type."

@@ -7,6 +7,7 @@ from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.tables import CREDIBLE_SETS, VARIANTS, Finemapped, FinemapRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
+from cellqtl.results.joint_results import call_noun, sentence_case
 
 _SHOWN = ["cell_type", "gene_id", "credible_set", "size", "variant_id", "pip", "purity"]
 _HEADINGS = {
@@ -19,17 +20,18 @@ _HEADINGS = {
 
 
 def summary(outcome: Finemapped) -> Iterator[str]:
-    yield _headline(outcome.record)
+    yield _headline(outcome.record, call_noun(outcome.folder, outcome.record["settings"]))
     yield f"{CREDIBLE_SETS.file} and {VARIANTS.file} are in {outcome.folder}."
 
 
 def section(folder: Path, record: FinemapRecord) -> Section:
-    headline = tag("p", _headline(record))
+    noun = call_noun(folder, record["settings"])
+    headline = tag("p", _headline(record, noun))
     if not record["n_egenes"]:
         return Section("Fine-mapping", [headline])
     settings = FinemapSettings.as_recorded(record["settings"])
-    method = (
-        f"eGenes were fine-mapped by SuSiE under the run's model, with up to {settings.max_effects} effects; "
+    method = sentence_case(
+        f"{noun}s were fine-mapped by SuSiE under the run's model, with up to {settings.max_effects} effects; "
         f"{100 * settings.coverage:g}% credible sets of purity {settings.min_purity:g} or more are reported."
     )
     members, set_key = CREDIBLE_SETS.read(folder), ["cell_type", "gene_id", "credible_set"]
@@ -38,10 +40,10 @@ def section(folder: Path, record: FinemapRecord) -> Section:
     return Section("Fine-mapping", [headline, listing(sets, CREDIBLE_SETS, _SHOWN, **_HEADINGS)], method=method)
 
 
-def _headline(record: FinemapRecord) -> str:
+def _headline(record: FinemapRecord, noun: str) -> str:
     if not record["n_egenes"]:
-        return "The run has no eGenes, so there is nothing to fine-map."
+        return f"The run has no {noun}s, so there is nothing to fine-map."
     return (
-        f"{record['n_egenes_with_sets']:,} of {record['n_egenes']:,} eGenes have a credible set. "
+        f"{record['n_egenes_with_sets']:,} of {record['n_egenes']:,} {noun}s have a credible set. "
         f"The number of sets is {record['n_sets']:,}."
     )

@@ -9,6 +9,7 @@ from cellqtl.commands.interact.settings import CELL_TYPE, InteractSettings
 from cellqtl.commands.interact.tables import INTERACTIONS, Interactions, InteractRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
+from cellqtl.results.joint_results import call_noun
 
 _PAIR = ["cell_type", "gene", "variant_id", "effect_allele"]
 _SHOWN = [*_PAIR, "other_cell_type", "term", "difference", "p_interaction", "q"]
@@ -24,7 +25,7 @@ _WINDOW_METHOD = f"{_PAIR_METHOD} Gene-level p-values came from flipping the sig
 
 
 def summary(outcome: Interactions) -> Iterator[str]:
-    yield _headline(outcome.tests, InteractSettings.as_recorded(outcome.record["settings"]))
+    yield _headline(outcome.tests, outcome.folder, outcome.record)
     yield from outcome.record["notes"]
     yield f"{INTERACTIONS.file} is in {outcome.folder}."
 
@@ -34,13 +35,14 @@ def section(folder: Path, record: InteractRecord) -> Section:
     hits = tests.query("is_interaction").sort_values("p_interaction")
     trait_method = _PAIR_METHOD if settings.leads else _WINDOW_METHOD
     method = _CELL_TYPE_METHOD if settings.with_ == CELL_TYPE else trait_method
-    content = [tag("p", _headline(tests, settings)), listing(hits, INTERACTIONS, _SHOWN, **_HEADINGS)]
+    content = [tag("p", _headline(tests, folder, record)), listing(hits, INTERACTIONS, _SHOWN, **_HEADINGS)]
     return Section("Interactions", content, method=method)
 
 
-def _headline(tests: pd.DataFrame, settings: InteractSettings) -> str:
+def _headline(tests: pd.DataFrame, folder: Path, record: InteractRecord) -> str:
     if tests.empty:
-        return "The run has no eGenes, so there is no lead to test."
+        return f"The run has no {call_noun(folder, record['settings'])}s, so there is no lead to test."
+    settings = InteractSettings.as_recorded(record["settings"])
     n_hits, n_tested = tests["is_interaction"].sum(), (tests["status"] == "tested").sum()
     trait = "the cell type" if settings.with_ == CELL_TYPE else settings.with_
     return f"{n_hits:,} of {n_tested:,} tests show an effect that depends on {trait}, at an FDR of {settings.fdr:g}."

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import pandas as pd
-
 from cellqtl.commands.joint.settings import JointSettings
 from cellqtl.commands.joint.tables import Joint, JointRecord
+from cellqtl.commands.run.show import egene_lines, wrapped
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
-from cellqtl.results.joint_tables import JOINT
+from cellqtl.reporting.text import text_table
+from cellqtl.results.joint_results import JointResults, has_borrowing
+from cellqtl.results.joint_tables import CELL_TYPE_PAIRS, JOINT, SHARING
 
+_TITLE = "All cell types together"
 _SHOWN = ["gene", "variant_id", "n_cell_types", "p_joint", "q", "best_cell_type"]
 _HEADINGS = {"variant_id": "lead variant", "n_cell_types": "cell types", "best_cell_type": "strongest in"}
 _METHOD = (
@@ -20,22 +22,21 @@ _METHOD = (
 
 
 def summary(outcome: Joint) -> Iterator[str]:
-    yield _headline(outcome.genes, outcome.record)
-    egenes = outcome.genes.query("is_egene")
-    if len(egenes):
-        n_shared = (egenes["best_test"] == "shared").sum()
-        yield f"For {n_shared:,} of them, the cell types together give stronger evidence than any one alone."
+    joint = JointResults(outcome.folder, outcome.record)
+    yield from egene_lines(joint)
+    counts = joint.call_counts[["n_own", "n_borrowed"]].reset_index()
+    yield text_table(["cell type", "own calls", "borrowed calls"], counts.to_numpy(object).tolist())
+    yield "Own calls are those of the run, from one cell type's data."
+    yield wrapped(joint.borrowing_rule())
     yield from outcome.record["notes"]
-    yield f"{JOINT.file} is in {outcome.folder}."
+    yield f"{JOINT.file}, {SHARING.file} and {CELL_TYPE_PAIRS.file} are in {outcome.folder}."
 
 
 def section(folder: Path, record: JointRecord) -> Section:
-    genes = JOINT.read(folder)
+    """The eGenes that version 0.1.0 found. Later results are the report's main part, and need no section."""
+    if has_borrowing(record):
+        return Section(_TITLE, [])
+    genes, fdr = JOINT.read(folder), JointSettings.as_recorded(record["settings"]).fdr
     egenes = genes.query("is_egene").sort_values("p_joint")
-    content = [tag("p", _headline(genes, record)), listing(egenes, JOINT, _SHOWN, **_HEADINGS)]
-    return Section("All cell types together", content, method=_METHOD)
-
-
-def _headline(genes: pd.DataFrame, record: JointRecord) -> str:
-    n_egenes, fdr = genes["is_egene"].sum(), JointSettings.as_recorded(record["settings"]).fdr
-    return f"{n_egenes:,} of {len(genes):,} tested genes have an eQTL in some cell type, at an FDR of {fdr:g}."
+    text = f"{len(egenes):,} of {len(genes):,} tested genes have an eQTL in some cell type, at an FDR of {fdr:g}."
+    return Section(_TITLE, [tag("p", text), listing(egenes, JOINT, _SHOWN, **_HEADINGS)], method=_METHOD)

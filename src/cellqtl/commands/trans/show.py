@@ -7,6 +7,7 @@ from cellqtl.commands.trans.settings import TransSettings
 from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, Trans, TransRecord
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
+from cellqtl.results.joint_results import call_noun
 
 _SHOWN = ["cell_type", "gene", "variant_id", "effect_allele", "beta", "p_robust"]
 _CAUTION = "Factors can absorb trans effects, and reads mapped to the wrong one of two similar genes mimic them."
@@ -14,6 +15,7 @@ _CAUTION = "Factors can absorb trans effects, and reads mapped to the wrong one 
 
 def summary(outcome: Trans) -> Iterator[str]:
     settings = TransSettings.as_recorded(outcome.record["settings"])
+    noun = call_noun(outcome.folder, outcome.record["settings"])
     for name, counts in outcome.record["cell_types"].items():
         if counts["n_tests"]:
             yield (
@@ -22,7 +24,7 @@ def summary(outcome: Trans) -> Iterator[str]:
                 f"{counts['n_genes']:,} genes."
             )
         else:
-            chosen = "eGene's lead variant" if settings.leads else "variant"
+            chosen = f"{noun}'s lead variant" if settings.leads else "variant"
             yield f"{name}: no {chosen} passes the filters and lies over {settings.distance:,} bases from a gene."
         if counts["n_sparse_genes"]:
             yield f"{name}: --max-zeros left out {counts['n_sparse_genes']:,} of its genes."
