@@ -116,7 +116,7 @@ def map_batch(checkpoint: Checkpoint, get_bases: GetBases, cell_type: CellType, 
             write_all_pairs(cell_type.name, genes, genotypes.variants, checkpoint.pairs)
         if settings.fdr_method == "local":
             _write_supported_p(genes, genotypes, study, checkpoint.supported_p)
-        if settings.has_cell_types:
+        if settings.joins_cell_types:
             gene_ids = [gene.gene_id for gene in genes]
             slopes = cell_type.slopes[genotypes.genes.set_index("gene_id")["row"][gene_ids]]
             write_checkpoint(score_table(gene_ids, [gene.model for gene in genes], slopes), checkpoint.scores)

@@ -23,6 +23,7 @@ from cellqtl.models.model import with_model
 from cellqtl.models.prepare import prepare_cell_type, require_one_mapped
 from cellqtl.results.files import write_json
 from cellqtl.results.folder import OutputFolder
+from cellqtl.results.joint_tables import JOINT_TABLES
 from cellqtl.results.pair_files import write_pairs
 from cellqtl.results.record import build_of_run
 from cellqtl.results.report_data import DATA_FILE
@@ -35,7 +36,11 @@ from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
 
 logger = logging.getLogger(__name__)
 
-OUTPUTS = [*(table.file for table in RUN_TABLES), DATA_FILE]
+
+def outputs_of(settings: MappingSettings) -> list[str]:
+    """The files and folders that a run with these settings may write."""
+    tables = [table for table in RUN_TABLES if settings.joins_cell_types or table not in JOINT_TABLES]
+    return [*(table.file for table in tables), DATA_FILE]
 
 
 def files_read(inputs: Inputs) -> InputFiles:
@@ -58,7 +63,7 @@ def map_inputs(
     launch.write(
         lambda session: _map_study(inputs.study, cell_types(session), session),
         inputs=files_read(inputs),
-        outputs=OUTPUTS,
+        outputs=outputs_of(settings),
         keep_unfinished=prepared is not None,
     )
     if problem := open_result(settings.out).record.get("reference_error"):
@@ -148,12 +153,13 @@ def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Sess
         SAMPLES.write(pd.concat(samples_by_type), staged)
         if study.settings.pairs and not any(record["n_pairs"] for record in records.values()):
             write_pairs([PAIRS.schema.empty_table()], staged / PAIRS.file / "empty.parquet")
-    if has_several_cell_types(genes):
-        rule = study.settings.correction_over_genes, study.settings.fdr
-        session.record["joint"] = analyse_together(session, study, genes, scores, rule)
     if study.settings.reference:
         with session.stage("reference"):
             _correct_with_reference(study.settings, session)
+            genes["is_egene"] = GENES.read(staged, only=["is_egene"])["is_egene"]
+    if study.settings.joins_cell_types and has_several_cell_types(genes):
+        rule = study.settings.correction_over_genes, study.settings.fdr
+        session.record["joint"] = analyse_together(session, study, genes, scores, rule)
 
 
 def _correct_with_reference(settings: MappingSettings, session: Session) -> None:

@@ -9,8 +9,12 @@ from pathlib import Path
 from cellqtl.errors import InputError
 from cellqtl.results.files import REPORT, is_own_report, read_json, write_json
 from cellqtl.results.lineage import (
+    BORROWED_CALLS,
+    JOINT_COMMAND,
     RUN,
     analyses_in,
+    borrowed_calls_id,
+    joint_summary_in,
     new_result_id,
     outdated,
     result_id,
@@ -39,7 +43,7 @@ class OutputFolder:
         self.record = f"{analysis}.json" if analysis else RECORD
         self.unfinished = path / (f"{UNFINISHED}-{analysis}" if analysis else UNFINISHED)
         self.checkpoints = self.unfinished / "checkpoints"
-        """The files of finished jobs, from which an interrupted run resumes."""
+        """The files of finished jobs, from which an interrupted run resumes. Some hold individuals' data."""
         self.prepared = self.unfinished / "prepared"
         """What the processes of a run on several machines share."""
         self.staged = self.unfinished / "result"
@@ -98,8 +102,12 @@ class OutputFolder:
 
     def _refuse_to_replace(self, names: Sequence[str]) -> None:
         """Stop if any of these files, or anything in these folders, is not cellqtl's own."""
-        previous = read_record(self.path / self.record)
-        ours = {self.path / name for name in [*previous["files"], self.record]} if previous else set()
+        # Both `run` and `joint` write the joint tables, and each replaces the other's.
+        records = {RECORD: read_record(self.path / RECORD)}
+        records |= {f"{command}.json": record for command, record in analyses_in(self.path).items()}
+        for analysis in self._unfinished_analyses():
+            records[analysis.record] = read_record(analysis.staged / analysis.record) or records.get(analysis.record)
+        ours = {self.path / name for file, record in records.items() if record for name in [*record["files"], file]}
         for name in [*names, self.record]:
             for file in [self.path / name, *(self.path / name).rglob("[!.]*")]:
                 is_folder_with_file_name = file.is_dir() and file == self.path / name and file.suffix
@@ -133,19 +141,28 @@ class OutputFolder:
         self.discard_unfinished()
 
     def _remove_outdated_analyses(self, record: Record) -> None:
-        """Remove the analyses, finished or not, of the result that `record` replaces, unless the two are the same."""
+        """Remove the analyses, finished or not, of the result that `record` replaces, unless the two are the same.
+
+        An analysis whose files `record` replaces is removed in either case.
+        """
         present = {self.analysis or RUN: result_id(self.staged, record)}
+        present[BORROWED_CALLS] = borrowed_calls_id(joint_summary_in(record))
         analyses = analyses_in(self.path)
         analyses.pop(self.analysis or RUN, None)
         sources = sources_by_analysis(analyses)
+        stale = outdated(sources, present)
+        stale |= {command for command in analyses if set(analyses[command]["files"]) & set(record["files"])}
         # Those with the most sources first, so that after a kill none is left without the source that outdated it.
-        for command in sorted(outdated(sources, present), key=lambda command: (-len(sources[command]), command)):
+        for command in sorted(stale, key=lambda command: (-len(sources[command]), command)):
             logger.info("Removing the results of `cellqtl %s`, which were made from those being replaced.", command)
             self._remove([*analyses[command]["files"], f"{command}.json"])
-        for path in self.path.glob(f"{UNFINISHED}-*"):
-            other = OutputFolder(self.path, path.name.removeprefix(f"{UNFINISHED}-"))
-            if other.analysis != self.analysis and outdated({path.name: sources_of(other.begun() or {})}, present):
+        for other in self._unfinished_analyses():
+            if other.analysis != self.analysis and outdated({other.record: sources_of(other.begun() or {})}, present):
                 other.discard_unfinished()
+
+    def _unfinished_analyses(self) -> list["OutputFolder"]:
+        commands = (path.name.removeprefix(f"{UNFINISHED}-") for path in self.path.glob(f"{UNFINISHED}-*"))
+        return [OutputFolder(self.path, command) for command in commands]
 
     def _remove(self, names: Sequence[str]) -> None:
         for file in (self.path / name for name in names):
@@ -183,6 +200,8 @@ class OutputFolder:
     def _begin(self, identity: Identity, *, overwrite: bool, keep_unfinished: bool = False) -> None:
         """Decide whether the run with this identity is finished already, is resumed, or starts afresh."""
         self._move_into_place()
+        if not self.analysis:
+            OutputFolder(self.path, JOINT_COMMAND)._move_into_place()  # it may have stopped among the run's files
         previous = read_record(self.path / self.record)
         if self.analysis:
             self._require_analysed_run(identity)
@@ -193,9 +212,13 @@ class OutputFolder:
             )
         if previous and not overwrite:
             self._accept_finished(identity, previous)
-        elif not self._resumes(identity, overwrite=overwrite, keep_unfinished=keep_unfinished):
+            return
+        if not self._resumes(identity, overwrite=overwrite, keep_unfinished=keep_unfinished):
             self.discard_unfinished()
             write_json(identity, self.unfinished / _IDENTITY)
+        self.checkpoints.mkdir(mode=0o700, exist_ok=True)
+        with suppress(OSError):  # a copy of the folder may have lost its mode, and some file systems have none
+            self.checkpoints.chmod(0o700)
 
     def _accept_finished(self, identity: Identity, previous: Record) -> None:
         """Take the folder's result for this run's, or stop if it is another's."""

@@ -8,13 +8,18 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
 from cellqtl.io.digest import sha256_of
-from cellqtl.results.record import RECORD, Fingerprints, Identity, Record, read_record
+from cellqtl.results.joint_tables import SHARING
+from cellqtl.results.record import RECORD, Fingerprints, Identity, JointSummary, Record, read_record
 from cellqtl.results.tables import GENES
 
 RUN = "run"
 """The name of the run among an analysis's sources. Other sources are analyses, named by their command."""
+JOINT_COMMAND = "joint"
+BORROWED_CALLS = "borrowed calls"
+"""A source whose ID is the digest of `sharing.tsv`, whether `run` or `joint` wrote that."""
 
 Sources = dict[str, str]
 """The IDs of the results that one analysis was made from, by name."""
@@ -56,6 +61,34 @@ def sources_of(identity: Identity) -> Sources:
     return {name: of_files[0] for name, of_files in digests.items() if of_files and isinstance(of_files, list)}
 
 
+def joint_summary_in(record: Record | None) -> JointSummary:
+    """What a run's record, or that of `joint`, says of the joint tables that it wrote. Empty if it wrote none."""
+    if record is None:
+        return {}
+    summary = cast(JointSummary, record if record["command"] == JOINT_COMMAND else record.get("joint", {}))
+    return cast(JointSummary, {key: value for key, value in summary.items() if key in JointSummary.__annotations__})
+
+
+def joint_summary(folder: Path) -> JointSummary | None:
+    """How the joint tables in a folder were made, by `joint` or else by the run.
+
+    None unless all of them are there, as that command wrote them.
+    """
+    run, joint = read_record(folder / RECORD), read_record(folder / f"{JOINT_COMMAND}.json")
+    if run and joint and sources_of(joint["identity"]).get(RUN) != result_id(folder, run):
+        joint = None
+    for summary in map(joint_summary_in, (joint, run)):
+        digests = summary.get("sha256", {})
+        if digests and all((folder / name).is_file() and sha256_of(folder / name) == digests[name] for name in digests):
+            return summary
+    return None
+
+
+def borrowed_calls_id(summary: JointSummary | None) -> str | None:
+    """The ID of the borrowed calls that a summary describes, if it describes any."""
+    return summary.get("sha256", {}).get(SHARING.file) if summary else None
+
+
 def outdated(sources: Mapping[str, Sources], present: Mapping[str, str | None]) -> set[str]:
     """The analyses that were made from other results than the `present` ones, and all that was made from those."""
     stale = {
@@ -85,5 +118,7 @@ def follow_ups(folder: Path) -> dict[str, Record]:
     needed = {name for made_from in sources.values() for name in made_from}
     results = {**analyses, RUN: read_record(folder / RECORD)}
     present = {name: result_id(folder, record) for name, record in results.items() if record and name in needed}
+    if BORROWED_CALLS in needed:
+        present[BORROWED_CALLS] = borrowed_calls_id(joint_summary(folder))
     stale = outdated(sources, present)
     return {command: record for command, record in analyses.items() if command not in stale}

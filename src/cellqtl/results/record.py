@@ -180,6 +180,8 @@ class JointSummary(TypedDict, total=False):
     pi0: float
     notes: list[str]
     """Notes from the correction over genes."""
+    sha256: dict[str, str]
+    """The digests of the tables that this describes, by file name. `joint` replaces the tables that `run` wrote."""
 
 
 class StudyRecord(TypedDict, total=False):

@@ -156,14 +156,27 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
                 "independent. Choose storey, bh or bonferroni, without --reference."
             )
 
+    _each_cell_type_alone: bool = False
+
     @property
     def _has_cells(self) -> bool:
         return getattr(self, "cells", None) is not None
 
     @property
     def has_cell_types(self) -> bool:
-        """Whether a column names the cell types, which are then also analysed together."""
+        """Whether a column names the cell types."""
         return getattr(self, "cell_type", None) is not None
+
+    @property
+    def joins_cell_types(self) -> bool:
+        """Whether the run keeps its donors' scores, and analyses its cell types together if it maps several."""
+        return self.has_cell_types and not self._each_cell_type_alone
+
+    def with_each_cell_type_alone(self) -> Self:
+        """A copy of these settings for a run whose joint tables nobody would read."""
+        copy = self.model_copy()
+        copy._each_cell_type_alone = True
+        return copy
 
     @property
     def model_traits(self) -> Model:

@@ -20,7 +20,7 @@ from cellqtl._version import __version__
 from cellqtl.association.covariance import Basis, build_bases
 from cellqtl.cis.batch_mapping import Checkpoint, map_batch
 from cellqtl.cis.cluster.prepared import PreparedStudy
-from cellqtl.cis.mapping import OUTPUTS, files_read, map_inputs, plan_checkpoints
+from cellqtl.cis.mapping import files_read, map_inputs, outputs_of, plan_checkpoints
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType
 from cellqtl.results.folder import OutputFolder
@@ -103,7 +103,7 @@ def map_on_dask(settings: SpreadSettings, launch: Launch) -> None:
             client.run(_free_memory, on_error="ignore")
 
     inputs = open_inputs(settings)
-    launch.contribute(work, inputs=files_read(inputs), outputs=OUTPUTS)
+    launch.contribute(work, inputs=files_read(inputs), outputs=outputs_of(settings))
     map_inputs(inputs, launch, lambda session: PreparedStudy(session.folder).cell_types(session))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypedDict, cast
 
 from cellqtl.cis.cluster.prepared import PreparedStudy
-from cellqtl.cis.mapping import OUTPUTS, files_read, map_batches, plan_checkpoints
+from cellqtl.cis.mapping import files_read, map_batches, outputs_of, plan_checkpoints
 from cellqtl.errors import InputError
 from cellqtl.results.files import read_json, write_json
 from cellqtl.results.folder import OutputFolder
@@ -91,5 +91,5 @@ def map_shard(inputs: Inputs, launch: Launch, number: int, n_shards: int) -> Sha
 
     if earlier := read_plan(OutputFolder(study.settings.out)):
         launch.digests |= earlier["digests"]
-    launch.contribute(work, inputs=files_read(inputs), outputs=OUTPUTS)
+    launch.contribute(work, inputs=files_read(inputs), outputs=outputs_of(study.settings))
     return Shard(study.settings.out, number, n_shards)

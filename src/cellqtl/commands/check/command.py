@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.association.covariance import N_SAMPLING_SHARES
-from cellqtl.cis.mapping import OUTPUTS
+from cellqtl.cis.mapping import outputs_of
 from cellqtl.cis.plan import MOST_GENES, MOST_GENOTYPES, MOST_PAIRS, windows
 from cellqtl.commands.check.settings import CheckSettings
 from cellqtl.errors import InputError
@@ -27,6 +27,8 @@ from cellqtl.study.variants import sampled_dosages
 logger = logging.getLogger(__name__)
 
 _BYTES_PER_WRITTEN_PAIR = 28
+_BYTES_PER_SCORE = 8
+"""For a gene, cell type and donor, until the cell types have been analysed together."""
 _BYTES_OF_LIBRARIES = 300e6
 
 
@@ -53,7 +55,7 @@ class Check:
     threads: int
     memory_bytes: float
     output_bytes: float
-    """The size of the result if every gene passes the expression filters."""
+    """The size of the result and the donors' scores that wait beside it, if all genes pass the expression filters."""
     cache_bytes: float
     temporary_bytes: float
     free_bytes: int
@@ -74,7 +76,8 @@ def check(cells: CellsInput = None, *, progress: Progress | None = None, **optio
     settings = CheckSettings.resolve(cells=cells, **options)
     with Launch("check", settings, progress):
         source, labels, study = open_study(settings)
-        has_result = "out" in settings.model_fields_set and OutputFolder(settings.out).require_usable(OUTPUTS)
+        outputs = outputs_of(settings)
+        has_result = "out" in settings.model_fields_set and OutputFolder(settings.out).require_usable(outputs)
         if has_result and not settings.overwrite:
             logger.warning("%s holds a finished result. A different run will need --overwrite.", settings.out)
         if (n_genes := len(source.genes)) < LEAST_GENES:
@@ -86,6 +89,8 @@ def check(cells: CellsInput = None, *, progress: Progress | None = None, **optio
         n_written_pairs = window_sizes.sum() * _passing_share(study) if settings.pairs else 0
         # Held throughout: each cell's labels, each gene's sum in each sample, and each variant's description.
         held_bytes = _BYTES_OF_LIBRARIES + 300 * len(source.obs) + 4 * n_sums + 100 * n_variants
+        n_scores = genes_by_status["can be mapped"] * mapped["donors"].sum() if settings.joins_cell_types else 0
+        result_bytes = len(mapped) * (_BYTES_PER_WRITTEN_PAIR * n_written_pairs + 300 * n_genes)
         out = settings.out.absolute()
         return Check(
             counts=f"{len(source.obs):,} cells and {n_genes:,} genes in {source.matrix_name} of {source.name}",
@@ -103,7 +108,7 @@ def check(cells: CellsInput = None, *, progress: Progress | None = None, **optio
             cell_types=cell_types,
             threads=settings.threads,
             memory_bytes=float(held_bytes + _mapping_bytes(settings, mapped, n_genes, n_variants, window_sizes)),
-            output_bytes=float(len(mapped) * (_BYTES_PER_WRITTEN_PAIR * n_written_pairs + 300 * n_genes)),
+            output_bytes=float(result_bytes + _BYTES_PER_SCORE * n_scores),
             cache_bytes=2.25 * n_variants * len(genotypes.donors) if genotypes.needs_conversion else 0,
             temporary_bytes=_temporary_bytes(settings, source.n_stored_values, n_sums),
             free_bytes=shutil.disk_usage(next(filter(Path.exists, [out, *out.parents]))).free,

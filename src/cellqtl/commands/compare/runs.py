@@ -92,7 +92,7 @@ def _mapping_key(settings: RunSettings) -> tuple[str, ...]:
 
 
 def _map(settings: RunSettings, out: Path) -> Result:
-    settings = settings.model_copy(update={"out": out})
+    settings = settings.model_copy(update={"out": out}).with_each_cell_type_alone()
     with Launch("run", settings, None) as launch:
         # The comparison has taken the inputs' digests once for all its runs.
         map_inputs(replace(open_inputs(settings), files={}), launch)

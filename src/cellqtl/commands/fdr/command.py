@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cellqtl.cis.correction import FdrRule, call_egenes
+from cellqtl.cis.joint.calls import write_calls_again
 from cellqtl.cis.recorrection import correct_run
 from cellqtl.cis.references import open_references, refuse_unsound_nominal_tests
 from cellqtl.commands.fdr.settings import FdrSettings
@@ -16,8 +17,10 @@ from cellqtl.io.tables import write_table
 from cellqtl.results.files import replacing
 from cellqtl.results.first_format import make_copy_safe
 from cellqtl.results.folder import OutputFolder
+from cellqtl.results.joint_tables import JOINT_TABLES
+from cellqtl.results.lineage import JOINT_COMMAND, joint_summary
 from cellqtl.results.record import RECORD, RunRecord, build_of_run, read_run_record
-from cellqtl.results.result import Result, open_result
+from cellqtl.results.result import Result, open_result, read_genes
 from cellqtl.results.tables import GENES, SIGNIFICANT_PAIRS
 from cellqtl.running.locations import locations_for_copy
 from cellqtl.running.session import Launch, Progress, Session
@@ -48,6 +51,7 @@ def fdr(
 
 def _correct_folder(settings: FdrSettings, rule: FdrRule, launch: Launch) -> Result:
     OutputFolder(settings.table).finish_interrupted_move()
+    OutputFolder(settings.table, JOINT_COMMAND).finish_interrupted_move()
     run, references = open_result(settings.table), None
     inputs: dict[str, object] = {"table": run.folder / RECORD}
     if settings.reference:
@@ -56,11 +60,13 @@ def _correct_folder(settings: FdrSettings, rule: FdrRule, launch: Launch) -> Res
         inputs["reference"] = references.files
     elif settings.method == "cfdr":
         raise InputError("--method cfdr needs a --reference.")
+    joint, joint_files = joint_summary(run.folder), {table.file for table in JOINT_TABLES}
+    files = set(run.record["files"]) - joint_files
 
     def work(session: Session) -> None:
         """Copy the run with its record, so that analyses can take the copy for a run like any other."""
         staged, record = session.folder.staged, run.record
-        for name in set(record["files"]) - {GENES.file, SIGNIFICANT_PAIRS.file}:
+        for name in files - {GENES.file, SIGNIFICANT_PAIRS.file}:
             _link_or_copy(run.folder / name, staged / name)
         launch.warnings[:0] = _warnings_of_mapping(record)
         record.pop("reference_error", None)
@@ -68,6 +74,16 @@ def _correct_folder(settings: FdrSettings, rule: FdrRule, launch: Launch) -> Res
         session.seconds |= record["seconds"]
         correct_run(session, rule, references, run)
         make_copy_safe(run, Result(staged, record))
+        had_joint_tables = record.pop("joint", None) or (run.folder / f"{JOINT_COMMAND}.json").exists()
+        if joint:
+            joint_rule = "bh" if settings.method == "cfdr" else settings.method, settings.fdr
+            record["joint"] = joint | write_calls_again(run.folder, read_genes(staged, record), joint_rule, staged)
+        elif had_joint_tables:
+            logger.warning(
+                "The joint tables of %s are missing, edited or of an earlier version, so the new result has none. "
+                "`cellqtl joint` makes them.",
+                run.folder,
+            )
         record["locations"] = locations_for_copy(settings.out, run.folder, record)
         record["settings"] |= settings.model_dump(mode="json", include={"fdr", *ReferenceSettings.model_fields})
         record["settings"] |= {"fdr_method": settings.method, "out": str(settings.out)}
@@ -75,7 +91,8 @@ def _correct_folder(settings: FdrSettings, rule: FdrRule, launch: Launch) -> Res
         if references:
             record["inputs"]["reference"] = session.fingerprints["reference"]
 
-    launch.write(work, inputs=inputs, outputs=sorted({name.split("/")[0] for name in run.record["files"]}))
+    outputs = {name.split("/")[0] for name in files} | (joint_files if joint else set())
+    launch.write(work, inputs=inputs, outputs=sorted(outputs))
     return open_result(settings.out)
 
 

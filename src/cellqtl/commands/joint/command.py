@@ -1,6 +1,5 @@
 """`joint`: a finished run's genes in all cell types together."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,10 +16,13 @@ from cellqtl.commands.joint.tables import Joint, JointRecord
 from cellqtl.errors import InputError
 from cellqtl.followup.analysis import Analysis, ReopeningAnalysis
 from cellqtl.followup.egenes import run_with_bases
+from cellqtl.io.digest import sha256_of
 from cellqtl.models.cell_type import CellType
-from cellqtl.results.joint_tables import CELL_TYPE_PAIRS, JOINT_TABLES
-from cellqtl.results.result import open_result
-from cellqtl.running.session import Progress, Session
+from cellqtl.results.folder import OutputFolder
+from cellqtl.results.lineage import JOINT_COMMAND, joint_summary, joint_summary_in
+from cellqtl.results.record import RECORD, JointSummary, read_record
+from cellqtl.running.session import InputFiles, Progress, Session
+from cellqtl.settings.reopening import INPUTS
 
 
 def joint(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Joint:
@@ -35,26 +37,44 @@ def joint(folder: Path | str | None = None, *, progress: Progress | None = None,
         `genes`, `sharing` and `cell_type_pairs` are the tables of `joint.tsv`, `sharing.tsv` and `cell_type_pairs.tsv`.
     """
     settings = JointSettings.resolve(folder=folder, **options)
-    run = open_result(settings.folder)
-    has_tables = "joint" in run.record and all((run.folder / table.file).exists() for table in JOINT_TABLES)
-    analysis = FromTables(settings) if has_tables else FromInputs(settings)
+    for path in (settings.folder, settings.out):
+        OutputFolder(path, JOINT_COMMAND).finish_interrupted_move()
+    summary, previous = joint_summary(settings.folder), read_record(settings.out / f"{JOINT_COMMAND}.json")
+    # A result that was made from the inputs is known again only by those inputs.
+    repeats_from_inputs = previous and previous["inputs"].get("genotypes") and not settings.overwrite
+    analysis = FromTables(settings, summary) if summary and not repeats_from_inputs else FromInputs(settings)
     return analysis.launch(progress, returning=Joint)
 
 
 class FromTables(Analysis[JointSettings, JointRecord]):
-    name = "joint"
+    """Makes the calls again, from the joint tables that `summary` describes."""
+
+    name = JOINT_COMMAND
+
+    def __init__(self, settings: JointSettings, summary: JointSummary) -> None:
+        super().__init__(settings)
+        self.summary = summary
+
+    def check_run(self) -> None:
+        _refuse_to_replace_edited_tables(self.settings)
+
+    def open_inputs(self) -> InputFiles:
+        # The run's inputs are not read, so naming them does not make this another result.
+        return {name: [] for name in INPUTS}
 
     def work(self, session: Session) -> None:
-        run, staged = self.run, session.folder.staged
-        calls = write_calls_again(run.folder, run.genes, (self.settings.fdr_method, self.settings.fdr), staged)
-        shutil.copyfile(run.folder / CELL_TYPE_PAIRS.file, staged / CELL_TYPE_PAIRS.file)
-        self.record.update(run.record["joint"] | calls)
+        rule = self.settings.fdr_method, self.settings.fdr
+        calls = write_calls_again(self.run.folder, self.run.genes, rule, session.folder.staged)
+        self.record.update(self.summary | calls)
 
 
 class FromInputs(ReopeningAnalysis[JointSettings, JointRecord]):
-    name = "joint"
+    """Fits every tested gene's null model again, for the donors' scores that the run did not keep."""
+
+    name = JOINT_COMMAND
 
     def check_run(self) -> None:
+        _refuse_to_replace_edited_tables(self.settings)
         if not has_several_cell_types(self.run.genes):
             raise InputError(
                 f"{self.run.folder} does not have two cell types with a tested gene, so there is nothing to join. "
@@ -70,6 +90,19 @@ class FromInputs(ReopeningAnalysis[JointSettings, JointRecord]):
             scores[cell_type.name] = DonorScores(cell_type.donors, files)
         rule = self.settings.fdr_method, self.settings.fdr
         self.record.update(analyse_together(session, study, genes, scores, rule))
+
+
+def _refuse_to_replace_edited_tables(settings: JointSettings) -> None:
+    """The run's joint tables are replaced without `--overwrite`, but only while they are as it wrote them."""
+    out = settings.out
+    if settings.overwrite or (out / f"{JOINT_COMMAND}.json").exists():
+        return
+    for name, digest in joint_summary_in(read_record(out / RECORD)).get("sha256", {}).items():
+        if (out / name).is_file() and sha256_of(out / name) != digest:
+            raise InputError(
+                f"{out / name} is not as the run wrote it. Move it, choose another --out, or replace it with "
+                "--overwrite."
+            )
 
 
 def _score(cell_type: CellType, bases: Sequence[Basis], row_of_gene: pd.Series) -> pa.Table:
