@@ -252,7 +252,7 @@ def draw_models(figure: Figure) -> None:
     (ax,) = panels(figure, 1, width=5)
     default, nb = cellqtl.open(DEMO).genes, cellqtl.open("nb").genes
     titles = {"xlabel": "-log10 p_gene, default model", "ylabel": "-log10 p_gene, nb"}
-    differs, labels = default["is_egene"] != nb["is_egene"], ("eGene in only one", "the same call")
+    differs, labels = default["is_egene"] != nb["is_egene"], ("called by only one model", "other genes")
     scatter(ax, strength(default["p_gene"]), strength(nb["p_gene"]), differs, labels, diagonal=True, **titles)
 
 
@@ -262,17 +262,12 @@ def draw_fdr(figure: Figure) -> None:
     gained = guided["is_egene"] & ~unguided["is_egene"]
     titles = {"xlabel": "-log10 p_gene, up to 6", "ylabel": "-log10 p_reference, up to 20"}
     x, y = strength(guided["p_gene"]).clip(upper=6), strength(guided["p_reference"]).clip(upper=20)
-    scatter(ax, x, y, gained, ("eGenes gained", "other genes"), **titles)
+    scatter(ax, x, y, gained, ("calls gained", "other genes"), **titles)
 
 
 def draw_joint(figure: Figure) -> None:
-    (ax,) = panels(figure, 1, width=5)
-    genes = pd.read_table(DEMO / "joint.tsv")
-    titles = {"xlabel": "-log10 p_gene of the best cell type", "ylabel": "-log10 p_joint"}
-    shared, labels = genes["best_test"] == "shared", ("best_test: shared", "cell_type")
-    scatter(
-        ax, strength(genes["p_best_cell_type"]), strength(genes["p_joint"]), shared, labels, diagonal=True, **titles
-    )
+    (ax,) = panels(figure, 1, width=6.5)
+    plots.egenes(cellqtl.open(DEMO), ax=ax)
 
 
 def draw_effects(figure: Figure) -> None:

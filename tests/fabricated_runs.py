@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 import cellqtl
+from cellqtl.io.digest import sha256_of
 from cellqtl.io.tables import write_table
+from cellqtl.results.joint_tables import CELL_TYPE_PAIRS, JOINT, JOINT_TABLES, SHARING
 
 
 def fabricate(small, out, names, n_genes, share):
@@ -34,3 +37,34 @@ def fabricate(small, out, names, n_genes, share):
     (out / "run.json").write_text(json.dumps(record | {"cell_types": records}))
     (out / "report_data.json").write_text(json.dumps({"cell_types": dict.fromkeys(names, data["cell_types"][first])}))
     return cellqtl.open(out)
+
+
+def add_joint_tables(run, *, n_egenes, n_borrowed):
+    """Give a fabricated run the joint tables. Its first genes are the eGenes, and each cell type's borrowed calls.
+
+    Half of the eGenes are shared, and a sixth specific. The first pair of cell types has only one gene.
+    """
+    rng, genes = np.random.default_rng(1), run.genes
+    names, rank = list(run.record["cell_types"]), genes.groupby("cell_type").cumcount()
+    is_active = rank < genes["cell_type"].map(dict(zip(names, n_borrowed, strict=True)))
+    log2_afc, se, lfsr = rng.uniform(0.01, 0.04, (3, len(genes)))
+    sharing = genes.assign(is_active=is_active, is_own_call=genes["is_egene"], log2_afc=log2_afc, se=se)
+    SHARING.write(sharing.assign(lfsr=np.where(is_active, lfsr, 0.9), p_active=0.5), run.folder)
+
+    joint = genes.drop_duplicates("gene_id").reset_index(drop=True).reindex(columns=JOINT.names)
+    is_egene = joint.index < n_egenes
+    labels = np.resize(["shared", "undetermined", "shared", "specific", "shared", "undetermined"], len(joint))
+    p_joint = np.select([is_egene, joint.index < n_egenes + 10], [1e-6, 0.025], 0.9)
+    joint = joint.assign(is_egene=is_egene, sharing=np.where(is_egene, labels, None), p_joint=p_joint, n_active=1)
+    JOINT.write(joint.assign(n_cell_types=len(names), best_cell_type=names[0]), run.folder)
+
+    pairs = pd.DataFrame(combinations(sorted(names), 2), columns=["cell_type", "other_cell_type"])
+    pairs["n_genes"] = np.where(pairs.index == 0, 1, 50)
+    pairs["same_sign"] = rng.uniform(0.5, 1, len(pairs))
+    CELL_TYPE_PAIRS.write(pairs.assign(within_twofold=0.7 * pairs["same_sign"]), run.folder)
+
+    digests = {table.file: sha256_of(run.folder / table.file) for table in JOINT_TABLES}
+    summary = {"fdr": 0.05, "fdr_method": "bh", "notes": [], "sha256": digests}
+    files = [*run.record["files"], *digests]
+    (run.folder / "run.json").write_text(json.dumps(run.record | {"joint": summary, "files": files}))
+    return cellqtl.open(run.folder)

@@ -19,7 +19,7 @@ def test_the_demo_finds_most_planted_eqtls(tmp_path):
         [sys.executable, "-m", "cellqtl", "demo", "--out", tmp_path], capture_output=True, text=True, check=True
     )
     scores = re.findall(r"_cell +\d+ +\d+ +(\d+)% +\d+ +([\d.]+)%", done.stdout)
-    assert len(scores) == 2
+    assert len(scores) == 4  # own and borrowed calls, in two cell types
     assert all(int(power) > 50 and float(false_share) < 10 for power, false_share in scores)
 
 

@@ -131,11 +131,10 @@ def test_follow_ups_and_corrections_refresh_the_report(study):
     assert "cellqtl replicate" not in text_of(result)
 
 
-def test_the_sections_of_ase_joint_and_a_command_without_a_module(study):
+def test_the_sections_of_ase_and_a_command_without_a_module(study):
     folder = study.map().folder
     tables = {
         "ase": "cell_type status same_sign replicates;a tested True True;a tested True False;a no_reads NA False",
-        "joint": "gene_id gene_name variant_id best_cell_type n_cell_types p_joint q is_egene;G NA v a 2 .01 .02 True",
         "later": "x;1",
     }
     for command, table in tables.items():
@@ -144,7 +143,6 @@ def test_the_sections_of_ase_joint_and_a_command_without_a_module(study):
         (folder / f"{command}.json").write_text(json.dumps(record | {"settings": {"fdr": 0.1}}))
     text = cellqtl.report(folder).read_text()
     assert "<td>a</td>" + "".join(f'<td class="number">{n}</td>' for n in (3, 2, 2, 1)) in text
-    assert "1 of 1 tested genes have an eQTL in some cell type" in text
     assert "Its results are in later.tsv" in text
 
 
@@ -179,13 +177,6 @@ def test_every_plot_draws_on_the_given_axes(study):
     assert sum(bar.get_height() for bar in bars) == result[0].genes["p_gene"].count()
     with pytest.raises(cellqtl.InputError, match="without a reference"):
         plots.guidance(result[0])
-
-
-def test_sharing_is_of_the_rows_egenes(study, tmp_path):
-    result = fabricate(study.map(), tmp_path / "two", ["a", "b"], 500, 0.3)
-    a, b = (set(own["gene_id"]) for _, own in result.genes.query("is_egene").groupby("cell_type"))
-    texts = {text.get_position(): text.get_text() for text in plots.sharing(result, ax=Figure().add_subplot()).texts}
-    assert texts == {(1, 0): f"{100 * len(a & b) / len(a):.0f}", (0, 1): f"{100 * len(a & b) / len(b):.0f}"}
 
 
 def test_a_large_study_stays_under_15_mb(study, tmp_path):

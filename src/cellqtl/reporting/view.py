@@ -29,7 +29,7 @@ class View:
         self.tested_by_type = {str(name): rows for name, rows in self.tested.groupby("cell_type", sort=False)}
         self.noun = own_call_noun(len(self.tested_by_type))
         """The word for a row of `own_calls`."""
-        self.joint = joint_results(run.folder, run.record)
+        self.joint = joint_results(run.folder)
         self.n_borrowed_calls = self.joint.call_counts["n_borrowed"].to_dict() if self.joint else {}
         """By cell type."""
 

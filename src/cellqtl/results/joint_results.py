@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import cast
 
 import pandas as pd
 
-from cellqtl.results.joint_tables import CELL_TYPE_PAIRS, JOINT, JOINT_TABLES, SHARING
-from cellqtl.results.lineage import analyses_in, follow_ups
-from cellqtl.results.record import JointSummary, Record, StudyRecord, read_run_record
+from cellqtl.results.joint_tables import CELL_TYPE_PAIRS, JOINT, SHARING
+from cellqtl.results.lineage import JOINT_COMMAND, analyses_in, joint_summary
+from cellqtl.results.record import JointSummary, StudyRecord, read_run_record
 
 LABEL_MEANINGS = (
     "A shared eQTL acts with one sign in every cell type that tested its gene. A specific one is shown to be absent, "
@@ -71,25 +70,15 @@ class JointResults:
         return f"{rule} They include {totals['n_both']:,} of the {counted(totals['n_own'], 'own call')}."
 
 
-def joint_results(folder: Path, record: StudyRecord) -> JointResults | None:
-    """The joint results of the run in `folder`. None if it has one cell type, or lacks one of their tables."""
-    if not all((folder / table.file).exists() for table in JOINT_TABLES):
-        return None
-    # `cellqtl joint` replaces the run's tables, so its record describes them.
-    analysis = follow_ups(folder).get("joint")
-    if analysis and has_borrowing(analysis):
-        return JointResults(folder, cast(JointSummary, analysis))
-    return JointResults(folder, record["joint"]) if "joint" in record else None
-
-
-def has_borrowing(joint_record: Record) -> bool:
-    """Whether this analysis wrote `sharing.tsv`. `cellqtl joint` of version 0.1.0 did not."""
-    return SHARING.file in joint_record["files"]
+def joint_results(folder: Path) -> JointResults | None:
+    """The joint results of the run in `folder`. None if it has one cell type, or a table is missing or was edited."""
+    record = joint_summary(folder)
+    return JointResults(folder, record) if record else None
 
 
 def advice_to_join(folder: Path) -> str:
     """What to tell the user of a run that has several cell types and no joint results."""
-    command = "cellqtl joint --overwrite" if "joint" in analyses_in(folder) else "cellqtl joint"
+    command = "cellqtl joint --overwrite" if JOINT_COMMAND in analyses_in(folder) else "cellqtl joint"
     return (
         "The union of the cell types' calls has no controlled FDR. For the genes with an eQTL in any type, their "
         f"sharing and the borrowed calls, run `{command}` on this folder."

@@ -76,7 +76,7 @@ class Result(Displayed):
             }
             for name, cell_type in self.record["cell_types"].items()
         )
-        if joint := joint_results(self.folder, self.record):
+        if joint := joint_results(self.folder):
             n_borrowed = joint.call_counts["n_borrowed"].reindex(summary["cell_type"], fill_value=0)
             summary["n_borrowed_calls"] = n_borrowed.to_numpy()
         return summary
@@ -168,7 +168,7 @@ class Result(Displayed):
 
     def _display(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
         notes = []
-        if joint := joint_results(self.folder, self.record):
+        if joint := joint_results(self.folder):
             notes += [joint.headline(), joint.label_counts()]
             notes.append(f"n_egenes counts each cell type's own calls. {joint.borrowing_rule()}")
         elif n_mapped_cell_types(self.record) > 1:

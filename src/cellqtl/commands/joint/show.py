@@ -9,7 +9,7 @@ from cellqtl.commands.run.show import egene_lines, wrapped
 from cellqtl.followup.listing import listing
 from cellqtl.reporting.markup import Section, tag
 from cellqtl.reporting.text import text_table
-from cellqtl.results.joint_results import JointResults, has_borrowing
+from cellqtl.results.joint_results import JointResults
 from cellqtl.results.joint_tables import CELL_TYPE_PAIRS, JOINT, SHARING
 
 _TITLE = "All cell types together"
@@ -34,7 +34,7 @@ def summary(outcome: Joint) -> Iterator[str]:
 
 def section(folder: Path, record: JointRecord) -> Section:
     """The eGenes that version 0.1.0 found. Later results are the report's main part, and need no section."""
-    if has_borrowing(record):
+    if SHARING.file in record["files"]:
         return Section(_TITLE, [])
     genes, fdr = JOINT.read(folder), JointSettings.as_recorded(record["settings"]).fdr
     egenes = genes.query("is_egene").sort_values("p_joint")

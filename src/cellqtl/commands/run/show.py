@@ -26,7 +26,7 @@ def summary(outcome: "Result | Shard") -> Iterator[str]:
     if not isinstance(outcome, Result):
         yield f"Shard {outcome.number}/{outcome.n_shards} is done. Once all are, run: cellqtl merge {folder}"
         return
-    joint, n_cell_types = joint_results(folder, outcome.record), n_mapped_cell_types(outcome.record)
+    joint, n_cell_types = joint_results(folder), n_mapped_cell_types(outcome.record)
     if joint:
         yield from egene_lines(joint)
     yield _table(outcome, own_call_noun(n_cell_types))
