@@ -34,7 +34,9 @@ def cohort(tmp_path_factory):
     )
     options = {"cells": files.cells, "genotypes": files.genotypes, "genes": files.genes, "threads": 1}
     options |= {"donor": "donor", "run": "run", "cell_type": "cell_type"}
-    return options, cellqtl.run(**options, out=folder / "local")
+    local = cellqtl.run(**options, out=folder / "local")
+    assert "sharing.tsv" in local.record["files"]
+    return options, local
 
 
 def assert_same(result, local):

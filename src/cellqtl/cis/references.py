@@ -87,6 +87,11 @@ class References:
         tables = [table for source in self.sources for table in (source.pairs, source.genes) if table]
         return [file for table in tables for file in table.files]
 
+    def includes_run(self, run_folder: Path) -> bool:
+        """Whether the run in this folder is among the references."""
+        is_named = Path(OTHER_CELL_TYPES) in self.settings.reference
+        return is_named or any(_is_same_run(source, run_folder) for source in self.sources)
+
     def look_up(self, leads: pd.DataFrame, *, run_folder: Path | None = None) -> Lookup:
         """Find our leads, which are rows of `genes.tsv`, in every reference, and pool the references.
 

@@ -6,17 +6,22 @@ claims the output folder, resumes or skips finished work, and publishes the tabl
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar, cast
 
+import pandas as pd
+
 from cellqtl.errors import InputError
+from cellqtl.followup.borrowed import active_genes, find_sharing_table
 from cellqtl.followup.outcome import RecordType
 from cellqtl.registry import COMMANDS
+from cellqtl.results.lineage import BORROWED_CALLS
 from cellqtl.results.record import CellTypeRecord, read_record
 from cellqtl.results.result import Result, open_result
 from cellqtl.results.tables import GENES
 from cellqtl.running.session import InputFiles, Launch, Progress, Session
-from cellqtl.settings.base import FollowUpSettings
+from cellqtl.settings.base import EGeneSettings, FollowUpSettings
 from cellqtl.settings.models import MODELS, Model
 from cellqtl.settings.reopening import ReopeningSettings
 
@@ -47,6 +52,15 @@ class Analysis(ABC, Generic[SettingsType, RecordType]):
                 f"{self.run.folder} was mapped with --model {self.run.model.name}. {self.needs_of_model} "
                 f"Map again with one of: {suitable}."
             )
+        self.sharing_file: Path | None = None
+        """Under `--borrowed`, the `sharing.tsv` whose calls the analysis starts from."""
+        if isinstance(settings, EGeneSettings) and settings.borrowed:
+            self.sharing_file = find_sharing_table(self.run, settings.out)
+
+    @cached_property
+    def calls(self) -> pd.DataFrame:
+        """The rows of `genes.tsv` to start from: those with `is_egene` or, under `--borrowed`, the `active_genes`."""
+        return active_genes(self.run, self.sharing_file) if self.sharing_file else self.run.genes.query("is_egene")
 
     def suits(self, model: Model) -> bool:
         """Whether a run with this model can be analysed."""
@@ -81,7 +95,8 @@ class Analysis(ABC, Generic[SettingsType, RecordType]):
 
     def _all_inputs(self) -> InputFiles:
         # The run's record is left out, since its timings differ when the same run is made again.
-        return {**self.open_inputs(), "run": [self.run.folder / GENES.file]}
+        borrowed = {BORROWED_CALLS: [self.sharing_file]} if self.sharing_file else {}
+        return {**self.open_inputs(), "run": [self.run.folder / GENES.file], **borrowed}
 
     def _start_work(self, session: Session) -> Mapping[str, object]:
         self.work(session)

@@ -34,8 +34,10 @@ class FittedBatch:
     """One for each of `genotypes.genes`."""
 
 
-def analyse_egenes(session: Session, reopened: Reopened, analyse: Work[FittedBatch], *, task: str) -> list[Path]:
-    """Call `analyse` on every batch of the run's eGenes, and return the checkpoints that hold its tables, in order.
+def analyse_egenes(
+    session: Session, reopened: Reopened, calls: pd.DataFrame, analyse: Work[FittedBatch], *, task: str
+) -> list[Path]:
+    """Call `analyse` on every batch of these rows of `genes.tsv`, and return the checkpoints of its tables, in order.
 
     `analyse` runs on several threads at once. Its progress is shown as `task` followed by the cell type's name.
     """
@@ -46,7 +48,7 @@ def analyse_egenes(session: Session, reopened: Reopened, analyse: Work[FittedBat
         null_models = cell_type.gene_models.fit(bases, genotypes.genes["row"].to_numpy())
         return analyse(FittedBatch(study, cell_type, bases, genotypes, null_models))
 
-    for cell_type, _, egenes in reopened.cell_types_of(session, reopened.run.genes.query("is_egene")):
+    for cell_type, _, egenes in reopened.cell_types_of(session, calls):
         batches = batches_of(cell_type, egenes["gene_id"], study)
         checkpoints += run_with_bases(session, f"{task} {cell_type.name}", batches, fit_and_analyse, cell_type, study)
     return checkpoints

@@ -44,9 +44,9 @@ class LeadEffects(NamedTuple):
     """By cell type: a row for each lead, with the fields of `FoldChange`."""
 
 
-def lead_effects(session: Session, reopened: Reopened, scale: str | None) -> Iterator[LeadEffects]:
-    """Fit all leads, and then give them a few at a time, so that the families' influences are never all in memory."""
-    study, leads = reopened.study, reopened.run.genes.query("is_egene")
+def lead_effects(session: Session, reopened: Reopened, leads: pd.DataFrame, scale: str | None) -> Iterator[LeadEffects]:
+    """Fit these rows of `genes.tsv`, and give a few at a time, so that their influences are never all in memory."""
+    study = reopened.study
     if leads.empty:
         return
     leads = leads.assign(variant_row=variant_rows(study, leads["variant_id"]))

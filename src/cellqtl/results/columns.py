@@ -28,6 +28,13 @@ P_NOMINAL = Column(
 )
 P_GENE = Column("p_gene", "number", "the gene-level p-value, which allows for the variants in the window")
 Q = Column("q", "number", "`p_gene`, corrected over the cell type's tested genes")
+BORROWED_EFFECT = Column(
+    "borrowed_log2_afc",
+    "number",
+    "with `--borrowed`, for a call that is not the cell type's own: `log2_afc` of `sharing.tsv`. Its sign then stands "
+    "for that of `beta`, which is `NA`",
+    optional=True,
+)
 
 VARIANT_NAMES = [column.name for column in VARIANT]
 GENE_AND_VARIANT_NAMES = [column.name for column in GENE_AND_VARIANT]

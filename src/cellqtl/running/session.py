@@ -21,7 +21,7 @@ from cellqtl._version import __version__
 from cellqtl.errors import InputError
 from cellqtl.reporting.report_file import refresh_report
 from cellqtl.results.folder import OutputFolder
-from cellqtl.results.lineage import RUN, follow_ups, result_id, what_was_asked
+from cellqtl.results.lineage import BORROWED_CALLS, JOINT_COMMAND, RUN, follow_ups, result_id, what_was_asked
 from cellqtl.results.record import (
     FORMAT_VERSION,
     RECORD,
@@ -157,7 +157,7 @@ class Launch(ExitStack):
             identity["data in memory, which cannot be compared"] = uuid.uuid4().hex
         stamps = {Path(path).resolve(): _stamp(Path(path)) for path in paths if path}
         if isinstance(self.settings, FollowUpSettings):
-            identity["sources"] = _sources(self.settings, stamps)
+            identity["sources"] = _sources(self.settings, stamps, fingerprints)
         return identity, fingerprints, stamps
 
     def _invocation(self, fingerprints: Fingerprints) -> Invocation:
@@ -176,12 +176,15 @@ class Launch(ExitStack):
         return without_directories(cast(Record, record), also=invocation) | {"identity": identity}
 
 
-def _sources(settings: FollowUpSettings, files_read: Collection[Path]) -> dict[str, str | None]:
-    """The IDs of an analysis's run, and of the analyses beside it whose files it reads."""
+def _sources(settings: FollowUpSettings, files_read: Collection[Path], inputs: Fingerprints) -> dict[str, str | None]:
+    """The IDs of an analysis's run, of the analyses beside it whose files it reads, and of any borrowed calls."""
     run = read_record(settings.folder / RECORD)
     sources = {RUN: result_id(settings.folder, run) if run else None}
+    if BORROWED_CALLS in inputs:
+        sources[BORROWED_CALLS] = inputs[BORROWED_CALLS][0]["sha256"]
     for analysis, record in follow_ups(settings.out).items():
-        if any((settings.out / name).resolve() in files_read for name in record["files"]):
+        # `joint` can be run again without changing the calls, so it is no source itself.
+        if analysis != JOINT_COMMAND and any((settings.out / name).resolve() in files_read for name in record["files"]):
             sources[analysis] = result_id(settings.out, record)
     return sources
 

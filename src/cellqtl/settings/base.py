@@ -184,6 +184,14 @@ class FollowUpSettings(WorkSettings):
         return {"out": given["folder"]} | given if "folder" in given else given
 
 
+class EGeneSettings(FollowUpSettings):
+    """What every analysis that starts from a run's eGenes takes."""
+
+    borrowed: bool = option(
+        Group.SIGNIFICANCE, "start from the calls of sharing.tsv (is_active), not from each cell type's own", False
+    )
+
+
 _AS_GIVEN_HELP = (
     "take values literally: do not read -9 or NA as missing, numbered batches as categories, or a table as raw counts"
 )

@@ -12,6 +12,7 @@ from cellqtl.commands.ase.statistics import LEAST_HETEROZYGOUS, Sites, allelic_i
 from cellqtl.commands.ase.tables import IMBALANCE, AseRecord
 from cellqtl.errors import InputError, require_shared
 from cellqtl.followup.analysis import Analysis
+from cellqtl.followup.borrowed import signs_of_calls
 from cellqtl.followup.outcome import FollowUp
 from cellqtl.io.allele_counts import read_allele_counts
 from cellqtl.io.alleles import other_strand
@@ -19,7 +20,7 @@ from cellqtl.io.chromosomes import chromosome_keys
 from cellqtl.io.genes.annotation import read_annotation
 from cellqtl.io.genes.exons import exons_or_bodies, genes_at
 from cellqtl.io.genotypes.phased import CallType, Match, PhasedGenotypes, orientation
-from cellqtl.results.columns import GENE_AND_VARIANT_NAMES
+from cellqtl.results.columns import BORROWED_EFFECT, GENE_AND_VARIANT_NAMES
 from cellqtl.results.record import had_plink_codes
 from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.significance.fdr import q_values
@@ -57,7 +58,7 @@ class AlleleSpecificExpression(Analysis[AseSettings, AseRecord]):
         return {"allele_counts": counts_files, "genotypes": self.genotypes.files, "genes": self.genes_file}
 
     def work(self, session: Session) -> None:
-        leads = self.run.genes[self.run.genes["is_egene"]].reset_index(drop=True)
+        leads = self.calls.reset_index(drop=True)
         if leads.empty:
             raise InputError(f"The run in {self.run.folder} found no eGenes, so there is nothing to replicate.")
         plink_codes = had_plink_codes(self.run.record)
@@ -138,7 +139,8 @@ def _choose_sites(
         effect_reads=("effect", "sum"),
         other_reads=("other", "sum"),
     )
-    table = leads[["cell_type", *GENE_AND_VARIANT_NAMES, "beta"]].join(totals.reindex(leads.index, fill_value=0))
+    table = leads.filter(["cell_type", *GENE_AND_VARIANT_NAMES, "beta", BORROWED_EFFECT.name])
+    table = table.join(totals.reindex(leads.index, fill_value=0))
     table["n_heterozygous"] = (phased.lead_calls["kind"] >= CallType.UNPHASED).sum(axis=1)
     # If some leads are on the other strand, an A/T or C/G lead may be too, and its letters would not show it.
     is_palindrome = leads["effect_allele"].str.upper().map(other_strand) == leads["other_allele"].str.upper()
@@ -169,10 +171,11 @@ def _test(table: pd.DataFrame, reads: pd.DataFrame, settings: AseSettings) -> pd
     table = table.assign(effect_share=fit.share, p_lrt=fit.p_lrt)
     table["p_ase"] = fit.p_swap if settings.test == "swap" else fit.p_lrt
     table["q"] = table.groupby("cell_type")["p_ase"].transform(lambda p: q_values(p.to_numpy(), method="adaptive").q)
-    share_agrees = (table["effect_share"] - 0.5) * table["beta"] > 0
+    signs = signs_of_calls(table)
+    share_agrees = (table["effect_share"] - 0.5) * signs > 0
     table["same_sign"] = share_agrees.astype("boolean").where(table["status"] == "tested")
     table["replicates"] = share_agrees & (table["q"] < settings.fdr)
     if settings.test == "swap":
         # Where the donors and the pooled reads point in different directions, the p-value is not for this sign.
-        table["replicates"] &= table["beta"] * fit.score > 0
+        table["replicates"] &= signs * fit.score > 0
     return table

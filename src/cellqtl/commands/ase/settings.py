@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Literal
 
-from cellqtl.settings.base import FollowUpSettings, Group, Paths, option
+from cellqtl.settings.base import EGeneSettings, Group, Paths, option
 
 
-class AseSettings(FollowUpSettings):
+class AseSettings(EGeneSettings):
     """Test a run's eQTLs for allele-specific expression."""
 
     allele_counts: Paths = option(

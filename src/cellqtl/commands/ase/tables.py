@@ -11,6 +11,7 @@ IMBALANCE = Table(
         columns.CELL_TYPE,
         *columns.GENE_AND_VARIANT,
         columns.BETA.meaning_here("the lead's effect in the run"),
+        columns.BORROWED_EFFECT,
         Column(
             "status",
             "text",

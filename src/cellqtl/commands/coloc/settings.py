@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Literal
 
 from cellqtl.errors import InputError
-from cellqtl.settings.base import Group, Names, option
+from cellqtl.settings.base import EGeneSettings, Group, Names, option
 from cellqtl.settings.reopening import ReopeningSettings
 
 _PRIOR = "a variant's prior probability of being causal for"
 
 
-class ColocSettings(ReopeningSettings):
+class ColocSettings(ReopeningSettings, EGeneSettings):
     """Test whether eGenes share a causal variant with a GWAS."""
 
     gwas: Path = option(

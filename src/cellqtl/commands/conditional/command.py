@@ -48,21 +48,24 @@ class Conditioning(ReopeningAnalysis[ConditionalSettings, ConditionalRecord]):
         return model.is_linear
 
     def work(self, session: Session) -> None:
-        egenes = self.run.genes.query("is_egene")
-        p_by_cell_type = egenes.groupby("cell_type")["p_gene"]
-        thresholds = {str(name): self._threshold(str(name), p_genes) for name, p_genes in p_by_cell_type}
+        egenes = self.calls
+        thresholds = {name: self._threshold(name) for name in sorted(egenes["cell_type"].unique())}
         analyse = partial(batch_signals, egenes=egenes, thresholds=thresholds, max_signals=self.settings.max_signals)
-        checkpoints = analyse_egenes(session, self.reopened, analyse, task="Finding independent signals in")
+        checkpoints = analyse_egenes(session, self.reopened, egenes, analyse, task="Finding independent signals in")
         signals = read_checkpoints(checkpoints, SIGNALS.names)
         if len(signals):
             signals = egenes[["cell_type", "gene_id"]].merge(signals)  # into the order of genes.tsv
         SIGNALS.write(signals, session.folder.staged)
         self.record["thresholds"] = thresholds
 
-    def _threshold(self, cell_type: str, p_of_egenes: pd.Series) -> float:
+    def _threshold(self, cell_type: str) -> float:
         """The largest gene-level p-value of a further signal."""
         if self.settings.signal_p:
             return self.settings.signal_p
+        genes = self.run.genes[self.run.genes["cell_type"] == cell_type]
+        p_of_egenes = genes["p_gene"][genes["is_egene"]]
+        if p_of_egenes.empty:  # all calls are borrowed, so a signal needs what a first own call would have
+            return self.run.settings.fdr / int(genes["p_gene"].count())
         run_threshold = self.run.record["cell_types"][cell_type].get("p_gene_threshold") or p_of_egenes.max()
         # With few genes, the gap after the last eGene can put the run's threshold far above its false discovery rate.
         return float(min(run_threshold, self.run.settings.fdr))
@@ -74,7 +77,7 @@ def batch_signals(
     """The rows of `conditional_signals.tsv` for one batch. Each gene starts from its lead in `egenes`."""
     genotypes, cell_type, settings = batch.genotypes, batch.cell_type, batch.study.settings
     leads = egenes[egenes["cell_type"] == cell_type.name].set_index("gene_id").to_dict("index")
-    variant_ids = genotypes.variants["variant_id"].to_pylist()
+    number_of_variant = {name: number for number, name in enumerate(genotypes.variants["variant_id"].to_pylist())}
     region, permutations = genotypes.region_and_permutations(cell_type, batch.study)
     rows = []
     for gene, (gene_id, span) in enumerate(zip(genotypes.genes["gene_id"], genotypes.windows, strict=True)):
@@ -93,9 +96,15 @@ def batch_signals(
             supported=settings.uses_supported_scan,
         )
         lead = leads[gene_id]
-        lead_variant = variant_ids.index(lead["variant_id"])
-        first = Signal(lead_variant, lead["p_gene"], lead["beta"], lead["se"], lead["p_nominal"])
-        signals = independent_signals(window, first, thresholds[cell_type.name], max_signals)
+        variant_number = number_of_variant.get(lead["variant_id"], -1)
+        if lead["is_egene"]:
+            first: Signal | None = Signal(variant_number, lead["p_gene"], lead["beta"], lead["se"], lead["p_nominal"])
+        else:
+            first = window.borrowed_signal(variant_number)
+        if first is None:
+            continue
+        threshold = thresholds[cell_type.name]
+        signals = independent_signals(window, first, threshold, max_signals, keep_first=not lead["is_egene"])
         gene_columns = {"cell_type": cell_type.name, "gene_id": gene_id, "gene_name": lead["gene_name"]}
         for rank, signal in enumerate(signals, 1):
             (variant,) = genotypes.variants.slice(signal.variant, 1).to_pylist()

@@ -1,10 +1,10 @@
 """The settings of `conditional`."""
 
-from cellqtl.settings.base import Group, option
+from cellqtl.settings.base import EGeneSettings, Group, option
 from cellqtl.settings.reopening import ReopeningSettings
 
 
-class ConditionalSettings(ReopeningSettings):
+class ConditionalSettings(ReopeningSettings, EGeneSettings):
     """Find each eGene's independent eQTLs."""
 
     signal_p: float | None = option(

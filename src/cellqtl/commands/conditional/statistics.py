@@ -78,8 +78,18 @@ class GeneWindow:
         )
         return _signal(scan, test.lead, test.p_gene)
 
+    def borrowed_signal(self, variant: int) -> Signal | None:
+        """A variant that all cell types chose together, with its effect in this one and no gene-level p-value.
 
-def independent_signals(gene: GeneWindow, first: Signal, threshold: float, most: int) -> list[Signal]:
+        If it cannot be tested here, the window's best variant stands for it.
+        """
+        scanned = self.scan((), range(variant, variant + 1)) if variant in self.span else None
+        return _signal(scanned[1], 0, np.nan) if scanned else self.best(())
+
+
+def independent_signals(
+    gene: GeneWindow, first: Signal, threshold: float, most: int, *, keep_first: bool = False
+) -> list[Signal]:
     """Select a gene's independent eQTLs.
 
     The forward pass adds the best variant, given those before it, while that passes the threshold. The backward pass
@@ -95,6 +105,8 @@ def independent_signals(gene: GeneWindow, first: Signal, threshold: float, most:
         The largest gene-level p-value that counts.
     most
         The most signals to select. They never take more than half of the residual degrees of freedom.
+    keep_first
+        Whether `first` stays without passing the threshold, since its evidence is from other cell types too.
 
     Returns
     -------
@@ -110,10 +122,11 @@ def independent_signals(gene: GeneWindow, first: Signal, threshold: float, most:
 
     kept: dict[int, Signal] = {}
     for variant in forward:
-        signal = best(frozenset(forward) - {variant})
-        if signal and signal.p_gene <= threshold:
+        if keep_first and variant == first.variant:
+            kept[variant] = first
+        elif (signal := best(frozenset(forward) - {variant})) and signal.p_gene <= threshold:
             kept.setdefault(signal.variant, signal)
-    return list(kept.values()) if list(kept) == forward else _refitted(gene, kept)
+    return list(kept.values()) if list(kept) == forward and not keep_first else _refitted(gene, kept)
 
 
 def _refitted(gene: GeneWindow, kept: dict[int, Signal]) -> list[Signal]:

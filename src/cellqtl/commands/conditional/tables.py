@@ -21,7 +21,8 @@ SIGNALS = Table(
         columns.SE,
         columns.P_NOMINAL.meaning_here("the lead's p-value in that model"),
         columns.P_GENE.meaning_here(
-            "the gene-level p-value that kept the signal, given the forward pass's other leads"
+            "the gene-level p-value that kept the signal, given the forward pass's other leads. `NA` for a "
+            "borrowed call's variant"
         ),
     ],
 )

@@ -45,7 +45,7 @@ class FoldChanges(ReopeningAnalysis[EffectsSettings, Record]):
 
     def work(self, session: Session) -> None:
         tables = []
-        for batch in lead_effects(session, self.reopened, self.settings.scale):
+        for batch in lead_effects(session, self.reopened, self.calls, self.settings.scale):
             leads = batch.leads[GENE_AND_VARIANT_NAMES].assign(lead_cell_type=batch.leads["cell_type"])
             for cell_type, fits in batch.fits.items():
                 tables.append(EFFECTS.select(leads.join(fits.set_axis(leads.index)).assign(cell_type=cell_type)))

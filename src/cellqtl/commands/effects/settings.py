@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from cellqtl.settings.base import Group, option
+from cellqtl.settings.base import EGeneSettings, Group, option
 from cellqtl.settings.reopening import ReopeningSettings
 
 
-class EffectsSettings(ReopeningSettings):
+class EffectsSettings(ReopeningSettings, EGeneSettings):
     """Give each eQTL's allelic fold change in every cell type."""
 
     scale: Literal["linear", "log2", "ln", "log2p1", "log1p"] | None = option(

@@ -53,7 +53,7 @@ class FineMapping(ReopeningAnalysis[FinemapSettings, FinemapRecord]):
 
     def work(self, session: Session) -> None:
         analyse = partial(fine_map_batch, settings=self.settings)
-        checkpoints = analyse_egenes(session, self.reopened, analyse, task="Fine-mapping")
+        checkpoints = analyse_egenes(session, self.reopened, self.calls, analyse, task="Fine-mapping")
         genes = [gene for checkpoint in checkpoints for gene in summary_of(checkpoint, list[_GeneSets])]
         if not_converged := [gene["gene_id"] for gene in genes if not gene["converged"]]:
             logger.warning("The fits of %s did not converge, so they have no credible sets.", examples(not_converged))

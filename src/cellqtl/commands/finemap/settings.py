@@ -1,10 +1,10 @@
 """The settings of `finemap`."""
 
-from cellqtl.settings.base import Group, option
+from cellqtl.settings.base import EGeneSettings, Group, option
 from cellqtl.settings.reopening import ReopeningSettings
 
 
-class FinemapSettings(ReopeningSettings):
+class FinemapSettings(ReopeningSettings, EGeneSettings):
     """Find each eGene's credible sets of causal variants."""
 
     max_effects: int = option(Group.MODEL, "the most causal variants of a gene", 10, ge=1, le=100)

@@ -19,13 +19,13 @@ _COLUMNS = [*INTERACTIONS.names, "other_cell_type", "log2_afc", "other_log2_afc"
 _MOST_RIVALS = 200
 
 
-def cell_type_tests(session: Session, reopened: Reopened) -> pd.DataFrame:
+def cell_type_tests(session: Session, reopened: Reopened, calls: pd.DataFrame) -> pd.DataFrame:
     """The rows of `interactions.tsv`, before the correction: one for each lead and other cell type."""
     study, thresholds, pairs = reopened.study, lead_thresholds(reopened.run), reopened.run.significant_pairs
     pairs = pairs.assign(variant_row=variant_rows(study, pairs["variant_id"]))
     pairs_of_gene = pairs.groupby(["cell_type", "gene_id"]).indices
     rows = []
-    for batch in lead_effects(session, reopened, scale=None):
+    for batch in lead_effects(session, reopened, calls, scale=None):
         fits = {name: list(map(FoldChange._make, table.to_numpy(object))) for name, table in batch.fits.items()}
         for number, (_, lead) in enumerate(batch.leads.iterrows()):
             significant = pairs.iloc[pairs_of_gene.get((lead["cell_type"], lead["gene_id"]), [])]

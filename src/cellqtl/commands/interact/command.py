@@ -46,7 +46,7 @@ class InteractionTesting(ReopeningAnalysis[InteractSettings, InteractRecord]):
             raise InputError(
                 f"{self.run.folder} has only one mapped cell type. Give the folder of a `cellqtl run` with --cell-type."
             )
-        if self.run.genes.query("is_egene")["p_nominal_threshold"].isna().any():
+        if self.calls["p_nominal_threshold"].isna().any():
             raise InputError(
                 f"{self.run.folder} has eGenes without a nominal threshold, so the choice of their leads cannot be "
                 "allowed for. Map again with --model lmm and the default --fdr-method."
@@ -59,9 +59,10 @@ class InteractionTesting(ReopeningAnalysis[InteractSettings, InteractRecord]):
     def work(self, session: Session) -> None:
         self.record["notes"] = []
         if self.settings.with_ == CELL_TYPE:
-            tests = cell_type_tests(session, self.reopened)
+            tests = cell_type_tests(session, self.reopened, self.calls)
         else:
-            tests, self.record["cell_types"] = trait_tests(session, self.reopened, self.settings)
+            genes = self.calls if self.settings.leads else self.run.genes.query("status == 'tested'")
+            tests, self.record["cell_types"] = trait_tests(session, self.reopened, genes, self.settings)
         tests["q"] = np.nan
         for name, p_values in tests.groupby("cell_type")["p_interaction"]:
             corrected = q_values(p_values.to_numpy(np.float64), method=self.settings.fdr_method)

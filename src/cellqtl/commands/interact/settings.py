@@ -24,3 +24,10 @@ class InteractSettings(EffectsSettings):
             raise InputError(
                 f"--traits has no effect with --with {CELL_TYPE}. Leave it out, or name one of its columns."
             )
+        if self.borrowed and self.with_ == CELL_TYPE:
+            raise InputError(
+                f"--with {CELL_TYPE} cannot start from --borrowed calls: both of the compared cell types helped to "
+                "choose them, which its test cannot allow for. Leave --borrowed out, or see `sharing` in joint.tsv."
+            )
+        if self.borrowed and not self.leads:
+            raise InputError("--borrowed chooses the variants of --leads. Give both, or leave --borrowed out.")

@@ -51,11 +51,13 @@ class _Trait:
 
 
 def trait_tests(
-    session: Session, reopened: Reopened, settings: InteractSettings
+    session: Session, reopened: Reopened, wanted: pd.DataFrame, settings: InteractSettings
 ) -> tuple[pd.DataFrame, dict[str, TraitRecord]]:
-    """The rows of `interactions.tsv` before the correction, and how the trait was tested in each cell type."""
+    """The rows of `interactions.tsv` before the correction, and how the trait was tested in each cell type.
+
+    `wanted` are the rows of `genes.tsv` to test.
+    """
     study, families = reopened.study, study_families(reopened.study)
-    wanted = reopened.run.genes.query("is_egene" if settings.leads else "status == 'tested'")
     checkpoints, records = [], {}
     for cell_type, expression, genes in reopened.cell_types_of(session, wanted):
         values = _trait_values(cell_type, expression, study, settings)
@@ -153,6 +155,8 @@ class _Tester:
             row = {"cell_type": self.cell_type.name, "gene_id": gene_id, "gene_name": in_run["gene_name"]}
             if model is None:
                 row["status"] = "low_expression"
+            elif self.leads_only and in_run["variant_id"] not in variant_ids:  # a borrowed call's variant
+                row |= in_run[VARIANT_NAMES].to_dict() | {"status": "no_genotypes"}
             elif self.leads_only:
                 row |= self._test_pair(model, genotypes, dosages, variant_ids.index(in_run["variant_id"]))
                 status = "tested" if "p_nominal" in row else "unbounded"

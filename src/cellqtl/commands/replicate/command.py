@@ -12,6 +12,8 @@ from cellqtl.commands.replicate.statistics import correlation, pi1, rank_groups,
 from cellqtl.commands.replicate.tables import BY_RANK, LEADS, SUMMARY, WHY_NOT_TESTABLE, ReplicateRecord, Replication
 from cellqtl.errors import InputError
 from cellqtl.followup.analysis import Analysis
+from cellqtl.followup.borrowed import signs_of_calls
+from cellqtl.results.columns import BORROWED_EFFECT
 from cellqtl.results.record import build_of_run
 from cellqtl.results.tables import PAIRS
 from cellqtl.running.digests import fingerprints_of
@@ -19,7 +21,7 @@ from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.settings.references import OTHER_CELL_TYPES
 
 _SELECTED_NOTE = (
-    "The reference lists only leads or significant pairs. eGenes whose lead it lacks count as not replicated, so the "
+    "The reference lists only leads or significant pairs. Calls whose lead it lacks count as not replicated, so the "
     "rate is a lower bound. pi1, signs and correlations need a file of all pairs."
 )
 _SAME_RUN_NOTE = "The other cell types have the same donors, so this shows sharing, not independent replication."
@@ -62,19 +64,20 @@ class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
         genes = self.run.genes
         self.record["notes"] = []
         tested = genes[genes["status"] == "tested"]
-        leads = tested[tested["is_egene"]].sort_values(["p_gene", "p_nominal"], kind="stable")
+        leads = self.calls.sort_values(["p_gene", "p_nominal"], kind="stable")
         selected = False
         if len(leads):
             with session.stage("looking up", task="Reading the reference"):
                 # Every tested gene's lead, since more of them show better what the file lists and on which build.
-                lookup = self.references.look_up(tested, run_folder=self.run.folder)
+                all_leads = pd.concat([tested.drop(index=leads.index), leads]).sort_index()
+                lookup = self.references.look_up(all_leads, run_folder=self.run.folder)
             leads, selected = self._with_reference(leads, lookup), lookup.selected
             self.record["lookup"] = lookup.record
             if selected:
                 self.record["notes"].append(_SELECTED_NOTE)
             if any(reference["same_run"] for reference in lookup.record["references"]):
                 self.record["notes"].append(_SAME_RUN_NOTE)
-        leads = leads.reindex(columns=LEADS.names)
+        leads = leads.reindex(columns=[*LEADS.names, *leads.filter([BORROWED_EFFECT.name])])
 
         judged_leads, summary, by_rank = [], [], []
         for cell_type in genes["cell_type"].unique():
@@ -93,7 +96,7 @@ class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
         BY_RANK.write(pd.DataFrame(by_rank, columns=BY_RANK.names), session.folder.staged)
 
     def _refuse_circular_reference(self) -> None:
-        """Refuse a copy of this run, and a reference that guided its conditional FDR."""
+        """Refuse a copy of this run, and a reference that guided its conditional FDR or lent it calls."""
         record, files = self.run.record, self.references.files
         is_this_run = Path(OTHER_CELL_TYPES) in self.settings.reference
         if our_pairs := [self.run.folder / name for name in record["files"] if name.startswith(PAIRS.file)]:
@@ -104,6 +107,11 @@ class Replicating(Analysis[ReplicateSettings, ReplicateRecord]):
                     raise InputError(
                         f"{file} is from this very mapping. To compare cell types, give {OTHER_CELL_TYPES}."
                     )
+        if self.settings.borrowed and self.references.includes_run(self.run.folder):
+            raise InputError(
+                "The run's other cell types helped to make the --borrowed calls, so these would replicate in them by "
+                "design. Give another study as --reference, or leave --borrowed out."
+            )
         guidance = record.get("reference")
         was_guided_by_itself = guidance and any(guide["same_run"] for guide in guidance["references"])
         guides = [guide for guide in record["inputs"].get("reference", []) if guide["path"]]
@@ -134,7 +142,7 @@ def _judge(leads: pd.DataFrame, fdr: float, *, selected: bool) -> pd.DataFrame:
 
     A `selected` reference lists only leads or significant pairs.
     """
-    their_p, their_z, our_beta = leads[["p_reference", "z_reference", "beta"]].to_numpy(np.float64).T
+    their_p, their_z = leads[["p_reference", "z_reference"]].to_numpy(np.float64).T
     q = replication_q(their_p, selected=selected)
     # Without any signs no lead could have replicated, so its absence is no failure.
     absence_counts = selected and not np.isnan(their_z).all()
@@ -142,7 +150,7 @@ def _judge(leads: pd.DataFrame, fdr: float, *, selected: bool) -> pd.DataFrame:
         "not_listed": np.isnan(their_p) & absence_counts,
         "not_testable": np.isnan(their_z),
         "not_significant": q >= fdr,
-        "replicated": their_z * our_beta > 0,
+        "replicated": their_z * signs_of_calls(leads) > 0,
     }
     return leads.assign(
         rank=np.arange(len(leads)) + 1,
@@ -171,8 +179,9 @@ def _rates(leads: pd.DataFrame, *, selected: bool) -> dict[str, float]:
         return rates
     our_beta, our_se = leads[["beta", "se"]].to_numpy(np.float64).T
     their_p, their_z, their_beta = leads[["p_reference", "z_reference", "beta_reference"]].to_numpy(np.float64).T
+    n_same_sign = np.count_nonzero(their_z * signs_of_calls(leads) > 0)
     return rates | {
-        "same_sign_rate": np.count_nonzero(their_z * our_beta > 0) / n_testable if n_testable else np.nan,
+        "same_sign_rate": n_same_sign / n_testable if n_testable else np.nan,
         "pi1": pi1(their_p)[0],
         "effect_correlation": correlation(our_beta, their_beta),
         "z_correlation": correlation(our_beta / our_se, their_z),

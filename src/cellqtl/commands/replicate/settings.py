@@ -1,10 +1,10 @@
 """The settings of `replicate`."""
 
-from cellqtl.settings.base import FollowUpSettings, Group, option
+from cellqtl.settings.base import EGeneSettings, Group, option
 from cellqtl.settings.references import ReferenceSettings
 
 
-class ReplicateSettings(FollowUpSettings, ReferenceSettings):
+class ReplicateSettings(EGeneSettings, ReferenceSettings):
     """Look a run's eQTLs up in other studies."""
 
     replication_fdr: float = option(

@@ -24,6 +24,7 @@ LEADS = Table(
         columns.CELL_TYPE,
         *columns.GENE_AND_VARIANT,
         columns.BETA,
+        columns.BORROWED_EFFECT,
         columns.SE,
         columns.P_NOMINAL,
         columns.P_GENE,

@@ -68,7 +68,7 @@ class TransMapping(ReopeningAnalysis[TransSettings, TransRecord]):
         return {"variants": self.settings.variants}
 
     def work(self, session: Session) -> None:
-        study, egenes = self.reopened.study, self.run.genes.query("is_egene")
+        study, egenes = self.reopened.study, self.calls
         rows = self._listed_rows() if self.settings.variants else np.arange(len(study.genotypes.variants))
         counts, pairs = {}, []
         for cell_type, _ in self.reopened.cell_types(session):

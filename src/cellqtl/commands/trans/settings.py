@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Literal
 
 from cellqtl.errors import InputError
-from cellqtl.settings.base import Group, option
+from cellqtl.settings.base import EGeneSettings, Group, option
 from cellqtl.settings.mapping import LARGEST_WINDOW
 from cellqtl.settings.reopening import ReopeningSettings
 
 
-class TransSettings(ReopeningSettings):
+class TransSettings(ReopeningSettings, EGeneSettings):
     """Test variants against the genes outside their cis window."""
 
     variants: Path | None = option(Group.FILES, "test only these variants: one ID a line", None)
@@ -32,3 +32,5 @@ class TransSettings(ReopeningSettings):
     def refuse_conflicts(self) -> None:
         if self.leads and self.variants is not None:
             raise InputError("--leads and --variants both choose the variants. Give one of them.")
+        if self.borrowed and not self.leads:
+            raise InputError("--borrowed chooses the variants of --leads. Give both, or leave --borrowed out.")
