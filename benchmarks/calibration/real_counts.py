@@ -1,4 +1,4 @@
-"""Map real counts against unrelated genotypes, where every discovery is false, then run `joint` and `trans`.
+"""Map real counts against unrelated genotypes, where every discovery is false, then run `trans`.
 
 `--set` also takes keywords of `cellqtl.run`, such as `model=nb`. Then only the run is checked.
 """
@@ -63,7 +63,7 @@ def _false_in_analyses(run: cellqtl.Result, cells: anndata.AnnData, **options: o
     n_tests = sum(record["n_tests"] for record in trans.record["cell_types"].values())
     counts = _tally("trans", trans.pairs["p_nominal"], n_tests, NOMINAL_LEVELS[1:])
     counts["with_trans"] = trans.significant["cell_type"].nunique()
-    joint = cellqtl.joint(run.folder, cells=cells, **options).genes.dropna(subset="p_joint")
+    joint = run.table("joint").dropna(subset="p_joint")
     counts += _tally("joint", joint["p_joint"], len(joint), GENE_LEVELS)
     return counts + Counter(runs=1, with_joint=int(joint["is_egene"].any()))
 

@@ -24,7 +24,6 @@ PLANTED_DESIGNS = {
     "mostly in a lineage": {"lineages": 2, "lineage_share": 0.7, "specific_share": 0.15},
     "mostly specific": {"lineages": 2, "lineage_share": 0.3, "specific_share": 0.6},
 }
-LEVELS = (0.05, 0.001)
 
 
 def real_study(
@@ -43,20 +42,9 @@ def real_study(
 
 
 def count_false(public_data: Path, *, seed: int, **design: float) -> Counter:
-    """One run without eQTLs: its genes, those with a `p_joint` under each level, and whether it has any call."""
     with scratch_folder() as folder:
         files = real_study(public_data, folder, seed=seed, egene_share=0, **design)
-        run = run_on(files, folder / "run", pairs=False)
-        joint, sharing = run.table("joint"), run.table("sharing")
-    counts = Counter({level: int((joint["p_joint"] < level).sum()) for level in LEVELS})
-    counts.update(
-        runs=1,
-        genes=len(joint),
-        with_joint_egene=int(joint["is_egene"].any()),
-        with_own_call=int(sharing["is_own_call"].any()),
-        with_active_call=int(sharing["is_active"].any()),
-    )
-    return counts
+        return scoring.count_null(run_on(files, folder / "run", pairs=False))
 
 
 def score_planted(public_data: Path, design: str, *, seed: int) -> Counter:
@@ -66,28 +54,17 @@ def score_planted(public_data: Path, design: str, *, seed: int) -> Counter:
         return scoring.score(files.truth, genotype_file(files), run.folder)
 
 
-def null(replicates: int = 12, seed: int = 100) -> Sections:
+def null(replicates: int = 10, seed: int = 100) -> Sections:
     rows = []
     for number, (name, design) in enumerate(NULL_DESIGNS.items()):
         counts = Counter()
         for replicate in range(replicates):
             counts.update(count_false(jobs.public_data(), seed=seed + number * replicates + replicate, **design))
-        rows.append(
-            {
-                "cells": name,
-                "genes": f"{counts['genes']:,}",
-                "`p_joint` under 0.05": f"{counts[0.05] / counts['genes']:.3f}",
-                "under 0.001": f"{counts[0.001] / counts['genes']:.4f}",
-                "runs": counts["runs"],
-                "with a joint eGene": counts["with_joint_egene"],
-                "with an own call": counts["with_own_call"],
-                "with `is_active`": counts["with_active_call"],
-            }
-        )
+        rows.append({"cells": name} | scoring.describe_null(counts))
     yield "sharing-real-null", [table(rows)]
 
 
-def planted(replicates: int = 4, seed: int = 100) -> Sections:
+def planted(replicates: int = 3, seed: int = 100) -> Sections:
     scores = {name: Counter() for name in PLANTED_DESIGNS}
     for name, counts in scores.items():
         for replicate in range(replicates):

@@ -13,9 +13,11 @@ import pandas as pd
 import cellqtl
 from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.results.result import open_result
+from cellqtl.significance.fdr import q_values
 
 KEY = ["gene_id", "cell_type"]
 PROBABILITY_EDGES = (0, 0.05, 0.2, 0.5, 0.8, 0.95, 1)
+NULL_LEVELS = (0.05, 0.001)
 PAIR_SHARES = ("same_sign", "within_twofold")
 
 
@@ -93,8 +95,15 @@ def _count_genes(rows: pd.DataFrame, joint: pd.DataFrame) -> dict:
     truth["is_shared"] = by_gene["acts"].all() & is_one_signal
     genes = joint.join(truth)
 
+    bonferroni = (genes["p_best_cell_type"] * genes["n_cell_types"]).to_numpy(float).clip(0, 1)
+    rules = {
+        "joint": genes["is_egene"],
+        "bonferroni": q_values(bonferroni, method="adaptive").q <= 0.05,
+        "union": genes["has_own_call"],
+    }
+
     counts = {}
-    for rule, is_egene in {"joint": genes["is_egene"], "union": genes["has_own_call"]}.items():
+    for rule, is_egene in rules.items():
         counts[rule, "true"] = int((is_egene & genes["has_eqtl"]).sum())
         counts[rule, "false"] = int((is_egene & ~genes["has_eqtl"]).sum())
     is_right = {"shared": genes["is_shared"], "specific": genes["has_eqtl"] & ~genes["is_shared"]}
@@ -149,6 +158,20 @@ def _sum_pair_errors(rows: pd.DataFrame, joint: pd.DataFrame, pairs: pd.DataFram
             error = getattr(pair, share) - planted[share][in_either].mean()
             sums.update({(share, "error"): error, (share, "absolute error"): abs(error)})
     return sums
+
+
+def count_null(run: cellqtl.Result) -> Counter:
+    """For a run without eQTLs: its genes, those with a `p_joint` under each level, and whether it has any call."""
+    joint, sharing = run.table("joint"), run.table("sharing")
+    counts = Counter({level: int((joint["p_joint"] < level).sum()) for level in NULL_LEVELS})
+    counts.update(
+        runs=1,
+        genes=len(joint),
+        with_joint_egene=int(joint["is_egene"].any()),
+        with_own_call=int(sharing["is_own_call"].any()),
+        with_active_call=int(sharing["is_active"].any()),
+    )
+    return counts
 
 
 def ratio(numerator: float, denominator: float) -> float:
@@ -213,6 +236,7 @@ def describe_errors(counts: Counter) -> dict[str, str]:
 def describe_genes(counts: Counter) -> dict[str, str]:
     return {
         "joint eGenes": true_and_false(counts, "joint"),
+        "Bonferroni over types": true_and_false(counts, "bonferroni"),
         "union of own calls": true_and_false(counts, "union"),
         "`shared`": true_and_false(counts, "shared"),
         "`specific`": true_and_false(counts, "specific"),
@@ -239,6 +263,18 @@ def describe_effects(counts: Counter) -> dict[str, str]:
         errors = [shown(ratio(counts[share, name], counts["pairs"]), ".3f") for name in ("error", "absolute error")]
         entries[f"error of `{share}`"] = ", ".join(errors) if counts["pairs"] else ""
     return entries
+
+
+def describe_null(counts: Counter) -> dict[str, object]:
+    return {
+        "genes": f"{counts['genes']:,}",
+        "`p_joint` under 0.05": f"{counts[0.05] / counts['genes']:.3f}",
+        "under 0.001": f"{counts[0.001] / counts['genes']:.4f}",
+        "runs": counts["runs"],
+        "with a joint eGene": counts["with_joint_egene"],
+        "with an own call": counts["with_own_call"],
+        "with `is_active`": counts["with_active_call"],
+    }
 
 
 DESCRIPTIONS = {
