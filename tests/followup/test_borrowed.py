@@ -9,6 +9,7 @@ import pytest
 from small_study import N_DONORS, N_GENES, SmallStudy
 
 import cellqtl
+from cellqtl.followup import analysis
 from cellqtl.followup.borrowed import active_genes
 from cellqtl.results.joint_tables import SHARING
 
@@ -66,6 +67,12 @@ def variants(small):
     return pd.DataFrame({"chrom": small.chroms, "pos": small.positions, "effect_allele": "A", "other_allele": "G"})
 
 
+def write_ages(small, folder):
+    ages = pd.DataFrame({"donor": small.donors, "age": np.random.default_rng(0).normal(size=N_DONORS)})
+    ages.to_csv(folder / "ages.tsv", sep="\t", index=False)
+    return folder / "ages.tsv"
+
+
 def assert_starts_from(table, expected):
     assert table.set_index(KEYS)["variant_id"].sort_index().to_dict() == expected["variant_id"].to_dict()
 
@@ -97,9 +104,7 @@ def test_conditional_keeps_a_borrowed_variant_with_its_own_effect(run, expected,
 def test_effects_interact_and_trans(small, run, expected, options, tmp_path):
     effects = cellqtl.effects(run.folder, **options).effects
     assert_starts_from(effects.query("cell_type == lead_cell_type"), expected)
-    ages = pd.DataFrame({"donor": small.donors, "age": np.random.default_rng(0).normal(size=N_DONORS)})
-    ages.to_csv(tmp_path / "ages.tsv", sep="\t", index=False)
-    tests = cellqtl.interact(run.folder, with_="age", traits=tmp_path / "ages.tsv", leads=True, **options).tests
+    tests = cellqtl.interact(run.folder, with_="age", traits=write_ages(small, tmp_path), leads=True, **options).tests
     assert_starts_from(tests, expected)
     pairs = cellqtl.trans(run.folder, leads=True, threshold=1, **options).pairs
     assert set(pairs["variant_id"][pairs["cell_type"] == "rare"]) == set(expected.loc["rare", "variant_id"])
@@ -178,3 +183,14 @@ def test_results_are_kept_only_while_their_calls_are(folder, expected, variants,
     cellqtl.joint(folder, fdr=0.5, overwrite=True)
     assert {path.stem for path in folder.glob("*.json")} == {"run", "report_data", "joint", "effects"}
     assert not (folder / "coloc.tsv").exists()
+
+
+def test_a_variant_that_the_cell_type_did_not_test(small, run, options, tmp_path, monkeypatch):
+    calls = active_genes(run, run.folder / SHARING.file).query("not is_egene and chrom == '1'").head(1)
+    monkeypatch.setattr(analysis, "active_genes", lambda *_: calls.assign(variant_id=f"v{len(small.calls) - 1}"))
+    first = cellqtl.conditional(run.folder, **options).signals.iloc[0]
+    own_lead = run.genes.loc[calls.index[0]]
+    assert first["variant_id"] == own_lead["variant_id"]
+    assert first["beta"] == pytest.approx(own_lead["beta"], rel=1e-4)
+    tests = cellqtl.interact(run.folder, with_="age", traits=write_ages(small, tmp_path), leads=True, **options).tests
+    assert tests["status"].tolist() == ["no_genotypes"]

@@ -21,7 +21,7 @@ def find_sharing_table(run: Result, out: Path) -> Path:
     for folder in (out, run.folder):
         OutputFolder(folder, JOINT_COMMAND).finish_interrupted_move()
         joint = read_record(folder / f"{JOINT_COMMAND}.json")
-        is_of_run = joint and sources_of(joint["identity"]).get(RUN) == result_id(run.folder, run.record)
+        is_of_run = joint and sources_of(joint.get("identity", {})).get(RUN) == result_id(run.folder, run.record)
         if (is_of_run or folder == run.folder) and joint_summary(folder):
             return folder / SHARING.file
     raise InputError(

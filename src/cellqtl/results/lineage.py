@@ -75,7 +75,7 @@ def joint_summary(folder: Path) -> JointSummary | None:
     None unless all of them are there, as that command wrote them.
     """
     run, joint = read_record(folder / RECORD), read_record(folder / f"{JOINT_COMMAND}.json")
-    if run and joint and sources_of(joint["identity"]).get(RUN) != result_id(folder, run):
+    if run and joint and sources_of(joint.get("identity", {})).get(RUN) != result_id(folder, run):
         joint = None
     for summary in map(joint_summary_in, (joint, run)):
         digests = summary.get("sha256", {})
