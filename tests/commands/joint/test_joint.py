@@ -178,7 +178,7 @@ def test_the_inputs_give_the_runs_tables_after_an_interruption(run, older_folder
 
 def test_the_command_prints_its_count(folder, result, capsys):
     assert not main(["joint", str(folder), "--fdr", "0.01", "--fdr-method", "bh", "--threads", "1"])
-    assert f"2 of {len(result.genes)} " in capsys.readouterr().out
+    assert f"2 eGenes: genes with an eQTL in any cell type, of {len(result.genes)} tested" in capsys.readouterr().out
 
 
 def test_the_runs_rule_gives_the_runs_tables(run, result):
