@@ -17,11 +17,10 @@ N_CANDIDATES = 24
 _TEMPERING = 0.75
 """Candidates are drawn by this power of their rough evidence, so that those which it underrates still have a chance."""
 _TYPICAL_EFFECT = 0.2
-_LARGEST_R2 = 0.95
 _LEAST_VARIANCE_SHARE = 0.2
 """A z-score is scaled as if a type's donors had at least this share of the variant's variance among all donors."""
 _LEAST_NOISE = 0.02
-"""The share of a type's noise that is always taken to be its own, which keeps the correlation invertible."""
+"""In every direction, at least this share of the scores' variance counts as noise."""
 
 
 class GeneScores(NamedTuple):
@@ -58,8 +57,8 @@ class Evidence:
 
     z: np.ndarray
     """Cell types x candidates."""
-    weights: np.ndarray
-    """Candidates: the share of the window's chance to hold the causal variant that each stands for."""
+    log_weights: np.ndarray
+    """Candidates: the log of the prior chance of the variants that each stands for, less its `_overstatement`."""
     drawn_by: np.ndarray
     """Candidates: the share of the window's rough evidence that each stands for."""
     correlation: np.ndarray
@@ -93,7 +92,7 @@ class Evidence:
         candidates, types = (n_genes, N_CANDIDATES), (n_genes, n_types)
         return cls(
             z=np.zeros((*types, N_CANDIDATES)),
-            weights=np.zeros(candidates),
+            log_weights=np.full(candidates, -np.inf),
             drawn_by=np.zeros(candidates),
             correlation=np.tile(np.eye(n_types), (n_genes, 1, 1)),
             strength=np.zeros(types),
@@ -166,21 +165,24 @@ def summarise_gene(
     totals = gene.information.sum(axis=1, keepdims=True)
     shares_of_donors = gene.information / totals
     variances = np.maximum(shares_of_donors @ genotypes.T**2 - (shares_of_donors @ genotypes.T) ** 2, 0)
-    errors = sds[:, None] * np.sqrt(np.maximum(variances, _LEAST_VARIANCE_SHARE * lengths**2 / genotypes.shape[1]))
+    n_donors = np.maximum(1 / np.square(shares_of_donors).sum(axis=1), 2)
+    least_variances = _LEAST_VARIANCE_SHARE * lengths**2 / genotypes.shape[1]
+    errors = (sds * np.sqrt(n_donors / (n_donors - 1)))[:, None] * np.sqrt(np.maximum(variances, least_variances))
     z, strengths = gene.scores @ genotypes.T / errors, totals * variances / errors
 
     # An eQTL adds to the variance of the scores, so the noise is less than that.
-    n_donors = 1 / np.square(shares_of_donors).sum(axis=1)
-    correlation, noise_sds = _noise(gene.covariance / np.outer(sds, sds), z[:, 0], shares_of_donors)
+    noise, n_donors_of_noise = _noise(gene.covariance / np.outer(sds, sds), z[:, 0], shares_of_donors)
+    noise_sds = np.sqrt(noise.diagonal())
     types = np.arange(len(sds))
     own_z = z[types, 1 + types]
-    own_sds = np.sqrt(_noise_share(own_z**2 / n_donors))
+    own_sds = np.sqrt(np.maximum(1 - own_z**2 / n_donors, _LEAST_NOISE))
 
     (row, tested), of_candidates, n = place, slice(len(leads), None), len(candidates)
     evidence.z[row, tested, :n] = z[:, of_candidates] / noise_sds[:, None]
-    evidence.weights[row, :n] = window.weights[candidates] / chances
+    overstatement = _overstatement(z[:, of_candidates], noise, n_donors_of_noise)
+    evidence.log_weights[row, :n] = np.log(window.weights[candidates] / chances) - overstatement
     evidence.drawn_by[row, :n] = shares[candidates] / shares.sum() / chances
-    evidence.correlation[row, tested[:, None], tested] = correlation
+    evidence.correlation[row, tested[:, None], tested] = noise / np.outer(noise_sds, noise_sds)
     evidence.strength[row, tested] = strengths[:, 0] / noise_sds
     evidence.ld_with_lead[row, :n] = ld[0, of_candidates]
     evidence.ld_with_own[row, tested, :n] = ld[1:, of_candidates]
@@ -243,17 +245,30 @@ def draw_by_share(shares: np.ndarray, n_drawn: int) -> tuple[np.ndarray, np.ndar
     return np.append(certain, drawn), np.append(np.ones(n_certain), shares[drawn] / step)
 
 
-def _noise(correlation: np.ndarray, z: np.ndarray, shares_of_donors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The correlation and the SDs of the z-scores' noise, from the scores' `correlation` and the lead's `z`."""
-    explained = np.outer(z, z) * (shares_of_donors @ shares_of_donors.T)
-    r2 = np.trace(np.linalg.solve(correlation + _LEAST_NOISE * np.eye(len(z)), explained)).clip(1e-9, _LARGEST_R2)
-    values, vectors = np.linalg.eigh(correlation - explained * (1 - _noise_share(r2)) / r2)
-    covariance = (vectors * np.maximum(values, _LEAST_NOISE)) @ vectors.T
-    sds = np.sqrt(covariance.diagonal())
-    return covariance / np.outer(sds, sds), sds
+def _noise(correlation: np.ndarray, z: np.ndarray, shares_of_donors: np.ndarray) -> tuple[np.ndarray, float]:
+    """The covariance of the z-scores' noise, and how many donors it rests on.
+
+    It is the scores' `correlation` less what the lead, with its `z`, explains. That estimate is too small in some
+    directions if the cell types are many for the donors. So a made-up donor is added for each type, in whom all types
+    correlate alike.
+    """
+    n_types, overlaps = len(z), shares_of_donors @ shares_of_donors.T
+    explained = np.outer(z, z) * overlaps
+    values, vectors = np.linalg.eigh(correlation - explained)
+    residual = (vectors * np.maximum(values, _LEAST_NOISE)) @ vectors.T
+    sds = np.sqrt(residual.diagonal())
+    products = np.outer(sds, sds)
+    mean_correlation = max((np.sum(residual / products) - n_types) / max(n_types * (n_types - 1), 1), 0)
+    made_up = products * (mean_correlation + (1 - mean_correlation) * np.eye(n_types))
+    covariance = residual + made_up * n_types * overlaps.mean()
+    precision = np.linalg.inv(covariance)
+    return covariance, (z @ precision @ z + 1e-9) / (np.sum(precision * explained) + 1e-9 * overlaps.mean())
 
 
-def _noise_share(r2: np.ndarray | float) -> np.ndarray:
-    """The share of the variance to count as noise, if a variant explains `r2`: it gives z^2 = -n log(1 - r2)."""
-    r2 = np.clip(r2, 1e-9, _LARGEST_R2)
-    return r2 / -np.log1p(-r2)
+def _overstatement(z: np.ndarray, covariance: np.ndarray, n_donors: float) -> np.ndarray:
+    """By how much a normal likelihood overstates each variant's log evidence against no effect.
+
+    The noise is only estimated, so `z` (cell types x variants) has a t distribution, whose tail is heavier.
+    """
+    excess = np.maximum((z * np.linalg.solve(covariance, z)).sum(axis=0) - len(z), 0)
+    return (excess - n_donors * np.log1p(excess / n_donors)) / 2

@@ -16,18 +16,21 @@ from cellqtl.expression.mapper import Mapper
 _BROAD_PATTERNS = np.array([[0.08, 0.9, 0.02], [0.5, 0.47, 0.03], [0.1, 0.6, 0.3]])
 """The states' chances to start from, alike in all cell types: everywhere, here and there, and with mixed signs."""
 _HERE_AND_THERE = 1
-_PSEUDO_STATES = np.array([0.5, 0.5, 0.1])[:, None]
-"""Added to the counts of a pattern's states. A type of which the data say nothing thus stays at about even odds."""
+_PSEUDO_STATES = np.array([[0.45, 0.5, 0.05], *_BROAD_PATTERNS[1:], [0.6, 0.2, 0.01]])
+"""Added to the counts of the states, of each broad pattern and then of any lineage.
+
+A cell type of which the data say nothing thus has no better than even odds, and gets no calls.
+"""
 _PSEUDO_GENES = 0.5
 _SPREADS = 0.2, 0.3, 0.45, 0.65
 _MOST_LINEAGES = 8
 _LEAST_GENES_OF_LINEAGE = 4
 _ALIKE = 0.7
 """Two lineages whose chances correlate more than this over the cell types are one."""
-_N_ROUNDS, _N_STEPS = 2, 40
+_N_ROUNDS, _N_STEPS = 2, 60
 _N_CANDIDATES = 6
 _PROMISING_P, _MOST_PROMISING, _MOST_OTHERS = 0.2, 3000, 1000
-_GENES_FOR_SPREAD = 300
+_GENES_FOR_SPREAD = 100
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,8 @@ def _with_fewer_candidates(evidence: Evidence, n_kept: int) -> Evidence:
     steps = (np.arange(n_kept) + 0.5) / n_kept * evidence.drawn_by.sum(axis=1, keepdims=True)
     kept = np.argmax(np.cumsum(evidence.drawn_by, axis=1)[:, None] > steps[:, :, None], axis=2)
     chances = np.take_along_axis(evidence.drawn_by, kept, 1) / evidence.drawn_by.sum(axis=1, keepdims=True) * n_kept
-    weights = np.take_along_axis(evidence.weights, kept, 1) / chances
-    return replace(evidence, z=np.take_along_axis(evidence.z, kept[:, None], 2), weights=weights)
+    log_weights = np.take_along_axis(evidence.log_weights, kept, 1) - np.log(chances)
+    return replace(evidence, z=np.take_along_axis(evidence.z, kept[:, None], 2), log_weights=log_weights)
 
 
 def _even_shares(patterns: np.ndarray, total: float) -> np.ndarray:
@@ -146,7 +149,7 @@ def _with_distinct_lineages(prior: Prior, n_genes: float) -> Prior:
 
 def _with_best_spread(evidence: Evidence, prior: Prior, mapper: Mapper) -> Prior:
     """The prior with the spread under which these genes, which are the strongest, are likeliest."""
-    evidence = replace(evidence, z=evidence.z[:, :, :1], weights=evidence.weights[:, :1] * _N_CANDIDATES)
+    evidence = replace(evidence, z=evidence.z[:, :, :1], log_weights=evidence.log_weights[:, :1])
     log_shares = np.log(prior.shares)[:, None] + np.log(prior.size_shares)
 
     def log_likelihood(spread: float) -> float:
@@ -162,6 +165,7 @@ def _improve(prior: Prior, fits: _Fits, *, gene_weights: np.ndarray, is_tested: 
     n_patterns, n_genes = len(prior.patterns), gene_weights.sum()
     by_size, log_scales = normalised(fits.log_likelihoods, axis=2)
     tested_ratios = fits.state_ratios * is_tested.T
+    pseudo_states = _PSEUDO_STATES[np.arange(n_patterns).clip(max=len(_BROAD_PATTERNS)), :, None]
     for _ in range(_N_STEPS):
         likelihoods = by_size @ prior.size_shares.astype(np.float32)
         by_type = np.einsum("pstg,pst->ptg", fits.state_ratios, prior.patterns.astype(np.float32))
@@ -175,6 +179,6 @@ def _improve(prior: Prior, fits: _Fits, *, gene_weights: np.ndarray, is_tested: 
         counts = counts.astype(np.float32)
         sizes = prior.size_shares * np.tensordot(counts / likelihoods, by_size, 2) + _PSEUDO_GENES
         weights = np.divide(counts.T[:n_patterns, None], by_type, out=by_type)
-        states = prior.patterns * np.einsum("pstg,ptg->pst", tested_ratios, weights) + _PSEUDO_STATES
+        states = prior.patterns * np.einsum("pstg,ptg->pst", tested_ratios, weights) + pseudo_states
         prior = Prior(states / states.sum(axis=1, keepdims=True), shares, sizes / sizes.sum(), prior.spread)
     return prior

@@ -86,19 +86,16 @@ class Likelihood:
     def __init__(self, evidence: Evidence, spread: float) -> None:
         self.spread = spread
         weighted = np.linalg.inv(evidence.correlation.astype(np.float64)) * evidence.strength[:, :, None]
-        # In units of each size: genes x sizes x cell types x (cell types, or signed candidates).
-        self._information = (weighted * evidence.strength[:, None, :])[:, None] * SIZES[:, None, None] ** 2
+        self._information = weighted * evidence.strength[:, None, :]
         scores = weighted @ np.concatenate([evidence.z, -evidence.z], axis=2)
         self._scores = scores.astype(np.float32)[:, None] * SIZES.astype(np.float32)[:, None, None]
-        weights = np.tile(evidence.weights / 2, 2)
-        log_weights = np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
-        self.log_weights = log_weights.astype(np.float32)[:, None]
+        self.log_weights = np.tile(evidence.log_weights - np.log(2), 2).astype(np.float32)[:, None]
         """Genes x 1 x signed candidates: the log of each one's chance to be causal."""
 
     @cached_property
     def alone(self) -> TypeLikelihoods:
         """Of each cell type's effect, if the others have none."""
-        precision = self._information.diagonal(axis1=2, axis2=3)[..., None]
+        precision = self._information.diagonal(axis1=1, axis2=2)[:, None, :, None] * SIZES[:, None, None] ** 2
         return TypeLikelihoods(self._scores, precision.astype(np.float32))
 
     def of_types_alone(self) -> np.ndarray:
@@ -109,14 +106,21 @@ class Likelihood:
         """Fit a pattern, which is states x cell types."""
         mean = pattern[SAME] - pattern[OPPOSITE]
         variance = (1 - pattern[NONE]) * (1 + self.spread**2) - mean**2
-        precision = self._information + np.diag(1 / variance)
-        covariance = np.linalg.inv(precision)
-        variances = covariance.diagonal(axis1=2, axis2=3)[..., None]
-        log_determinants = np.linalg.slogdet(precision)[1] + np.log(variances).sum(axis=(2, 3))
+        # In units of the prior SDs, one eigendecomposition gives the effects' posterior covariance at every size.
+        sds = np.sqrt(variance)
+        values, vectors = np.linalg.eigh(self._information * np.outer(sds, sds))
+        shrinkage = 1 / (1 + np.maximum(values, 0)[:, None] * SIZES[:, None] ** 2)
+        covariance = (vectors[:, None] * shrinkage[:, :, None]) @ vectors[:, None].mT
+        relative_variances = covariance.diagonal(axis1=2, axis2=3)[..., None].copy()
+        log_determinants = np.log(relative_variances[..., 0] / shrinkage).sum(axis=2)
+        variances = relative_variances * variance[:, None]
 
         # What the other cell types add to each one's score, by way of the noise that they share with it.
+        covariance /= relative_variances
+        slopes = covariance.astype(np.float32)
+        slopes *= (sds / sds[:, None] - np.eye(len(sds))).astype(np.float32)
         with_prior = self._scores + (mean / variance).astype(np.float32)[:, None]
-        from_others = (covariance / variances - np.eye(len(mean))).astype(np.float32) @ with_prior
+        from_others = slopes @ with_prior
         type_precision = np.maximum(1 / variances - 1 / variance[:, None], 0).astype(np.float32)
         types = TypeLikelihoods(self._scores + from_others, type_precision)
         with_prior += from_others

@@ -21,7 +21,9 @@ from cellqtl.borrowing.likelihood import (
 from cellqtl.expression.mapper import Mapper
 
 LEAST_RELATIVE_EFFECT = 0.2
-"""An eQTL is shared if its effect in every tested type is at least this share of its mean size where it acts."""
+"""An eQTL spares a cell type in which its effect is under this share of its mean size where it acts."""
+_EXCEPTED_SHARE = 0.1
+"""A shared eQTL spares at most this share of the tested types. Among dozens, a few rare ones are always in doubt."""
 _N_DRAWS = 200
 _SURE = 0.9
 """Pairs of cell types are compared on the genes that are at least this likely to have an eQTL."""
@@ -142,11 +144,12 @@ def _main_eqtl(evidence: Evidence, prior: Prior, genes: slice) -> _MainEqtl:
     at_own_lead = _at_variant(moments, ld_with_own / evidence.own_sd[:, None]).sum(axis=2) * scale
 
     effects *= evidence.is_tested[:, None]
-    alike = _is_alike(effects, evidence.is_tested[:, None]).mean(axis=1)
+    n_unlike = _n_unlike(effects, evidence.is_tested[:, None])
+    alike = (n_unlike <= _EXCEPTED_SHARE * evidence.is_tested.sum(axis=1, keepdims=True)).mean(axis=1)
     everywhere = likelihood.of_pattern(np.outer([0, 1, 0], np.ones(n_types)))
     log_everywhere = normalised(everywhere.log_likelihoods + log_prior, axis=(1, 2))[1]
     from_even_odds = special.expit(log_with_eqtl - np.log(prior.shares.sum()) - log_everywhere)
-    prob_specific = p_any * np.minimum(1 - alike, from_even_odds)
+    prob_specific = p_any * np.minimum((n_unlike > 0).mean(axis=1), from_even_odds)
     is_sure = p_any >= _SURE
     pair_counts = _pair_counts(effects[is_sure], evidence.is_tested[is_sure])[None]
     at_variants = at_lead.swapaxes(0, 1), at_own_lead.swapaxes(0, 1)
@@ -205,11 +208,11 @@ def _at_variant(moments: _Moments, slopes: np.ndarray) -> np.ndarray:
     return np.stack([moments.mean * slopes, moments.mean_square * slopes**2, positive, negative])
 
 
-def _is_alike(effects: np.ndarray, is_tested: np.ndarray) -> np.ndarray:
-    """Whether the effects, with the cell types last, have one sign and are of comparable size in all tested types."""
+def _n_unlike(effects: np.ndarray, is_tested: np.ndarray) -> np.ndarray:
+    """In how many tested cell types, which are the last axis, the effect is absent, far weaker or reversed."""
     mean_size = np.abs(effects).sum(axis=-1, keepdims=True) / np.maximum((effects != 0).sum(axis=-1, keepdims=True), 1)
     aligned = effects * np.sign(effects.sum(axis=-1, keepdims=True))
-    return ((aligned > LEAST_RELATIVE_EFFECT * mean_size) | ~is_tested).all(axis=-1)
+    return ((aligned <= LEAST_RELATIVE_EFFECT * mean_size) & is_tested).sum(axis=-1)
 
 
 def _pair_counts(effects: np.ndarray, is_tested: np.ndarray) -> np.ndarray:

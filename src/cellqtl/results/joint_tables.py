@@ -67,6 +67,7 @@ SHARING = Table(
             "the call, with the other cell types' help. Among a type's calls, the expected share with no eQTL there or "
             "with the wrong sign is at most `--fdr`",
         ),
+        columns.P_GENE.meaning_here("the cell type's own gene-level p-value, as in `genes.tsv`"),
         Column("is_own_call", "boolean", "the cell type's call from its own evidence: `is_egene` in `genes.tsv`"),
         Column(
             "log2_afc",

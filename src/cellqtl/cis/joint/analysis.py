@@ -104,7 +104,7 @@ def _estimates(tests: JointTests, found: Posterior, cell_types: list[str], study
 
 def _sharing_rows(genes: pd.DataFrame, gene_ids: pd.Series, estimates: pd.DataFrame) -> pd.DataFrame:
     """The rows of `sharing.tsv`, but for the calls: those of `genes.tsv` for these genes, gene by gene."""
-    rows = genes[["gene_id", "gene_name", "cell_type", "status", "is_egene"]].rename(
+    rows = genes[["gene_id", "gene_name", "cell_type", "status", "p_gene", "is_egene"]].rename(
         columns={"is_egene": "is_own_call"}
     )
     rows = gene_ids.to_frame().merge(rows, on="gene_id").merge(estimates, on=["gene_id", "cell_type"], how="left")

@@ -21,8 +21,9 @@ def write_calls(joint: pd.DataFrame, sharing: pd.DataFrame, rule: tuple[Unguided
     method, fdr = rule
     sharing = sharing.assign(is_active=False)
     for _, rows in sharing[sharing["lfsr"].notna()].groupby("cell_type"):
-        is_active = call_active(rows["lfsr"].to_numpy(np.float64), rows["is_own_call"].to_numpy(bool), fdr)
-        sharing.loc[rows.index, "is_active"] = is_active
+        # Not the run's own calls, which may be at another FDR, or by a rule that controls none.
+        is_own_call = q_values(rows["p_gene"].to_numpy(np.float64), method=method).q <= fdr
+        sharing.loc[rows.index, "is_active"] = call_active(rows["lfsr"].to_numpy(np.float64), is_own_call, fdr)
     SHARING.write(sharing, folder)
 
     corrected = q_values(joint["p_joint"].to_numpy(np.float64), method=method)
