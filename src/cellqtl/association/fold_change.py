@@ -127,11 +127,16 @@ def _next_step(fit: MeanFit, modifiers: np.ndarray, clusters: Clusters) -> Estim
     return clustered_fit(design, fit.residuals * weights, clusters, n_folds, modifiers)
 
 
-def log2_fold_of_slope(slopes: np.ndarray, *, frequencies: np.ndarray) -> np.ndarray:
-    """log2 k, from the change per allele relative to the mean expression, and the frequency of that allele."""
-    least = 2 ** -(LARGEST_LOG2 / 2)
-    with_two_copies, with_none = 1 + 2 * slopes * (1 - frequencies), 1 - 2 * slopes * frequencies
-    return np.log2(np.maximum(with_two_copies, least) / np.maximum(with_none, least))
+def log2_folds_of_slopes(slopes: np.ndarray, sds: np.ndarray, frequencies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """log2 k and its SD, from the change per allele relative to the mean expression, and that allele's frequency.
+
+    A homozygote's expression is not taken to be nearer to 0 than its own SD, or k would have no bound.
+    """
+    to_two_copies, to_none = 2 * (1 - frequencies), 2 * frequencies
+    with_two_copies = np.maximum(1 + slopes * to_two_copies, np.minimum(sds * to_two_copies, 1))
+    with_none = np.maximum(1 - slopes * to_none, np.minimum(sds * to_none, 1))
+    derivatives = (to_two_copies / with_two_copies + to_none / with_none) / np.log(2)
+    return np.log2(with_two_copies / with_none), sds * derivatives
 
 
 def slopes_on_log_expression(responses: np.ndarray, counts: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:

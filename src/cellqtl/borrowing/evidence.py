@@ -271,4 +271,4 @@ def _overstatement(z: np.ndarray, covariance: np.ndarray, n_donors: float) -> np
     The noise is only estimated, so `z` (cell types x variants) has a t distribution, whose tail is heavier.
     """
     excess = np.maximum((z * np.linalg.solve(covariance, z)).sum(axis=0) - len(z), 0)
-    return (excess - n_donors * np.log1p(excess / n_donors)) / 2
+    return (excess - max(n_donors - 2, 1) * np.log1p(excess / n_donors)) / 2

@@ -24,6 +24,8 @@ LEAST_RELATIVE_EFFECT = 0.2
 """An eQTL spares a cell type in which its effect is under this share of its mean size where it acts."""
 _EXCEPTED_SHARE = 0.1
 """A shared eQTL spares at most this share of the tested types. Among dozens, a few rare ones are always in doubt."""
+LEAST_LFSR = 1e-6
+"""Single precision cannot tell smaller chances apart."""
 _N_DRAWS = 200
 _SURE = 0.9
 """Pairs of cell types are compared on the genes that are at least this likely to have an eQTL."""
@@ -110,7 +112,7 @@ def posterior(evidence: Evidence, prior: Prior, mapper: Mapper = map) -> Posteri
         is_at_own_lead=is_at_own_lead,
         effect=effect.mean,
         sd=np.sqrt(np.maximum(effect.mean_square - effect.mean**2, 0)),
-        lfsr=np.clip(1 - right_sign, 1 - p_active, 1),
+        lfsr=np.clip(1 - right_sign, np.maximum(1 - p_active, LEAST_LFSR), 1),
         prob_shared=main.prob_shared,
         prob_specific=main.prob_specific,
         pair_counts=main.pair_counts.sum(axis=0),

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from cellqtl.association.fold_change import log2_fold_of_slope
+from cellqtl.association.fold_change import log2_folds_of_slopes
 from cellqtl.borrowing.learning import learn_prior
 from cellqtl.borrowing.posterior import Posterior, posterior
 from cellqtl.cis.joint.calls import write_calls
@@ -23,6 +23,9 @@ from cellqtl.significance.fdr import q_values, steady_pi0
 from cellqtl.study.join import Study
 
 _CLEAR_Q = 0.05
+_MOST_PER_CLEAR = 3
+_ERROR_OF_SCALE = 0.1
+"""The relative error of turning an effect on the model's response, such as normal quantiles, into one on expression."""
 
 
 def has_several_cell_types(genes: pd.DataFrame) -> bool:
@@ -60,9 +63,13 @@ def analyse_together(
 
 
 def _share_with_eqtl(p_joint: np.ndarray) -> float:
-    """The share of genes with an eQTL that the p-values support. A few clear eGenes count though no excess shows."""
+    """The share of genes with an eQTL that the p-values support.
+
+    It is their excess of small p-values. That is noisy, so it is held to 1 to 3 times the share of clear eGenes.
+    """
     n_clear = np.count_nonzero(q_values(p_joint, method="bh").q <= _CLEAR_Q)
-    return max(1 - steady_pi0(p_joint), (n_clear + 1) / (len(p_joint) + 2))
+    least, most = (n_clear + 1) / (len(p_joint) + 2), (_MOST_PER_CLEAR * n_clear + 1) / (len(p_joint) + 2)
+    return float(np.clip(1 - steady_pi0(p_joint), least, most))
 
 
 def _variants(study: Study, rows: np.ndarray) -> pd.DataFrame:
@@ -91,13 +98,13 @@ def _estimates(tests: JointTests, found: Posterior, cell_types: list[str], study
     gene, cell_type = np.nonzero(tests.evidence.is_tested)
     variant = gene, np.where(found.is_at_own_lead[gene, cell_type], 1 + cell_type, 0)
     effect, sd = found.effect[gene, cell_type] * tests.signs[variant], found.sd[gene, cell_type]
-    log2_fold = partial(log2_fold_of_slope, frequencies=tests.frequencies[variant])
+    log2_afc, se = log2_folds_of_slopes(effect, np.hypot(sd, _ERROR_OF_SCALE * effect), tests.frequencies[variant])
     return _variants(study, tests.leads[variant]).assign(
         gene_id=tests.genes["gene_id"].to_numpy()[gene],
         cell_type=np.array(cell_types, object)[cell_type],
         p_active=found.p_active[gene, cell_type],
-        log2_afc=log2_fold(effect),
-        se=(log2_fold(effect + sd) - log2_fold(effect - sd)) / 2,
+        log2_afc=log2_afc,
+        se=se,
         lfsr=found.lfsr[gene, cell_type],
     )
 
