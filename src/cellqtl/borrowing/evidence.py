@@ -8,9 +8,11 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from cellqtl.association.packed import PackedDosages
 from cellqtl.association.structure import GenotypeCovariance
+from cellqtl.precision import SMALLEST_P
 
 N_CANDIDATES = 24
 """How many variants stand for a gene's window."""
@@ -134,7 +136,7 @@ def adjusted_scores(scores: np.ndarray, information: np.ndarray, genotypes: Geno
 def summarise_gene(
     gene: GeneScores, window: Window, axes: np.ndarray, evidence: Evidence, place: tuple[int, np.ndarray]
 ) -> np.ndarray:
-    """Write one gene's evidence, but for `p_gene`.
+    """Write one gene's evidence, of which only `p_gene` is there already.
 
     Parameters
     ----------
@@ -170,14 +172,17 @@ def summarise_gene(
     errors = (sds * np.sqrt(n_donors / (n_donors - 1)))[:, None] * np.sqrt(np.maximum(variances, least_variances))
     z, strengths = gene.scores @ genotypes.T / errors, totals * variances / errors
 
-    # An eQTL adds to the variance of the scores, so the noise is less than that.
-    noise, n_donors_of_noise = _noise(gene.covariance / np.outer(sds, sds), z[:, 0], shares_of_donors)
-    noise_sds = np.sqrt(noise.diagonal())
-    types = np.arange(len(sds))
+    (row, tested), types = place, np.arange(len(sds))
     own_z = z[types, 1 + types]
     own_sds = np.sqrt(np.maximum(1 - own_z**2 / n_donors, _LEAST_NOISE))
+    largest_z = _largest_z(evidence.p_gene[row, tested] * window.weights[own_leads], n_donors)
+    inflation = np.maximum(np.abs(own_z) / own_sds / largest_z, 1)
+    own_sds *= inflation
+    noise, n_donors_of_noise = _noise(gene.covariance / np.outer(sds, sds), z[:, 0], shares_of_donors)
+    noise *= np.outer(inflation, inflation)
+    noise_sds = np.sqrt(noise.diagonal())
 
-    (row, tested), of_candidates, n = place, slice(len(leads), None), len(candidates)
+    of_candidates, n = slice(len(leads), None), len(candidates)
     evidence.z[row, tested, :n] = z[:, of_candidates] / noise_sds[:, None]
     overstatement = _overstatement(z[:, of_candidates], noise, n_donors_of_noise)
     evidence.log_weights[row, :n] = np.log(window.weights[candidates] / chances) - overstatement
@@ -243,6 +248,16 @@ def draw_by_share(shares: np.ndarray, n_drawn: int) -> tuple[np.ndarray, np.ndar
     step = running_sum[-1] / n_left
     drawn = np.searchsorted(running_sum, (np.arange(n_left) + 0.5) * step)
     return np.append(certain, drawn), np.append(np.ones(n_certain), shares[drawn] / step)
+
+
+def _largest_z(p_values: np.ndarray, n_donors: np.ndarray) -> np.ndarray:
+    """The t statistics that have these p-values. Each is the most that a type's own lead may claim.
+
+    The p-values are the gene-level ones times the leads' weights, as by Bonferroni. In a sparse gene, a variant that
+    the few expressing donors happen to carry fits far better than is rare. The run's permutations allow for that.
+    """
+    z2 = np.square(special.ndtri(np.clip(p_values, SMALLEST_P, 0.01) / 2))
+    return np.sqrt(n_donors * np.expm1(np.minimum(z2 / np.maximum(n_donors - 2.5, 1), 10)))
 
 
 def _noise(correlation: np.ndarray, z: np.ndarray, shares_of_donors: np.ndarray) -> tuple[np.ndarray, float]:

@@ -69,8 +69,7 @@ def best_of_tests(p: np.ndarray, weights: np.ndarray, covariance: np.ndarray, n_
     bonferroni = float(np.min(p / weights))
     if bonferroni * weights.max() >= 1:
         return 1.0
-    expected_passes = -np.log1p(-np.maximum(bonferroni * weights, SMALLEST_P))
-    variant_p = -np.expm1(-expected_passes / n_tests)
+    variant_p = -np.expm1(np.log1p(-np.maximum(bonferroni * weights, SMALLEST_P)) / n_tests)
     sds = np.sqrt(covariance.diagonal())
     correlation = covariance / np.outer(sds, sds)
     normals, uniforms = _fixed_draws(len(p))
@@ -78,11 +77,12 @@ def best_of_tests(p: np.ndarray, weights: np.ndarray, covariance: np.ndarray, n_
 
     # Each test passes in its share of the draws. Its z-score is drawn from its tail, and the others follow it.
     draw = np.arange(_N_DRAWS)
-    passing = np.searchsorted(np.cumsum(expected_passes) / expected_passes.sum(), (draw + 0.5) / _N_DRAWS)
+    passing = np.searchsorted(np.cumsum(variant_p) / variant_p.sum(), (draw + 0.5) / _N_DRAWS)
     in_tail = -special.ndtri(variant_p[passing] / 2 * uniforms)
     z += (in_tail - z[draw, passing])[:, None] * correlation[passing]
     n_passing = np.maximum((np.abs(z) >= -special.ndtri(variant_p / 2)).sum(axis=1), 1)
-    p_joint = -np.expm1(-expected_passes.sum() * np.mean(1 / n_passing))
+    any_passes = min(variant_p.sum() * np.mean(1 / n_passing), 1 - 1e-9)
+    p_joint = -np.expm1(n_tests * np.log1p(-any_passes))
     return float(np.clip(p_joint, max(p.min(), SMALLEST_P), max(bonferroni, SMALLEST_P)))
 
 

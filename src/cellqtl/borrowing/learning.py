@@ -12,6 +12,7 @@ import numpy as np
 from cellqtl.borrowing.evidence import Evidence
 from cellqtl.borrowing.likelihood import NONE, SAME, SIZES, Likelihood, Prior, in_chunks, normalised
 from cellqtl.expression.mapper import Mapper
+from cellqtl.significance.fdr import q_values, steady_pi0
 
 _BROAD_PATTERNS = np.array([[0.08, 0.9, 0.02], [0.5, 0.47, 0.03], [0.1, 0.6, 0.3]])
 """The states' chances to start from, alike in all cell types: everywhere, here and there, and with mixed signs."""
@@ -31,6 +32,7 @@ _N_ROUNDS, _N_STEPS = 2, 60
 _N_CANDIDATES = 6
 _PROMISING_P, _MOST_PROMISING, _MOST_OTHERS = 0.2, 3000, 1000
 _GENES_FOR_SPREAD = 100
+_CLEAR_Q = 0.05
 
 
 @dataclass(frozen=True)
@@ -43,20 +45,19 @@ class _Fits:
     """Patterns x states x cell types x genes: the posterior chance over the prior one."""
 
 
-def learn_prior(evidence: Evidence, p_joint: np.ndarray, most_share: float, mapper: Mapper = map) -> Prior:
+def learn_prior(evidence: Evidence, p_joint: np.ndarray, mapper: Mapper = map) -> Prior:
     """Estimate the prior from the genes.
 
     Parameters
     ----------
     evidence
     p_joint : (genes,)
-        The p-values for an eQTL in any cell type.
-    most_share
-        The largest share of genes that may have an eQTL. The likelihood cannot tell a very small effect from none, so
-        this has to come from a calibrated test.
+        The p-values for an eQTL in any cell type. They bound the share of genes with an eQTL, since the likelihood
+        cannot tell a very small effect from none.
     mapper
         The built-in `map`, or a thread pool's.
     """
+    most_share = _most_share_with_eqtl(p_joint)
     genes, gene_weights = _sample_genes(p_joint)
     sample, n_types = _with_fewer_candidates(evidence[genes], _N_CANDIDATES), evidence.z.shape[1]
     improve = partial(_improve, gene_weights=gene_weights, is_tested=sample.is_tested, most_share=most_share)
@@ -71,6 +72,17 @@ def learn_prior(evidence: Evidence, p_joint: np.ndarray, most_share: float, mapp
         if number == 0:
             prior = _with_best_spread(sample[:_GENES_FOR_SPREAD], prior, mapper)
     return prior
+
+
+def _most_share_with_eqtl(p_joint: np.ndarray) -> float:
+    """The largest share of genes with an eQTL that the p-values support.
+
+    Their excess of small values counts only the eQTLs that show, so it is raised by half. It is also noisy, and would
+    give a study without eQTLs a few percent. So it is held to between 1 and 4 times the share of clear eGenes.
+    """
+    n_clear = np.count_nonzero(q_values(p_joint, method="bh").q <= _CLEAR_Q)
+    least, most = (n_clear + 1) / (len(p_joint) + 2), (4 * n_clear + 1) / (len(p_joint) + 2)
+    return float(np.clip(1.5 * (1 - steady_pi0(p_joint)), least, min(most, max(least, 0.95))))
 
 
 def _sample_genes(p_joint: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from cellqtl.borrowing.likelihood import (
     SAME,
     SIZES,
     Likelihood,
+    PatternFit,
     Prior,
     TypeLikelihoods,
     in_chunks,
@@ -27,6 +28,8 @@ _EXCEPTED_SHARE = 0.1
 LEAST_LFSR = 1e-6
 """Single precision cannot tell smaller chances apart."""
 _N_DRAWS = 200
+_MOST_OVER_P = 3
+"""A Bayes factor exceeds x in under 1 / x of null genes. One far above 1 / `p_joint` shows a misfit, and is capped."""
 _SURE = 0.9
 """Pairs of cell types are compared on the genes that are at least this likely to have an eQTL."""
 _POWERS = np.array([0.1, 0.35])
@@ -90,13 +93,13 @@ class _Draws(NamedTuple):
     """Genes x draws."""
 
 
-def posterior(evidence: Evidence, prior: Prior, mapper: Mapper = map) -> Posterior:
-    """The posterior of every gene. `mapper` is the built-in `map`, or a thread pool's.
+def posterior(evidence: Evidence, p_joint: np.ndarray, prior: Prior, mapper: Mapper = map) -> Posterior:
+    """The posterior of every gene, given its evidence and `p_joint`. `mapper` is the built-in `map`, or a thread pool's.
 
     The model has one causal variant. A cell type in which that has no effect may have another eQTL, which is judged by
     the type's own gene-level p-value.
     """
-    chunks = list(mapper(partial(_main_eqtl, evidence, prior), in_chunks(evidence)))
+    chunks = list(mapper(partial(_main_eqtl, evidence, p_joint, prior), in_chunks(evidence)))
     main = _MainEqtl(*(np.concatenate([getattr(chunk, field.name) for chunk in chunks]) for field in fields(_MainEqtl)))
     p_other, other = _other_eqtl(evidence, prior, np.maximum(main.p_any[:, None] - main.p_active, 0))
     at_lead = _Moments(
@@ -119,7 +122,7 @@ def posterior(evidence: Evidence, prior: Prior, mapper: Mapper = map) -> Posteri
     )
 
 
-def _main_eqtl(evidence: Evidence, prior: Prior, genes: slice) -> _MainEqtl:
+def _main_eqtl(evidence: Evidence, p_joint: np.ndarray, prior: Prior, genes: slice) -> _MainEqtl:
     evidence, n_patterns = evidence[genes], len(prior.patterns)
     likelihood, n_types = Likelihood(evidence, prior.spread), evidence.z.shape[1]
     log_prior = likelihood.log_weights + np.log(prior.size_shares).astype(np.float32)[:, None]
@@ -130,7 +133,8 @@ def _main_eqtl(evidence: Evidence, prior: Prior, genes: slice) -> _MainEqtl:
     log_likelihoods += log_prior[:, None]
     log_likelihoods += np.log(prior.shares).astype(np.float32)[:, None, None]
     weights, log_with_eqtl = normalised(log_likelihoods, axis=(1, 2, 3))
-    p_any = special.expit(log_with_eqtl.astype(np.float64) - np.log(prior.null_share))
+    log_bayes_factors = np.minimum(log_with_eqtl - np.log(prior.shares.sum()), np.log(_MOST_OVER_P / p_joint[genes]))
+    p_any = special.expit(log_bayes_factors + special.logit(prior.shares.sum()))
     acts = weights[:, n_patterns:].sum(axis=(2, 3), dtype=np.float64)
     for number, fit in enumerate(fits):
         acts += fit.mean_states(weights[:, number])[:, [SAME, OPPOSITE]].sum(axis=1)
@@ -158,7 +162,7 @@ def _main_eqtl(evidence: Evidence, prior: Prior, genes: slice) -> _MainEqtl:
     return _MainEqtl(p_any, p_active, *at_variants, p_any * alike, prob_specific, pair_counts)
 
 
-def _draw(weights: np.ndarray, fits: list, alone: TypeLikelihoods) -> _Draws:
+def _draw(weights: np.ndarray, fits: list[PatternFit], alone: TypeLikelihoods) -> _Draws:
     """Draw at even steps of the `weights`, which are genes x kinds of eQTL x sizes x signed candidates."""
     steps = (np.arange(_N_DRAWS) + 0.5) / _N_DRAWS
     running_sums = np.cumsum(weights.reshape(len(weights), -1), axis=1)

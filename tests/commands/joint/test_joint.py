@@ -90,7 +90,7 @@ def test_shared_and_specific_eqtls_are_found_with_their_leads(study, run, result
     small, genes = study[0], result.genes.set_index("gene_id")
     shared = genes.loc[f"G{SHARED}"]
     assert shared["n_cell_types"] == 3
-    assert shared["p_joint"] < shared["p_best_cell_type"] / 10
+    assert shared["p_shared"] < shared["p_joint"] < shared["p_best_cell_type"]
     lead = int(shared["variant_id"].removeprefix("v"))
     assert shared["pos"] == small.positions[lead]
     assert np.corrcoef(small.calls[[lead, small.causal[SHARED]]])[0, 1] ** 2 > 0.8

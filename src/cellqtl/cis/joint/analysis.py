@@ -19,11 +19,8 @@ from cellqtl.results.record import JointSummary
 from cellqtl.running.checkpoints import run_with_checkpoints
 from cellqtl.running.session import Session
 from cellqtl.settings.correction import Unguided
-from cellqtl.significance.fdr import q_values, steady_pi0
 from cellqtl.study.join import Study
 
-_CLEAR_Q = 0.05
-_MOST_PER_CLEAR = 3
 _ERROR_OF_SCALE = 0.1
 """The relative error of turning an effect on the model's response, such as normal quantiles, into one on expression."""
 
@@ -53,23 +50,13 @@ def analyse_together(
 
     p_joint = tests.genes["p_joint"].to_numpy()
     with session.stage("borrowing", task="Borrowing across cell types"), ThreadPoolExecutor(threads) as workers:
-        prior = learn_prior(tests.evidence, p_joint, _share_with_eqtl(p_joint), workers.map)
-        found = posterior(tests.evidence, prior, workers.map)
+        prior = learn_prior(tests.evidence, p_joint, workers.map)
+        found = posterior(tests.evidence, p_joint, prior, workers.map)
 
     CELL_TYPE_PAIRS.write(_pairs(found.pair_counts, list(scores)), session.folder.staged)
     joint = _joint_rows(tested, tests, found, study)
     sharing = _sharing_rows(genes, joint["gene_id"], _estimates(tests, found, list(scores), study))
     return write_calls(joint, sharing, rule, session.folder.staged) | {"n_donors": len(pool.cell_type.donors)}
-
-
-def _share_with_eqtl(p_joint: np.ndarray) -> float:
-    """The share of genes with an eQTL that the p-values support.
-
-    It is their excess of small p-values. That is noisy, so it is held to 1 to 3 times the share of clear eGenes.
-    """
-    n_clear = np.count_nonzero(q_values(p_joint, method="bh").q <= _CLEAR_Q)
-    least, most = (n_clear + 1) / (len(p_joint) + 2), (_MOST_PER_CLEAR * n_clear + 1) / (len(p_joint) + 2)
-    return float(np.clip(1 - steady_pi0(p_joint), least, most))
 
 
 def _variants(study: Study, rows: np.ndarray) -> pd.DataFrame:
