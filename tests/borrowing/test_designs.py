@@ -16,7 +16,7 @@ N_GENES, N_VARIANTS = 500, 40
 
 
 class Study:
-    """Genes with these `effects` (genes x cell types), on independent variants. The last cell types are the noisiest."""
+    """Genes with these `effects` (genes x cell types), on independent variants. The last types are the noisiest."""
 
     def __init__(self, rng, effects, *, n_donors=150, correlation=0.3, own_variants=False, noise_sds=None):
         n_types = effects.shape[1]

@@ -14,7 +14,7 @@ from cellqtl.association.packed import PackedDosages
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.precision import SMALLEST_P
 
-N_CANDIDATES = 24
+N_CANDIDATES = 16
 """How many variants stand for a gene's window."""
 _TEMPERING = 0.75
 """Candidates are drawn by this power of their rough evidence, so that those which it underrates still have a chance."""

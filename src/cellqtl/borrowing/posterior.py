@@ -94,7 +94,7 @@ class _Draws(NamedTuple):
 
 
 def posterior(evidence: Evidence, p_joint: np.ndarray, prior: Prior, mapper: Mapper = map) -> Posterior:
-    """The posterior of every gene, given its evidence and `p_joint`. `mapper` is the built-in `map`, or a thread pool's.
+    """The posterior of every gene. `mapper` is the built-in `map`, or a thread pool's.
 
     The model has one causal variant. A cell type in which that has no effect may have another eQTL, which is judged by
     the type's own gene-level p-value.

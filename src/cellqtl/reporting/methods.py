@@ -254,11 +254,11 @@ def _borrowing(joint: JointSummary) -> Iterator[str]:
         "by expectation-maximisation."
     )
     yield (
-        "A cell type's borrowed calls were made from the posterior local false sign rates, with a mean of at most "
-        f"{joint['fdr']:g} among the calls."
+        "Genes were added to a cell type's own calls in the order of their posterior local false sign rates, for as "
+        f"long as the mean rate of its calls was at most {joint['fdr']:g}."
     )
     yield (
         f"An eGene was labelled shared if, with a probability of at least {SURE_OF_SHARED:g}, its strongest eQTL "
-        f"acted with one sign in all types that tested it; specific if, with at least {SURE_OF_SPECIFIC:g}, it was "
+        f"acted with one sign in at least 90% of the types that tested it; specific if, with at least {SURE_OF_SPECIFIC:g}, it was "
         "absent, far weaker or reversed in some; and otherwise undetermined."
     )

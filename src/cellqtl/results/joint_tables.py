@@ -33,8 +33,8 @@ JOINT = Table(
         Column(
             "prob_shared",
             "number",
-            "the probability that the gene's strongest eQTL acts in every cell type that tested it, with one sign and "
-            "at least a fifth of its mean size. `NA` if only one type tested the gene",
+            "the probability that the gene's strongest eQTL acts, with one sign and at least a fifth of its mean "
+            "size, in the cell types that tested it: in all of up to 9, or else in 90% of them. `NA` if only one type tested the gene",
         ),
         Column(
             "prob_specific",
@@ -64,8 +64,7 @@ SHARING = Table(
         Column(
             "is_active",
             "boolean",
-            "the call, with the other cell types' help. Among a type's calls, the expected share with no eQTL there or "
-            "with the wrong sign is at most `--fdr`",
+            "the call, with the other cell types' help. The FDR among a type's calls is at most `--fdr`",
         ),
         columns.P_GENE.meaning_here("the cell type's own gene-level p-value, as in `genes.tsv`"),
         Column("is_own_call", "boolean", "the cell type's call from its own evidence: `is_egene` in `genes.tsv`"),
@@ -75,9 +74,15 @@ SHARING = Table(
             "the posterior mean of the log2 fold change of `effect_allele` over `other_allele`, which allows for the "
             "chance of no effect",
         ),
-        Column("se", "number", "its posterior standard deviation"),
         Column(
-            "lfsr", "number", "the local false sign rate: the probability that the effect is 0 or has the other sign"
+            "se",
+            "number",
+            "its posterior standard deviation, with a tenth of the effect added in squares for the change of scale",
+        ),
+        Column(
+            "lfsr",
+            "number",
+            "the local false sign rate: the probability that the effect is 0 or has the other sign. It is at least 1e-6",
         ),
     ],
 )
