@@ -36,6 +36,7 @@ def ase(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
+    borrowed: bool | None = ...,
     genes: Path | str | None = ...,
     regions: Literal["exons", "body"] | None = ...,
     test: Literal["swap", "lrt"] | None = ...,
@@ -132,6 +133,7 @@ def coloc(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
+    borrowed: bool | None = ...,
     cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
     phenotypes: PhenotypesInput | None = ...,
@@ -240,6 +242,7 @@ def conditional(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
+    borrowed: bool | None = ...,
     cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
     phenotypes: PhenotypesInput | None = ...,
@@ -272,6 +275,7 @@ def effects(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
+    borrowed: bool | None = ...,
     cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
     phenotypes: PhenotypesInput | None = ...,
@@ -348,6 +352,7 @@ def finemap(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
+    borrowed: bool | None = ...,
     cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
     phenotypes: PhenotypesInput | None = ...,
@@ -372,6 +377,7 @@ def interact(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
+    borrowed: bool | None = ...,
     cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
     phenotypes: PhenotypesInput | None = ...,
@@ -410,7 +416,7 @@ def joint(
     fdr: float | None = ...,
     config: Path | str | None = ...,
 ) -> Joint:
-    """Test whether each gene has an eQTL in any cell type."""
+    """Analyse a run's cell types together: which genes have an eQTL in any type, in which types, and how large."""
 
 @overload
 def map(
@@ -575,6 +581,7 @@ def replicate(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
+    borrowed: bool | None = ...,
     replication_fdr: float | None = ...,
     independent_references: bool | None = ...,
     config: Path | str | None = ...,
@@ -860,6 +867,7 @@ def trans(
     out: Path | str | None = ...,
     overwrite: bool | None = ...,
     threads: int | None = ...,
+    borrowed: bool | None = ...,
     cells: CellsInput | None = ...,
     cell_table: Path | str | Sequence[Path | str] | None = ...,
     phenotypes: PhenotypesInput | None = ...,

@@ -34,7 +34,8 @@ JOINT = Table(
             "prob_shared",
             "number",
             "the probability that the gene's strongest eQTL acts, with one sign and at least a fifth of its mean "
-            "size, in the cell types that tested it: in all of up to 9, or else in 90% of them. `NA` if only one type tested the gene",
+            "size, in the cell types that tested it: in all of up to 9, or else in 90% of them. `NA` if only one "
+            "type tested the gene",
         ),
         Column(
             "prob_specific",
@@ -82,7 +83,7 @@ SHARING = Table(
         Column(
             "lfsr",
             "number",
-            "the local false sign rate: the probability that the effect is 0 or has the other sign. It is at least 1e-6",
+            "the local false sign rate: the probability that the effect is 0 or has the other sign. Never under 1e-6",
         ),
     ],
 )
