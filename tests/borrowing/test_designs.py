@@ -5,11 +5,13 @@ import pytest
 from scipy import special, stats
 
 from cellqtl.association.packed import pack
-from cellqtl.borrowing.calls import SURE_OF_SPECIFIC, call_active
-from cellqtl.borrowing.evidence import Evidence, GeneScores, Window, summarise_gene
+from cellqtl.borrowing.calls import SURE_OF_SHARED, SURE_OF_SPECIFIC, call_active
+from cellqtl.borrowing.candidates import Window
+from cellqtl.borrowing.evidence import Evidence, summarise_gene
 from cellqtl.borrowing.joint_test import joint_p, weights_of_sum
 from cellqtl.borrowing.learning import learn_prior
 from cellqtl.borrowing.posterior import posterior
+from cellqtl.borrowing.scores import GeneScores
 from cellqtl.significance.fdr import q_values
 
 N_GENES, N_VARIANTS = 500, 40
@@ -36,7 +38,7 @@ class Study:
             p_joint[gene] = joint_p(p_sum, evidence.p_gene[gene], covariance, N_VARIANTS)[0]
             window = Window(dosages, np.arange(N_VARIANTS), np.full(N_VARIANTS, 1 / N_VARIANTS), centred @ scores.T)
             gene_scores = GeneScores(scores, np.ones_like(scores) / variances, covariance)
-            summarise_gene(gene_scores, window, np.empty((n_donors, 0)), evidence, (gene, np.arange(n_types)))
+            summarise_gene(gene_scores, window, np.empty((n_donors, 0)), evidence, gene)
         self.acts, self.prior = effects != 0, learn_prior(evidence, p_joint)
         self.found = posterior(evidence, p_joint, self.prior)
         self.own = np.column_stack([q_values(p, method="adaptive").q <= 0.05 for p in evidence.p_gene.T])
@@ -102,6 +104,14 @@ def test_a_type_that_shows_nothing_gets_no_calls_and_makes_no_eqtl_specific(ever
     study = Study(rng, draw_effects(rng, acts), noise_sds=np.array([0.3, 0.3, 300]))
     assert study.called[:, -1].sum() <= 1
     assert study.found.prob_specific.max() < SURE_OF_SPECIFIC
+
+
+@pytest.mark.parametrize("n_with_eqtls", [11, 12])
+def test_among_many_types_an_eqtl_that_lacks_one_is_not_shared(n_with_eqtls):
+    rng = np.random.default_rng(6)
+    study = Study(rng, draw_effects(rng, np.tile(np.arange(12) < n_with_eqtls, (300, 1))))
+    n_shared = np.count_nonzero(study.found.prob_shared >= SURE_OF_SHARED)
+    assert n_shared > 80 if n_with_eqtls == 12 else n_shared == 0
 
 
 def test_more_cell_types_than_donors_give_no_false_calls():

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cellqtl.borrowing.evidence import Evidence, draw_by_share
+from cellqtl.borrowing.candidates import draw_by_share
+from cellqtl.borrowing.evidence import Evidence
 from cellqtl.borrowing.likelihood import SIZES, Likelihood, Prior
 from cellqtl.borrowing.posterior import posterior
 

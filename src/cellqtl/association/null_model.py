@@ -19,6 +19,7 @@ _INDEPENDENT_SHARES = (0.0, 0.1, 0.5, 0.9)
 _GENES_FOR_SHARE = 500
 _LEAST_GAIN = 3
 """The identity is mixed into the kinship only if that raises the genes' summed log likelihood by this much."""
+_LEAST_LEFT_OF_DONOR = 0.05
 _TIED = 1e-7
 """Rounding must not choose among fits whose log likelihoods are this close. The first, which is the simplest, wins."""
 _STENCIL = np.arange(-5, 6)
@@ -72,13 +73,10 @@ class NullModel:
         return 1 / self.basis.precision
 
     def donor_information(self) -> np.ndarray:
-        """What each donor adds to a variant's information: about the diagonal of Pd, and with exactly its sum."""
-        basis, loadings = self.basis, self.table[:, :-1]
-        without_kinship = 1 / (1 / basis.donor_precision + self.ratio)
-        diagonal = without_kinship * (basis.traces(self.weights[None])[0] / without_kinship.sum())
-        left = diagonal - np.einsum("ij,ij->i", loadings, loadings)
-        positive = np.maximum(left, 0)
-        return positive * (left.sum() / positive.sum())
+        """About what each donor adds to a variant's information: the diagonal of Pd, were the donors unrelated."""
+        loadings = self.table[:, :-1]
+        weights = 1 / (1 / self.basis.donor_precision + self.ratio)
+        return np.maximum(weights - np.einsum("ij,ij->i", loadings, loadings), _LEAST_LEFT_OF_DONOR * weights)
 
     def times_projection(self, by_donor: np.ndarray) -> np.ndarray:
         """Pd times a matrix with a row per donor."""
@@ -271,6 +269,16 @@ def _null_models(fits: Iterable[tuple[Basis, float, np.ndarray, np.ndarray]]) ->
         for gene, model, table in zip(genes, basis_models, tables, strict=True):
             models[gene] = replace(model, table=table)
     return models
+
+
+def variant_information(models: Sequence[NullModel], genotypes: np.ndarray) -> np.ndarray:
+    """g' Pd g of one variant for each model. `genotypes` are models x donors."""
+    information = np.empty(len(models))
+    for basis, genes in genes_by_basis(model.basis for model in models).items():
+        for gene, rotated in zip(genes, basis.rotate(genotypes[genes].T).T, strict=True):
+            on_covariates = genotypes[gene] @ models[gene].table[:, :-1]
+            information[gene] = models[gene].weights @ rotated**2 - on_covariates @ on_covariates
+    return information
 
 
 def tables_rotated_back(models: Sequence[NullModel]) -> list[np.ndarray]:

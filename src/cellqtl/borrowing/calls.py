@@ -5,6 +5,7 @@ import numpy as np
 _WORST_CALL = 6
 """No borrowed call is more likely to be wrong than this multiple of the FDR, or than right."""
 _GAINED_PER_LOST = 2
+"""A doubtful own call may still be true, so dropping it must gain more than this many others."""
 SURE_OF_SHARED, SURE_OF_SPECIFIC = 0.8, 0.95
 
 

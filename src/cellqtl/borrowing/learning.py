@@ -24,6 +24,7 @@ A cell type of which the data say nothing thus has no better than even odds, and
 """
 _PSEUDO_GENES = 0.5
 _SPREADS = 0.2, 0.3, 0.45, 0.65
+"""The values of `Prior.spread` that are tried."""
 _MOST_LINEAGES = 8
 _LEAST_GENES_OF_LINEAGE = 4
 _ALIKE = 0.7
@@ -37,10 +38,10 @@ _CLEAR_Q = 0.05
 
 @dataclass(frozen=True)
 class _Fits:
-    """The genes' likelihoods under some patterns and under each cell type alone, which together are the kinds."""
+    """The genes' likelihoods under some patterns."""
 
     log_likelihoods: np.ndarray
-    """Genes x kinds x sizes."""
+    """Genes x patterns x sizes. The patterns of each cell type alone come last."""
     state_ratios: np.ndarray
     """Patterns x states x cell types x genes: the posterior chance over the prior one."""
 
@@ -117,15 +118,15 @@ def _fit(evidence: Evidence, prior: Prior, mapper: Mapper) -> _Fits:
     log_size_shares = np.log(prior.size_shares).astype(np.float32)
 
     def fit_chunk(genes: slice) -> tuple[np.ndarray, np.ndarray]:
-        likelihood, by_kind, states = Likelihood(evidence[genes], prior.spread), [], []
+        likelihood, by_pattern, states = Likelihood(evidence[genes], prior.spread), [], []
         for pattern in prior.patterns:
             fit = likelihood.of_pattern(pattern)
             by_candidate, by_size = normalised(fit.log_likelihoods + likelihood.log_weights, axis=2)
             weights = by_candidate * normalised(by_size + log_size_shares, axis=1)[0][:, :, None]
-            by_kind.append(by_size[:, None])
+            by_pattern.append(by_size[:, None])
             states.append(fit.mean_states(weights) / pattern)
         alone = normalised(likelihood.of_types_alone() + likelihood.log_weights[:, None], axis=3)[1]
-        return np.concatenate([*by_kind, alone.mT], axis=1), np.stack(states, axis=1)
+        return np.concatenate([*by_pattern, alone.mT], axis=1), np.stack(states, axis=1)
 
     log_likelihoods, ratios = map(np.concatenate, zip(*mapper(fit_chunk, in_chunks(evidence)), strict=True))
     return _Fits(log_likelihoods, np.ascontiguousarray(np.moveaxis(ratios, 0, -1), np.float32))
@@ -138,9 +139,9 @@ def _with_seeds(prior: Prior, fits: _Fits) -> tuple[Prior, _Fits]:
     patterns = np.concatenate([prior.patterns, np.stack([0.99 - same, same, np.full_like(same, 0.01)], axis=1)])
     # The seeds' likelihoods are reweighted from those of the pattern that is least sure of any state.
     sources = np.append(np.arange(n_patterns), np.full(n_types, _HERE_AND_THERE))
-    kinds = np.append(sources, n_patterns + np.arange(n_types))
+    columns = np.append(sources, n_patterns + np.arange(n_types))
     seeded = replace(prior, patterns=patterns, shares=_even_shares(patterns, prior.shares.sum()))
-    return seeded, _Fits(fits.log_likelihoods[:, kinds], fits.state_ratios[sources])
+    return seeded, _Fits(fits.log_likelihoods[:, columns], fits.state_ratios[sources])
 
 
 def _with_distinct_lineages(prior: Prior, n_genes: float) -> Prior:
@@ -179,13 +180,15 @@ def _improve(prior: Prior, fits: _Fits, *, gene_weights: np.ndarray, is_tested: 
     tested_ratios = fits.state_ratios * is_tested.T
     pseudo_states = _PSEUDO_STATES[np.arange(n_patterns).clip(max=len(_BROAD_PATTERNS)), :, None]
     for _ in range(_N_STEPS):
+        # Count the genes of each pattern. In `einsum`, p, s, t and g are patterns, states, types and genes.
         likelihoods = by_size @ prior.size_shares.astype(np.float32)
         by_type = np.einsum("pstg,pst->ptg", fits.state_ratios, prior.patterns.astype(np.float32))
-        log_kinds = log_scales + np.log(likelihoods) + np.log(prior.shares)
-        log_kinds[:, :n_patterns] += np.log(by_type).sum(axis=1).T
-        log_null = np.full(len(log_kinds), np.log(prior.null_share))
-        counts = normalised(np.column_stack([log_kinds, log_null]), axis=1)[0][:, :-1] * gene_weights[:, None]
+        log_patterns = log_scales + np.log(likelihoods) + np.log(prior.shares)
+        log_patterns[:, :n_patterns] += np.log(by_type).sum(axis=1).T
+        log_null = np.full(len(log_patterns), np.log(prior.null_share))
+        counts = normalised(np.column_stack([log_patterns, log_null]), axis=1)[0][:, :-1] * gene_weights[:, None]
 
+        # The shares that make those counts likeliest.
         shares = (counts.sum(axis=0) + _PSEUDO_GENES) / (n_genes + _PSEUDO_GENES * (counts.shape[1] + 1))
         shares *= min(most_share / shares.sum(), 1)
         counts = counts.astype(np.float32)

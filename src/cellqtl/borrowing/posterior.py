@@ -24,7 +24,7 @@ from cellqtl.expression.mapper import Mapper
 LEAST_RELATIVE_EFFECT = 0.2
 """An eQTL spares a cell type in which its effect is under this share of its mean size where it acts."""
 _EXCEPTED_SHARE = 0.1
-"""A shared eQTL spares at most this share of the tested types. Among dozens, a few rare ones are always in doubt."""
+"""Among dozens of types, a few are always in doubt. A shared eQTL may spare this share, if it is likely in each one."""
 LEAST_LFSR = 1e-6
 """Single precision cannot tell smaller chances apart."""
 _N_DRAWS = 200
@@ -103,10 +103,11 @@ def posterior(evidence: Evidence, p_joint: np.ndarray, prior: Prior, mapper: Map
     main = _MainEqtl(*(np.concatenate([getattr(chunk, field.name) for chunk in chunks]) for field in fields(_MainEqtl)))
     p_other, other = _other_eqtl(evidence, prior, np.maximum(main.p_any[:, None] - main.p_active, 0))
     at_lead = _Moments(
-        *(main.at_lead.swapaxes(0, 1) + _at_variant(other, evidence.ld_of_own_with_lead * evidence.own_sd))
+        *(main.at_lead.swapaxes(0, 1) + _at_variant(other, evidence.ld_of_own_with_lead * evidence.own_genotype_sd))
     )
     at_own = _Moments(*(main.at_own_lead.swapaxes(0, 1) + np.array(other)))
-    is_at_own_lead = np.abs(at_own.mean) * evidence.own_sd > 2**0.5 * np.abs(at_lead.mean)
+    # The own lead is taken where it explains twice as much of the variance.
+    is_at_own_lead = np.square(at_own.mean * evidence.own_genotype_sd) > 2 * np.square(at_lead.mean)
     effect = _Moments(*np.where(is_at_own_lead, at_own, at_lead))
     p_active = np.minimum(main.p_active + p_other, 1)
     right_sign = np.where(effect.mean > 0, effect.positive, effect.negative)
@@ -128,7 +129,7 @@ def _main_eqtl(evidence: Evidence, p_joint: np.ndarray, prior: Prior, genes: sli
     log_prior = likelihood.log_weights + np.log(prior.size_shares).astype(np.float32)[:, None]
     fits = [likelihood.of_pattern(pattern) for pattern in prior.patterns]
     by_pattern = np.stack([fit.log_likelihoods for fit in fits], axis=1)
-    # Genes x kinds of eQTL x sizes x signed candidates.
+    # Genes x patterns (those of one type last) x sizes x signed candidates.
     log_likelihoods = np.concatenate([by_pattern, likelihood.of_types_alone().swapaxes(1, 2)], axis=1)
     log_likelihoods += log_prior[:, None]
     log_likelihoods += np.log(prior.shares).astype(np.float32)[:, None, None]
@@ -147,15 +148,17 @@ def _main_eqtl(evidence: Evidence, p_joint: np.ndarray, prior: Prior, genes: sli
     # The draws give the effect's distribution where it acts. How likely it is to act is known exactly.
     scale = p_active / np.maximum((draws.same + draws.opposite).sum(axis=1), 1e-30)
     at_lead = _at_variant(moments, ld_with_lead).sum(axis=2) * scale
-    at_own_lead = _at_variant(moments, ld_with_own / evidence.own_sd[:, None]).sum(axis=2) * scale
+    at_own_lead = _at_variant(moments, ld_with_own / evidence.own_genotype_sd[:, None]).sum(axis=2) * scale
 
     effects *= evidence.is_tested[:, None]
-    n_unlike = _n_unlike(effects, evidence.is_tested[:, None])
-    alike = (n_unlike <= _EXCEPTED_SHARE * evidence.is_tested.sum(axis=1, keepdims=True)).mean(axis=1)
+    is_spared = _is_spared(effects, evidence.is_tested[:, None])
+    n_spared = is_spared.sum(axis=2)
+    spares_few = (n_spared <= _EXCEPTED_SHARE * evidence.is_tested.sum(axis=1, keepdims=True)).mean(axis=1)
+    alike = np.minimum(spares_few, 1 - is_spared.mean(axis=1).max(axis=1))
     everywhere = likelihood.of_pattern(np.outer([0, 1, 0], np.ones(n_types)))
     log_everywhere = normalised(everywhere.log_likelihoods + log_prior, axis=(1, 2))[1]
     from_even_odds = special.expit(log_with_eqtl - np.log(prior.shares.sum()) - log_everywhere)
-    prob_specific = p_any * np.minimum((n_unlike > 0).mean(axis=1), from_even_odds)
+    prob_specific = p_any * np.minimum((n_spared > 0).mean(axis=1), from_even_odds)
     is_sure = p_any >= _SURE
     pair_counts = _pair_counts(effects[is_sure], evidence.is_tested[is_sure])[None]
     at_variants = at_lead.swapaxes(0, 1), at_own_lead.swapaxes(0, 1)
@@ -163,19 +166,19 @@ def _main_eqtl(evidence: Evidence, p_joint: np.ndarray, prior: Prior, genes: sli
 
 
 def _draw(weights: np.ndarray, fits: list[PatternFit], alone: TypeLikelihoods) -> _Draws:
-    """Draw at even steps of the `weights`, which are genes x kinds of eQTL x sizes x signed candidates."""
+    """Draw at even steps of the `weights`, which are genes x patterns x sizes x signed candidates."""
     steps = (np.arange(_N_DRAWS) + 0.5) / _N_DRAWS
     running_sums = np.cumsum(weights.reshape(len(weights), -1), axis=1)
     drawn = np.array([np.searchsorted(sums, steps.astype(np.float32) * sums[-1]) for sums in running_sums])
-    kind, size, signed = np.unravel_index(drawn, weights.shape[1:])
+    pattern, size, signed = np.unravel_index(drawn, weights.shape[1:])
     gene = np.broadcast_to(np.arange(len(weights))[:, None], drawn.shape)
     n_types, n_candidates = alone.score.shape[2], weights.shape[3] // 2
 
-    same = (kind[:, :, None] == len(fits) + np.arange(n_types)).astype(np.float32)
+    same = (pattern[:, :, None] == len(fits) + np.arange(n_types)).astype(np.float32)
     opposite = np.zeros_like(same)
     score, precision = alone.score[gene, size, :, signed], alone.precision[gene, size, :, 0]
     for number, fit in enumerate(fits):
-        chosen = kind == number
+        chosen = pattern == number
         place = gene[chosen], size[chosen], slice(None), signed[chosen]
         same[chosen], opposite[chosen] = fit.same[place], fit.opposite[place]
         score[chosen], precision[chosen] = fit.types.score[place], fit.types.precision[(*place[:3], 0)]
@@ -214,16 +217,16 @@ def _at_variant(moments: _Moments, slopes: np.ndarray) -> np.ndarray:
     return np.stack([moments.mean * slopes, moments.mean_square * slopes**2, positive, negative])
 
 
-def _n_unlike(effects: np.ndarray, is_tested: np.ndarray) -> np.ndarray:
-    """In how many tested cell types, which are the last axis, the effect is absent, far weaker or reversed."""
+def _is_spared(effects: np.ndarray, is_tested: np.ndarray) -> np.ndarray:
+    """Whether the effect is absent, far weaker or reversed in each tested cell type. The types are the last axis."""
     mean_size = np.abs(effects).sum(axis=-1, keepdims=True) / np.maximum((effects != 0).sum(axis=-1, keepdims=True), 1)
     aligned = effects * np.sign(effects.sum(axis=-1, keepdims=True))
-    return ((aligned <= LEAST_RELATIVE_EFFECT * mean_size) & is_tested).sum(axis=-1)
+    return (aligned <= LEAST_RELATIVE_EFFECT * mean_size) & is_tested
 
 
 def _pair_counts(effects: np.ndarray, is_tested: np.ndarray) -> np.ndarray:
     """`Posterior.pair_counts` of some genes' drawn effects, which are 0 in a type that did not test the gene."""
-    effects = effects[:, ::4]
+    effects = effects[:, ::4]  # a sum over many genes needs fewer draws of each
     n_draws, n_types = effects.shape[1:]
     tested = np.repeat(is_tested, n_draws, axis=0).astype(np.float32)
     effects = effects.reshape(-1, n_types)

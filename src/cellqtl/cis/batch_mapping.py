@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from cellqtl.association.covariance import Basis, Design, basis_makers
 from cellqtl.association.scan import scan_genes
@@ -117,9 +118,7 @@ def map_batch(checkpoint: Checkpoint, get_bases: GetBases, cell_type: CellType, 
         if settings.fdr_method == "local":
             _write_supported_p(genes, genotypes, study, checkpoint.supported_p)
         if settings.joins_cell_types:
-            gene_ids = [gene.gene_id for gene in genes]
-            slopes = cell_type.slopes[genotypes.genes.set_index("gene_id")["row"][gene_ids]]
-            write_checkpoint(score_table(gene_ids, [gene.model for gene in genes], slopes), checkpoint.scores)
+            write_checkpoint(_scores(genes, genotypes, cell_type), checkpoint.scores)
 
     is_new = batch.variants >= batch.first_new_variant
     n_by_filter = np.bincount(genotypes.failed_filter[is_new], minlength=len(FILTER_REASONS))
@@ -173,6 +172,12 @@ def _test_genes(
             p_genes = test.threshold_curve[0]
             test = replace(test, threshold_curve=np.array([p_genes, np.full(len(p_genes), np.nan)]))
         yield TestedGene(gene_id, model, reported, distances, test)
+
+
+def _scores(genes: list[TestedGene], genotypes: BatchGenotypes, cell_type: CellType) -> pa.Table:
+    rows = genotypes.genes.set_index("gene_id")["row"][[gene.gene_id for gene in genes]]
+    leads = genotypes.dosages[[gene.scan.variants[gene.test.lead] for gene in genes]]
+    return score_table(cell_type, rows, [gene.model for gene in genes], leads)
 
 
 def _test_row(gene: TestedGene) -> list[object]:

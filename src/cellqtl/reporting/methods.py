@@ -259,6 +259,6 @@ def _borrowing(joint: JointSummary) -> Iterator[str]:
     )
     yield (
         f"An eGene was labelled shared if, with a probability of at least {SURE_OF_SHARED:g}, its strongest eQTL "
-        f"acted with one sign in at least 90% of the types that tested it; specific if, with at least "
+        f"acted with one sign in the types that tested it; specific if, with at least "
         f"{SURE_OF_SPECIFIC:g}, it was absent, far weaker or reversed in some; and otherwise undetermined."
     )

@@ -34,8 +34,8 @@ JOINT = Table(
             "prob_shared",
             "number",
             "the probability that the gene's strongest eQTL acts, with one sign and at least a fifth of its mean "
-            "size, in the cell types that tested it: in all of up to 9, or else in 90% of them. `NA` if only one "
-            "type tested the gene",
+            "size, in all cell types that tested it. From 10 types on: the least of that probability in each type, and "
+            "in 90% of them together. `NA` if only one type tested the gene",
         ),
         Column(
             "prob_specific",

@@ -51,11 +51,11 @@ def analyse_together(
     p_joint = tests.genes["p_joint"].to_numpy()
     with session.stage("borrowing", task="Borrowing across cell types"), ThreadPoolExecutor(threads) as workers:
         prior = learn_prior(tests.evidence, p_joint, workers.map)
-        found = posterior(tests.evidence, p_joint, prior, workers.map)
+        fitted = posterior(tests.evidence, p_joint, prior, workers.map)
 
-    CELL_TYPE_PAIRS.write(_pairs(found.pair_counts, list(scores)), session.folder.staged)
-    joint = _joint_rows(tested, tests, found, study)
-    sharing = _sharing_rows(genes, joint["gene_id"], _estimates(tests, found, list(scores), study))
+    CELL_TYPE_PAIRS.write(_pairs(fitted.pair_counts, list(scores)), session.folder.staged)
+    joint = _joint_rows(tested, tests, fitted, study)
+    sharing = _sharing_rows(genes, joint["gene_id"], _estimates(tests, fitted, list(scores), study))
     return write_calls(joint, sharing, rule, session.folder.staged) | {"n_donors": len(pool.cell_type.donors)}
 
 
@@ -63,15 +63,15 @@ def _variants(study: Study, rows: np.ndarray) -> pd.DataFrame:
     return study.genotypes.variants.select(VARIANT_NAMES).take(rows).to_pandas()
 
 
-def _joint_rows(tested: pd.DataFrame, tests: JointTests, found: Posterior, study: Study) -> pd.DataFrame:
+def _joint_rows(tested: pd.DataFrame, tests: JointTests, fitted: Posterior, study: Study) -> pd.DataFrame:
     """The rows of `joint.tsv`, but for what depends on the FDR."""
     p_genes = tested.groupby("gene_id", sort=False)["p_gene"]
     genes = tested.loc[p_genes.idxmin()].set_index("gene_id")
     genes = genes.rename(columns={"cell_type": "best_cell_type", "p_gene": "p_best_cell_type"})
     genes["n_cell_types"] = p_genes.size()
-    # A gene with no variant that passes the filters among all donors has only Bonferroni's correction.
+    # In the first format each type had its own filters, so a gene may lack a variant that passes among all donors.
     bonferroni = (genes["p_best_cell_type"] * genes["n_cell_types"]).clip(upper=1)
-    joint = tests.genes.assign(prob_shared=found.prob_shared, prob_specific=found.prob_specific).set_index("gene_id")
+    joint = tests.genes.assign(prob_shared=fitted.prob_shared, prob_specific=fitted.prob_specific).set_index("gene_id")
     genes = genes.join(joint).fillna({"p_joint": bonferroni})
     genes.loc[genes["n_cell_types"] == 1, ["prob_shared", "prob_specific"]] = np.nan
     sum_leads = joint["sum_lead"][joint["sum_lead"] >= 0]
@@ -80,19 +80,19 @@ def _joint_rows(tested: pd.DataFrame, tests: JointTests, found: Posterior, study
     return genes.reset_index()
 
 
-def _estimates(tests: JointTests, found: Posterior, cell_types: list[str], study: Study) -> pd.DataFrame:
+def _estimates(tests: JointTests, fitted: Posterior, cell_types: list[str], study: Study) -> pd.DataFrame:
     """A row for each gene and each cell type that tested it, with its variant, probability and fold change."""
     gene, cell_type = np.nonzero(tests.evidence.is_tested)
-    variant = gene, np.where(found.is_at_own_lead[gene, cell_type], 1 + cell_type, 0)
-    effect, sd = found.effect[gene, cell_type] * tests.signs[variant], found.sd[gene, cell_type]
+    variant = gene, np.where(fitted.is_at_own_lead[gene, cell_type], 1 + cell_type, 0)
+    effect, sd = fitted.effect[gene, cell_type] * tests.signs[variant], fitted.sd[gene, cell_type]
     log2_afc, se = log2_folds_of_slopes(effect, np.hypot(sd, _ERROR_OF_SCALE * effect), tests.frequencies[variant])
     return _variants(study, tests.leads[variant]).assign(
         gene_id=tests.genes["gene_id"].to_numpy()[gene],
         cell_type=np.array(cell_types, object)[cell_type],
-        p_active=found.p_active[gene, cell_type],
+        p_active=fitted.p_active[gene, cell_type],
         log2_afc=log2_afc,
         se=se,
-        lfsr=found.lfsr[gene, cell_type],
+        lfsr=fitted.lfsr[gene, cell_type],
     )
 
 

@@ -16,8 +16,10 @@ from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
 from cellqtl.association.structure import fit_genotype_covariance
 from cellqtl.association.tails.donor_scale import donor_scales
-from cellqtl.borrowing.evidence import Evidence, GeneScores, Window, adjusted_scores, summarise_gene
+from cellqtl.borrowing.candidates import Window
+from cellqtl.borrowing.evidence import Evidence, summarise_gene
 from cellqtl.borrowing.joint_test import joint_p, weights_of_sum
+from cellqtl.borrowing.scores import GeneScores, adjusted_scores
 from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
 from cellqtl.cis.joint.scores import DonorScores
 from cellqtl.cis.plan import GeneBatch
@@ -89,9 +91,8 @@ def joint_batch(batch: GeneBatch, *, pool: PooledCellTypes, study: Study) -> pa.
     ]
     leads = np.zeros((len(genes), 1 + len(pool.scores)), np.intp)
     for number, window in enumerate(_windows(genes, genotypes, region, study)):
-        types = types_of_genes[number]
-        places = summarise_gene(genes[number], window, permutations.genotypes.axes, evidence, (number, types))
-        leads[number, np.append(0, 1 + types)] = window.variants[places]
+        places = summarise_gene(genes[number], window, permutations.genotypes.axes, evidence, number)
+        leads[number, np.append(0, 1 + types_of_genes[number])] = window.variants[places]
 
     tests = _joint_tests(genes, evidence, genotypes, region, permutations, pool.basis, study)
     p_joint, p_shared, sum_leads = map(np.array, zip(*tests, strict=True))

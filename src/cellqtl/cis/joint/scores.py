@@ -11,19 +11,34 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cellqtl.association.null_model import NullModel
+from cellqtl.association.null_model import NullModel, variant_information
+from cellqtl.models.cell_type import CellType
 from cellqtl.running.checkpoints import array_column, arrays_of
 
+_LEAST_EXACT_SHARE = 0.1
+"""A lead that the covariates all but explain is no guide to the information on other variants."""
 
-def score_table(gene_ids: Sequence[str], models: Sequence[NullModel], slopes: np.ndarray) -> pa.Table:
+
+def score_table(cell_type: CellType, rows: pd.Series, models: Sequence[NullModel], leads: np.ndarray) -> pa.Table:
     """Some genes' scores and information in one cell type, for an effect on their relative expression.
 
-    `slopes` are the genes' `PreparedCellType.slopes`.
+    `rows` are the genes' rows of the phenotypes, by gene ID. `leads` (genes x donors) are their lead variants' dosages.
     """
+    axes = cell_type.genotype_covariance.axes
+    leads = leads - leads.mean(axis=1, keepdims=True, dtype=np.float64)
+    leads -= (leads @ axes) @ axes.T
+    # A donor effect that follows the kinship takes up part of an eQTL. So the information is made exact at the lead.
+    information = np.array([model.donor_information() for model in models])
+    deviations = leads - np.average(leads, axis=1, weights=information, keepdims=True)
+    approximate = np.sum(information * deviations**2, axis=1)
+    information *= np.maximum(variant_information(models, leads) / (approximate + 1e-12), _LEAST_EXACT_SHARE)[:, None]
+
+    slopes = cell_type.slopes[rows.to_numpy()]
     noise_variances = np.array([model.residual_sum_of_squares / model.residual_degrees_of_freedom for model in models])
     scores = np.array([model.scores for model in models]) * (slopes / noise_variances)[:, None]
-    information = np.array([model.donor_information() for model in models]) * (slopes**2 / noise_variances)[:, None]
-    return pa.table({"gene_id": gene_ids, "scores": array_column(scores), "information": array_column(information)})
+    information *= (slopes**2 / noise_variances)[:, None]
+    arrays = {"scores": array_column(scores), "information": array_column(information)}
+    return pa.table({"gene_id": pa.array(rows.index.tolist(), pa.string()), **arrays})
 
 
 class DonorScores:

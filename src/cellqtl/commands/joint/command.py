@@ -23,6 +23,7 @@ from cellqtl.results.lineage import JOINT_COMMAND, joint_summary, joint_summary_
 from cellqtl.results.record import RECORD, JointSummary, read_record
 from cellqtl.running.session import InputFiles, Progress, Session
 from cellqtl.settings.reopening import INPUTS
+from cellqtl.study.variants import dosages_of, variant_rows
 
 
 def joint(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Joint:
@@ -84,12 +85,20 @@ class FromInputs(ReopeningAnalysis[JointSettings, JointRecord]):
     def work(self, session: Session) -> None:
         study, genes, scores = self.reopened.study, self.run.genes, {}
         for cell_type, _, tested in self.reopened.cell_types_of(session, genes.query("status == 'tested'")):
-            row_of_gene = cell_type.genes.set_index("gene_id")["row"].loc[tested["gene_id"]]
-            batches = [row_of_gene.iloc[start : start + MOST_GENES] for start in range(0, len(tested), MOST_GENES)]
-            files = run_with_bases(session, f"Fitting genes in {cell_type.name}", batches, _score, cell_type, study)
+            tested = tested.set_index("gene_id").join(cell_type.genes.set_index("gene_id")["row"])
+            tested["variant_row"] = variant_rows(study, tested["variant_id"])
+            batches = [tested.iloc[start : start + MOST_GENES] for start in range(0, len(tested), MOST_GENES)]
+            task = f"Fitting genes in {cell_type.name}"
+            files = run_with_bases(session, task, batches, self._score, cell_type, study)
             scores[cell_type.name] = DonorScores(cell_type.donors, files)
         rule = self.settings.fdr_method, self.settings.fdr
         self.record.update(analyse_together(session, study, genes, scores, rule))
+
+    def _score(self, cell_type: CellType, bases: Sequence[Basis], genes: pd.DataFrame) -> pa.Table:
+        """Fit these genes' null models again, and give their donor scores."""
+        models = cell_type.gene_models.fit(bases, genes["row"].to_numpy())
+        leads = dosages_of(self.reopened.study, genes["variant_row"].to_numpy(), cell_type.donors)
+        return score_table(cell_type, genes["row"], models, leads)
 
 
 def _refuse_to_replace_edited_tables(settings: JointSettings) -> None:
@@ -103,9 +112,3 @@ def _refuse_to_replace_edited_tables(settings: JointSettings) -> None:
                 f"{out / name} is not as the run wrote it. Move it, choose another --out, or replace it with "
                 "--overwrite."
             )
-
-
-def _score(cell_type: CellType, bases: Sequence[Basis], row_of_gene: pd.Series) -> pa.Table:
-    """Fit these genes' null models again, and give their donor scores."""
-    rows = row_of_gene.to_numpy()
-    return score_table(row_of_gene.index.tolist(), cell_type.gene_models.fit(bases, rows), cell_type.slopes[rows])
