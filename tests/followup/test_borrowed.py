@@ -122,6 +122,22 @@ def test_replication_takes_the_borrowed_sign(small, run, expected, variants, opt
     assert set(borrowed["outcome"]) == {"replicated"}
 
 
+def test_an_allele_that_adds_zeros_replicates_one_that_lowers_expression(small, variants, tmp_path):
+    rng, calls = np.random.default_rng(2), np.repeat(small.calls[small.causal[0]], 40)
+    counts = rng.poisson(8, (len(calls), N_GENES + 40)) * (rng.random((len(calls), N_GENES + 40)) > 0.1)
+    counts[rng.random(len(calls)) < 0.3 * calls, 0] = 0
+    obs = pd.DataFrame({"donor": np.repeat(small.donors, 40)}).rename(index=str)
+    var = pd.DataFrame(index=[*small.phenotypes.index, *(f"U{number}" for number in range(40))])
+    inputs = {name: small.files()[name] for name in ("genotypes", "genes")} | {"donor": "donor", "n_factors": 0}
+    model = {"model": "zinb", "zinb_part": "zeros", "pairs": False, "threads": 1}
+    run = cellqtl.run(anndata.AnnData(counts, obs=obs, var=var), **inputs, **model, out=tmp_path / "run")
+    assert run.genes.set_index("gene_id").at["G0", "beta"] > 0
+    reference = variants.assign(gene_id="G0", beta=np.where(variants.index == small.causal[0], -1.0, 0), se=0.1)
+    reference.to_csv(tmp_path / "reference.tsv", sep="\t", index=False)
+    leads = cellqtl.replicate(run.folder, reference=tmp_path / "reference.tsv", threads=1).pairs
+    assert leads.set_index("gene_id").at["G0", "outcome"] == "replicated"
+
+
 def test_ase_takes_the_borrowed_sign(small, run, expected, options, tmp_path):
     """Each donor's first haplotype has the lead's effect allele if either has, and the counted site's ALT."""
     tss = run.genes.groupby("gene_id")["tss"].first()

@@ -59,8 +59,12 @@ class Analysis(ABC, Generic[SettingsType, RecordType]):
 
     @cached_property
     def calls(self) -> pd.DataFrame:
-        """The rows of `genes.tsv` to start from: those with `is_egene` or, under `--borrowed`, the `active_genes`."""
-        return active_genes(self.run, self.sharing_file) if self.sharing_file else self.run.genes.query("is_egene")
+        """The rows of `genes.tsv` to start from: those with `is_egene` or, under `--borrowed`, the `active_genes`.
+
+        `beta` is positive where the allele raises expression, so a model of the extra zeros has its sign turned.
+        """
+        calls = active_genes(self.run, self.sharing_file) if self.sharing_file else self.run.genes.query("is_egene")
+        return calls.assign(beta=-calls["beta"]) if self.run.settings.zinb_part == "zeros" else calls
 
     def suits(self, model: Model) -> bool:
         """Whether a run with this model can be analysed."""
