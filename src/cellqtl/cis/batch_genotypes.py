@@ -1,7 +1,7 @@
 """A gene batch's variants that pass the filters, and each gene's window among them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -47,12 +47,22 @@ class BatchGenotypes:
 
     def distances(self, gene: int, variants: np.ndarray | range) -> np.ndarray:
         """The variants' distances from a gene's TSS, along its strand."""
-        sign = -1 if self.genes["strand"].iat[gene] == "-" else 1
-        return (self.variants["pos"].to_numpy()[variants] - self.genes["tss"].iat[gene]) * sign
+        _, tss, strand = self._places[gene]
+        return (self._positions[variants] - tss) * (-1 if strand == "-" else 1)
 
     def generator(self, gene: int, seed: int) -> np.random.Generator:
         """A gene's random numbers. They depend on its position, so that the spelling of its ID changes no result."""
-        return gene_generator(seed, f"{self.genes['chromosome'].iat[gene]}:{self.genes['tss'].iat[gene]}")
+        chromosome, tss, _ = self._places[gene]
+        return gene_generator(seed, f"{chromosome}:{tss}")
+
+    @cached_property
+    def _places(self) -> list[tuple[str, int, str]]:
+        """Each gene's chromosome, TSS and strand. Asking pandas for them gene by gene holds up the other threads."""
+        return list(self.genes[["chromosome", "tss", "strand"]].itertuples(index=False, name=None))
+
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        return self.variants["pos"].to_numpy()
 
     def region_and_permutations(
         self, cell_type: CellTypeWithDesign, study: Study
