@@ -21,7 +21,7 @@ PAIRS = Table(
 
 SIGNIFICANT_PAIRS = Table(
     "significant_pairs.tsv.gz",
-    "eGene's lead variant, and each other pair that passes the eGene's threshold",
+    "own call's lead variant, and each other pair that passes its threshold",
     [
         *PAIRS.columns,
         Column("p_adjusted", "number", "the gene-level p-value that the pair would give as its gene's lead"),
@@ -45,7 +45,7 @@ GENES = Table(
             "p_nominal_threshold",
             "number",
             "every pair of the gene at or under this `p_nominal` is significant. Pairs near the TSS, even the lead, "
-            "can be significant above it: `significant_pairs.tsv.gz` has them all. `NA` if there is no eGene",
+            "can be significant above it: `significant_pairs.tsv.gz` has them all. `NA` if the type has no call",
         ),
         Column("var_donor", "number", "the donors' share of the variance that the covariates leave"),
         Column("var_sampling", "number", "the share of sampling noise, in an average sample"),

@@ -185,7 +185,7 @@ class FollowUpSettings(WorkSettings):
 
 
 class EGeneSettings(FollowUpSettings):
-    """What every analysis that starts from a run's eGenes takes."""
+    """What every analysis that starts from a run's calls takes."""
 
     borrowed: bool = option(
         Group.SIGNIFICANCE, "start from the calls of sharing.tsv (is_active), not from each cell type's own", False

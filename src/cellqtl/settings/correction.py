@@ -18,7 +18,7 @@ class CorrectionSettings(ReferenceSettings):
         "the correction over genes (default: adaptive, or cfdr with a reference); local controls no FDR over genes",
         default_factory=lambda given: "cfdr" if given.get("reference") else "adaptive",
     )
-    fdr: float = option(Group.SIGNIFICANCE, "the largest q-value of an eGene", 0.05, gt=0, lt=1)
+    fdr: float = option(Group.SIGNIFICANCE, "the largest q-value of an eGene or a call", 0.05, gt=0, lt=1)
 
     @model_validator(mode="before")
     @classmethod

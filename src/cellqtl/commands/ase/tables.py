@@ -6,7 +6,7 @@ from cellqtl.results.table import Column, Table
 
 IMBALANCE = Table(
     "ase.tsv",
-    "cell type and eGene. The variant is the eGene's lead",
+    "call: a gene in one cell type. The variant is its lead",
     [
         columns.CELL_TYPE,
         *columns.GENE_AND_VARIANT,

@@ -11,7 +11,7 @@ _PRIOR = "a variant's prior probability of being causal for"
 
 
 class ColocSettings(ReopeningSettings, EGeneSettings):
-    """Test whether eGenes share a causal variant with a GWAS."""
+    """Test whether eQTLs share a causal variant with a GWAS."""
 
     gwas: Path = option(
         Group.FILES, "full summary statistics of one trait: GWAS-SSF, PLINK, REGENIE, SAIGE or the like"

@@ -9,12 +9,12 @@ from cellqtl.results.table import Column, Table
 
 SIGNALS = Table(
     "coloc.tsv",
-    "cell type and eGene, and one for each of its credible sets. The variant is the likeliest one under H4",
+    "call, and one for each of its credible sets. The variant is the likeliest one under H4",
     [
         columns.CELL_TYPE,
         columns.GENE_ID,
         columns.GENE_NAME,
-        Column("signal", "text", "`gene` for the eGene as a single signal, or `credible_set`"),
+        Column("signal", "text", "`gene` for the call as a single signal, or `credible_set`"),
         Column("credible_set", "integer", "the set's number in `credible_sets.tsv`"),
         Column("n_variants", "integer", "the gene's tested variants"),
         Column("n_shared", "integer", "those that the GWAS has too. With none, the probabilities are `NA`"),
@@ -56,7 +56,7 @@ class ColocRecord(Record):
     """`coloc.json`."""
 
     gwas: NotRequired[dict[str, object]]
-    """How the GWAS was read and matched, and the prior of its effects. Without eGenes it is not read."""
+    """How the GWAS was read and matched, and the prior of its effects. Without calls it is not read."""
     summary: list[str]
     """The sentences that the command prints and the report shows."""
 
@@ -65,4 +65,4 @@ class Colocalised(FollowUp[ColocRecord]):
     """The outcome of `coloc`."""
 
     signals = FrameOf(SIGNALS)
-    """A row per cell type and eGene, and one for each of its credible sets."""
+    """A row per call, and one for each of its credible sets."""

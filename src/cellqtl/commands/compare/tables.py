@@ -20,10 +20,10 @@ _VARIED = Column(
 )
 _SCORES = (
     Column("planted", "integer", "with a truth: the genes that have an eQTL"),
-    Column("found", "integer", "those of them that are eGenes"),
-    Column("false_discoveries", "integer", "the eGenes without an eQTL in this cell type"),
+    Column("found", "integer", "those of them that are own calls"),
+    Column("false_discoveries", "integer", "the own calls without an eQTL in this cell type"),
     Column("power", "number", "`found` over `planted`"),
-    Column("false_share", "number", "the share of the eGenes that are false discoveries"),
+    Column("false_share", "number", "the share of the own calls that are false discoveries"),
     Column("causal_found", "integer", "if the truth has variants: the genes whose causal variant is significant"),
     Column("causal_power", "number", "`causal_found` over `planted`, which is the power of Cuomo et al. (2021)"),
     Column("empirical_fdr", "number", "`false_discoveries` over their sum with `causal_found`, as in that paper"),
@@ -31,13 +31,13 @@ _SCORES = (
 )
 _MEASURES = (
     Column("n_tested", "integer", "the genes that were tested"),
-    Column("n_egenes", "integer", "the eGenes"),
+    Column("n_egenes", "integer", "the own calls"),
     *(replace(score, optional=True) for score in _SCORES),
 )
 _GAIN = Column(
     "gain",
     "number",
-    "the true eGenes (without a truth, all eGenes) beyond those of the first workflow on the same cohort",
+    "the true own calls (without a truth, all eGenes) beyond those of the first workflow on the same cohort",
 )
 
 MEASURES = Table(

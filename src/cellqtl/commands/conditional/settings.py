@@ -5,7 +5,7 @@ from cellqtl.settings.reopening import ReopeningSettings
 
 
 class ConditionalSettings(ReopeningSettings, EGeneSettings):
-    """Find each eGene's independent eQTLs."""
+    """Find the independent eQTLs of each called gene."""
 
     signal_p: float | None = option(
         Group.SIGNIFICANCE,

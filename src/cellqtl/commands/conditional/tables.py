@@ -7,7 +7,7 @@ from cellqtl.results.table import Column, Table
 
 SIGNALS = Table(
     "conditional_signals.tsv",
-    "cell type, eGene and independent signal. The variant is the signal's lead",
+    "call and independent signal. The variant is the signal's lead",
     [
         columns.CELL_TYPE,
         columns.GENE_ID,
@@ -41,4 +41,4 @@ class Conditional(FollowUp[ConditionalRecord]):
     """The outcome of `conditional`."""
 
     signals = FrameOf(SIGNALS)
-    """A row per cell type, eGene and signal."""
+    """A row per call and signal."""

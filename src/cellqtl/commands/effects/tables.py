@@ -7,9 +7,9 @@ from cellqtl.results.table import Column, Table
 
 EFFECTS = Table(
     "effects.tsv",
-    "eGene's lead variant and mapped cell type",
+    "call's lead variant and mapped cell type",
     [
-        Column("lead_cell_type", "text", "the cell type in which the gene is an eGene with this lead"),
+        Column("lead_cell_type", "text", "the cell type in which the gene was called with this lead"),
         *columns.GENE_AND_VARIANT,
         columns.CELL_TYPE.meaning_here("the cell type in which the effect was measured"),
         Column(
@@ -32,4 +32,4 @@ class Effects(FollowUp[Record]):
     """The outcome of `effects`."""
 
     effects = FrameOf(EFFECTS)
-    """A row per eGene's lead and cell type."""
+    """A row per call's lead and cell type."""

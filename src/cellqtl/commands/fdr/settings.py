@@ -29,7 +29,7 @@ class FdrSettings(WorkSettings, ReferenceSettings):
         "the correction (default: adaptive, or cfdr with a reference)",
         default_factory=_implied_method,
     )
-    fdr: float = option(Group.SIGNIFICANCE, "the largest q-value of an eGene", 0.05, gt=0, lt=1)
+    fdr: float = option(Group.SIGNIFICANCE, "the largest q-value of an eGene or a call", 0.05, gt=0, lt=1)
 
     def refuse_conflicts(self) -> None:
         super().refuse_conflicts()

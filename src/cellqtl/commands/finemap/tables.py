@@ -14,7 +14,7 @@ CREDIBLE_SETS = Table(
     [
         columns.CELL_TYPE,
         columns.GENE_ID,
-        Column("credible_set", "integer", "the set's number within the eGene, from 1, strongest first"),
+        Column("credible_set", "integer", "the set's number within the call, from 1, strongest first"),
         *_ID_AND_POSITION,
         _PIP,
         *_ALLELES,
@@ -24,7 +24,7 @@ CREDIBLE_SETS = Table(
 
 VARIANTS = Table(
     "finemap_variants.parquet",
-    "cell type, eGene and tested variant",
+    "call and tested variant",
     [
         columns.CELL_TYPE,
         columns.GENE_ID,

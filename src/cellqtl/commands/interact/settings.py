@@ -15,7 +15,7 @@ class InteractSettings(EffectsSettings):
 
     with_: str = option(Group.MODEL, f"a covariate of the run, a column of --traits, or {CELL_TYPE}", metavar="COLUMN")
     traits: Path | None = option(Group.FILES, "a table of traits by sample or donor, laid out like covariates", None)
-    leads: bool = option(Group.VARIANTS, "test only the eGenes' leads, not every gene's window", False)
+    leads: bool = option(Group.VARIANTS, "test only the calls' leads, not every gene's window", False)
     fdr_method: Unguided = option(Group.SIGNIFICANCE, "the correction over a cell type's tests", "bh")
     fdr: float = option(Group.SIGNIFICANCE, "the largest q-value of an interaction", 0.05, gt=0, lt=1)
 

@@ -13,7 +13,7 @@ _optional = partial(Column, optional=True)
 INTERACTIONS = Table(
     "interactions.tsv",
     "cell type and gene, with the best variant of its window, or with `--leads` the run's lead. "
-    "`--with cell-type` gives a row to each eGene's lead and other cell type",
+    "`--with cell-type` gives a row to each call's lead and other cell type",
     [
         columns.CELL_TYPE,
         *columns.GENE_AND_VARIANT,
@@ -81,4 +81,4 @@ class Interactions(FollowUp[InteractRecord]):
     """The outcome of `interact`."""
 
     tests = FrameOf(INTERACTIONS)
-    """A row per cell type and gene. Between cell types, a row per eGene's lead and other cell type."""
+    """A row per cell type and gene. Between cell types, a row per call's lead and other cell type."""

@@ -19,7 +19,7 @@ WHY_NOT_TESTABLE = {
 
 LEADS = Table(
     "replication.tsv",
-    "cell type and eGene. The variant is the eGene's lead",
+    "call: a gene in one cell type. The variant is its lead",
     [
         columns.CELL_TYPE,
         *columns.GENE_AND_VARIANT,
@@ -29,7 +29,7 @@ LEADS = Table(
         columns.P_NOMINAL,
         columns.P_GENE,
         columns.Q,
-        Column("rank", "integer", "the eGene's rank by `p_gene`, within the cell type"),
+        Column("rank", "integer", "the call's rank by `p_gene`, within the cell type"),
         Column("status", "text", "`matched` if the pair was found; else the reason, as in `replication_summary.tsv`"),
         Column("n_references", "integer", "the references that have the pair"),
         Column("beta_reference", "number", "the effect in the reference, per copy of our `effect_allele`"),
@@ -42,7 +42,7 @@ LEADS = Table(
 )
 
 _RATES = (
-    Column("n_egenes", "integer", "the eGenes"),
+    Column("n_egenes", "integer", "the calls"),
     Column("n_testable", "integer", "those whose lead was found with a sign, or is `not_listed`"),
     Column("n_replicated", "integer", "those that are significant in the reference, with the same sign"),
     Column("n_opposite", "integer", "those that are significant in the reference, with the other sign"),
@@ -59,16 +59,16 @@ SUMMARY = Table(
     [
         columns.CELL_TYPE,
         *_RATES,
-        *(Column(f"n_{name}", "integer", f"eGenes for which {why}") for name, why in WHY_NOT_TESTABLE.items()),
+        *(Column(f"n_{name}", "integer", f"calls for which {why}") for name, why in WHY_NOT_TESTABLE.items()),
     ],
 )
 
 BY_RANK = Table(
     "replication_by_rank.tsv",
-    "cell type and group of its eGenes. There are up to ten groups, the strongest first",
+    "cell type and group of its calls. There are up to ten groups, the strongest first",
     [
         columns.CELL_TYPE,
-        Column("first_rank", "integer", "the `rank` of the group's strongest eGene"),
+        Column("first_rank", "integer", "the `rank` of the group's strongest call"),
         Column("last_rank", "integer", "the `rank` of its weakest"),
         *_RATES,
     ],
@@ -81,7 +81,7 @@ class ReplicateRecord(Record):
     """`replicate.json`."""
 
     lookup: NotRequired[LookupRecord]
-    """Without eGenes, nothing is looked up."""
+    """Without calls, nothing is looked up."""
     notes: list[str]
     """What to keep in mind when reading the rates."""
 
@@ -90,8 +90,8 @@ class Replication(FollowUp[ReplicateRecord]):
     """The outcome of `replicate`."""
 
     pairs = FrameOf(LEADS)
-    """A row per cell type and eGene."""
+    """A row per call."""
     summary = FrameOf(SUMMARY)
     """A row per cell type."""
     by_rank = FrameOf(BY_RANK)
-    """The summary's rates for groups of each cell type's eGenes, the strongest first."""
+    """The summary's rates for groups of each cell type's calls, the strongest first."""

@@ -12,7 +12,7 @@ CURVES = Table(
         CELL_TYPE,
         _N_FACTORS,
         Column("n_tested", "integer", "the genes that were tested"),
-        Column("n_egenes", "integer", "the eGenes. This is close to the count of a separate mapping, but not equal"),
+        Column("n_egenes", "integer", "the own calls. This is close to the count of a separate mapping, but not equal"),
         Column("relative_power", "number", "the power that `--n-factors auto` expects, relative to that with none"),
         Column("is_auto", "boolean", "whether `--n-factors auto` chooses this number"),
         Column("is_greedy", "boolean", "whether `--n-factors greedy` chooses this number"),

@@ -13,7 +13,7 @@ class TransSettings(ReopeningSettings, EGeneSettings):
     """Test variants against the genes outside their cis window."""
 
     variants: Path | None = option(Group.FILES, "test only these variants: one ID a line", None)
-    leads: bool = option(Group.VARIANTS, "test only the lead variants of each cell type's eGenes", False)
+    leads: bool = option(Group.VARIANTS, "test only the lead variants of each cell type's calls", False)
     distance: int | None = option(
         Group.VARIANTS,
         "bases each way that count as cis (default: 5000000, or the run's window if wider)",
