@@ -45,5 +45,27 @@ def targets(
         yield f"sharing-{section}", [table(rows.values())]
 
 
+def more_seeds(
+    designs: Sequence[str] = ("mostly specific", "50 donors"),
+    n_genes: int = 1000,
+    replicates: int = 10,
+    seed: int = 103,
+    work: str = WORK,
+) -> Sections:
+    """The error rates that rest on few calls in `targets`, on further seeds."""
+    rows = []
+    for name in designs:
+        counts = Counter()
+        for replicate in range(replicates):
+            counts.update(score_design(name, n_genes=n_genes, seed=seed + replicate, work=work))
+        outcomes = {"calls in the rarest type": ("active", " in rarest"), "`specific` labels": ("specific", "")}
+        row = {"design": name, "gain": f"{scoring.gain(counts, 'active'):.2f}"}
+        row["`is_active`"] = scoring.true_and_false(counts, "active")
+        for heading, (method, where) in outcomes.items():
+            row[heading] = f"{counts[method, f'true{where}']:,}, {scoring.false_share(counts, method, where):.1%}"
+        rows.append(row)
+    yield "sharing-more-seeds", [table(rows)]
+
+
 if __name__ == "__main__":
-    script.main(targets)
+    script.main(targets, more_seeds)
