@@ -192,7 +192,7 @@ def test_results_are_kept_only_while_their_calls_are(folder, expected, variants,
         cellqtl.coloc(folder, overwrite=True, **options)
     cellqtl.effects(folder, threads=1)
 
-    cellqtl.joint(folder, fdr_method="bonferroni")
+    cellqtl.joint(folder)  # the same calls again
     assert {"coloc", "credible_sets", "effects"} <= set(cellqtl.open(folder).tables)
     assert cellqtl.coloc(folder, borrowed=True, **options).record == coloc.record
 
