@@ -17,8 +17,8 @@ from cellqtl.association.tails.supported import supported_scan
 from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
 from cellqtl.cis.batch_pairs import TestedGene, write_all_pairs, write_candidates
 from cellqtl.cis.joint.scores import score_table
+from cellqtl.cis.loci import thinned_loci
 from cellqtl.cis.plan import GeneBatch
-from cellqtl.figures.chart import visible_points
 from cellqtl.genetics.filters import FILTER_REASONS
 from cellqtl.models.cell_type import CellType
 from cellqtl.results.files import read_json, replacing, write_json
@@ -28,8 +28,6 @@ from cellqtl.significance.gene_test import evaluate_gene
 from cellqtl.study.join import Study
 from cellqtl.study.only_genes import NOT_SELECTED
 
-N_TOP_GENES = 6
-"""How many of each cell type's genes get a locus plot in the report."""
 _VARIANCE_SHARES = ["var_donor", "var_sampling", "var_residual"]
 TEST_COLUMNS = ["gene_id", "n_variants", "p_gene", *_VARIANCE_SHARES, "effective_donors", "threshold_curve"]
 
@@ -43,8 +41,6 @@ class BatchSummary(TypedDict):
     imputed_calls: int
     tests: list[list[object]]
     """Each tested gene's `TEST_COLUMNS`."""
-    loci: dict[str, list[list[float]]]
-    """For the strongest genes, by ID: the positions and -log10 p of a locus plot's points."""
     sizes: list[int | None]
     """The sizes of the checkpoint's other files, in bytes."""
 
@@ -72,8 +68,13 @@ class Checkpoint:
         """For the cell types together: the tested genes' donor scores."""
         return self.summary.with_suffix(".scores")
 
+    @property
+    def loci(self) -> Path:
+        """For the plots: the tested genes' `thinned_loci`."""
+        return self.summary.with_suffix(".loci")
+
     def sizes(self) -> list[int | None]:
-        paths = self.candidates, self.pairs, self.supported_p, self.scores
+        paths = self.candidates, self.pairs, self.supported_p, self.scores, self.loci
         return [path.stat().st_size if path.exists() else None for path in paths]
 
     def is_done(self) -> bool:
@@ -113,6 +114,8 @@ def map_batch(checkpoint: Checkpoint, get_bases: GetBases, cell_type: CellType, 
     genes = list(_test_genes(genotypes, get_bases, cell_type, study))
     if genes:
         write_candidates(cell_type.name, genes, genotypes.variants, checkpoint.candidates)
+        positions, passed = genotypes.variants["pos"].to_numpy(), batch.variants[genotypes.failed_filter == 0]
+        write_checkpoint(thinned_loci(genes, positions, passed), checkpoint.loci)
         if settings.pairs or settings.fdr_method == "local":
             write_all_pairs(cell_type.name, genes, genotypes.variants, checkpoint.pairs)
         if settings.fdr_method == "local":
@@ -126,7 +129,6 @@ def map_batch(checkpoint: Checkpoint, get_bases: GetBases, cell_type: CellType, 
         variants=dict(zip(FILTER_REASONS, n_by_filter.tolist(), strict=True)),
         imputed_calls=int(genotypes.n_imputed[is_new[genotypes.failed_filter == 0]].sum()),
         tests=[_test_row(gene) for gene in genes],
-        loci=_strongest_loci(genes, genotypes.variants["pos"].to_numpy()),
         sizes=checkpoint.sizes(),
     )
     write_json(summary, checkpoint.summary)
@@ -191,15 +193,3 @@ def _write_supported_p(genes: list[TestedGene], genotypes: BatchGenotypes, study
         scans = [supported_scan(gene.scan, gene.model, genotypes.dosages, groups=genotypes.groups) for gene in genes]
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.save(file, np.concatenate([scan.p_nominal for scan in scans]))
-
-
-def _strongest_loci(genes: list[TestedGene], positions: np.ndarray) -> dict[str, list[list[float]]]:
-    """The locus plots of the batch's strongest genes, among which are any of the cell type's strongest."""
-    p_leads = [gene.scan.p_nominal[gene.test.lead] for gene in genes]
-    order = np.lexsort([[gene.gene_id for gene in genes], p_leads, [gene.test.p_gene for gene in genes]])
-    loci = {}
-    for gene in (genes[number] for number in order[:N_TOP_GENES]):
-        x, y = positions[gene.scan.variants], -np.log10(gene.scan.p_nominal)
-        shown = visible_points(x, y, 90, 50)
-        loci[gene.gene_id] = [x[shown].tolist(), y[shown].round(2).tolist()]
-    return loci

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import pandas as pd
@@ -9,13 +10,14 @@ import pandas as pd
 from cellqtl.cis.batch_mapping import Checkpoint, map_batch, run_batches
 from cellqtl.cis.correction import FdrRule
 from cellqtl.cis.factor_count import choose_n_factors
+from cellqtl.cis.gene_plots import PlotInputs, keep_plot_inputs, write_gene_plots
 from cellqtl.cis.joint.analysis import analyse_together, has_several_cell_types
 from cellqtl.cis.joint.scores import DonorScores
 from cellqtl.cis.merge import merge_checkpoints
 from cellqtl.cis.plan import plan_batches
 from cellqtl.cis.recorrection import correct_run
 from cellqtl.cis.references import open_references
-from cellqtl.cis.report_data import summarise
+from cellqtl.cis.report_data import summarise_factors
 from cellqtl.cis.swaps import SwapCheck
 from cellqtl.errors import InputError
 from cellqtl.models.cell_type import CellType, JoinedCellType, PreparedCellType
@@ -23,7 +25,7 @@ from cellqtl.models.model import with_model
 from cellqtl.models.prepare import prepare_cell_type, require_one_mapped
 from cellqtl.results.files import write_json
 from cellqtl.results.folder import OutputFolder
-from cellqtl.results.joint_tables import JOINT_TABLES
+from cellqtl.results.joint_tables import JOINT_TABLES, SHARING
 from cellqtl.results.pair_files import write_pairs
 from cellqtl.results.record import build_of_run
 from cellqtl.results.report_data import DATA_FILE
@@ -120,7 +122,7 @@ def map_batches(checkpoints: Sequence[Checkpoint], cell_type: JoinedCellType, st
 
 def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Session) -> None:
     staged, swap_check = session.folder.staged, SwapCheck(study)
-    records, summaries, scores = {}, {}, {}
+    records, summaries, scores, plot_inputs = {}, {}, {}, {}
     genes_by_type, significant_by_type, samples_by_type = [], [], []
     for number, cell_type in enumerate(cell_types):
         with session.stage("mapping"):
@@ -131,8 +133,11 @@ def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Sess
             genes, significant = merge_checkpoints(cell_type, checkpoints, study, candidates_file)
         with session.stage("sample_swaps"):
             swap_check.add(cell_type, genes)
-        with session.stage("summarising"):
-            summaries[cell_type.name] = summarise(cell_type, genes, study, checkpoints)
+        with_genes = [checkpoint for checkpoint in checkpoints if checkpoint.loci.exists()]
+        if with_genes and isinstance(cell_type, CellType):
+            with session.stage("summarising"), _dispensable(f"{cell_type.name}: its plots"):
+                summaries[cell_type.name] = summarise_factors(cell_type, study)
+                plot_inputs[cell_type.name] = keep_plot_inputs(cell_type, with_genes)
         if score_files := [checkpoint.scores for checkpoint in checkpoints if checkpoint.scores.exists()]:
             scores[cell_type.name] = DonorScores(cell_type.donors, score_files)
         records[cell_type.name] = cell_type.record
@@ -160,6 +165,26 @@ def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Sess
     if study.settings.joins_cell_types and has_several_cell_types(genes):
         rule = study.settings.correction_over_genes, study.settings.fdr
         session.record["joint"] = analyse_together(session, study, genes, scores, rule)
+    with session.stage("summarising", task="Drawing the genes"), _dispensable("The genes' plots"):
+        _write_plots(plot_inputs, genes, study, session)
+
+
+@contextmanager
+def _dispensable(plots: str) -> Iterator[None]:
+    """A picture is not worth a run, so a fault in this block is only a warning."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("%s are missing from the report (%s).", plots, error)
+
+
+def _write_plots(inputs: dict[str, PlotInputs], genes: pd.DataFrame, study: Study, session: Session) -> None:
+    """Draw each gene at its variant of `sharing.tsv`, which most cell types have in common, or else at its lead."""
+    staged, key = session.folder.staged, ["cell_type", "gene_id"]
+    candidates = [genes[[*key, "variant_id"]]]
+    if "joint" in session.record:
+        candidates.insert(0, SHARING.read(staged, only=[*key, "variant_id"]))
+    write_gene_plots(inputs, pd.concat(candidates).dropna().drop_duplicates(key), study, staged)
 
 
 def _correct_with_reference(settings: MappingSettings, session: Session) -> None:

@@ -11,7 +11,8 @@ def draw(chart: Chart, ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(figsize=[pixels / 70 for pixels in chart.size], layout="constrained")[1]
+        inches = chart.width / 70, (chart.size[1] + chart.overhang) / 70
+        ax = pyplot.subplots(figsize=inches, layout="constrained")[1]
     legend = []
     for mark in chart.marks:
         if isinstance(mark, Points):

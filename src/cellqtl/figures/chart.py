@@ -8,7 +8,11 @@ from numpy.typing import ArrayLike
 
 BLUE, ORANGE, GREY, INK = "#2f6fb0", "#d9731a", "#b4bcc6", "#26303b"
 LIGHT_BLUE, LIGHT_GREEN, _PALE = "#418cd2", "#46aa82", "#f3f7fb"
-_LONGEST_LABEL = 26
+LD_COLOURS = ("#3b4cc0", "#58b6e8", "#4daf6a", "#f5a623", "#d7301f")
+"""From weak to strong LD, in the order that LocusZoom made familiar."""
+_LONGEST_LABEL = 64
+_ROOM_FOR_NAMES = 20  # the letters of a name that a chart's usual size allows for
+LETTER_WIDTH = 6.5  # in pixels, on average
 _NUMBER_WIDTH = 30  # the pixels of a chart's width that a column of percentages needs
 
 
@@ -81,6 +85,17 @@ class Chart:
     """Width and height, in the page's pixels."""
 
     @property
+    def width(self) -> int:
+        """That of `size`, and more where long names along y would squeeze the plot."""
+        longest = max(map(len, self.y_names or [""]))
+        return self.size[0] + round(LETTER_WIDTH * max(longest - _ROOM_FOR_NAMES, 0))
+
+    @property
+    def overhang(self) -> int:
+        """The height that slanted names along x need below the plot."""
+        return round(LETTER_WIDTH * max(map(len, self.x_names or [""]))) if self.slanted else 0
+
+    @property
     def slanted(self) -> bool:
         """Whether the names along x are too long to stand side by side."""
         return sum(len(name) + 1 for name in self.x_names or []) * 9 > self.size[0]
@@ -99,9 +114,10 @@ def span(values: ArrayLike, margin: float = 0.04) -> tuple[float, float]:
 
 
 def shortened(names: Sequence[str]) -> list[str]:
-    """Long names with their middle left out. The ends stay, as such names often differ only in the last word."""
+    """Very long names with their middle left out, unless that would make two of them alike."""
     half = _LONGEST_LABEL // 2
-    return [name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}" for name in names]
+    short = [name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}" for name in names]
+    return [label if short.count(label) == 1 else name for name, label in zip(names, short, strict=True)]
 
 
 def histogram(title: str, x_label: str, y_label: str, values: ArrayLike, edges: np.ndarray) -> Chart:

@@ -6,35 +6,33 @@ from html import escape
 
 import numpy as np
 
-from cellqtl.figures.chart import Chart, Line, Mark, Points, Rectangles, Texts
+from cellqtl.figures.chart import INK, LETTER_WIDTH, Chart, Line, Mark, Points, Rectangles, Texts
 
-_LETTER_WIDTH = 6.3  # in pixels, on average
 _MIDDLE = 'text-anchor="middle"'
 _Scale = Callable[[float], float]
 
 
 def to_svg(chart: Chart) -> str:
-    """The chart as an `<svg>` element. The report's style sheet supplies its classes."""
-    width, height = chart.size
+    """The chart as an `<svg>` element. Its text and axes take the page's colour, so they suit either theme."""
+    width, height = chart.width, chart.size[1]
     x_ticks, y_ticks = _ticks(chart.x_limits, chart.x_names), _ticks(chart.y_limits, chart.y_names)
     in_legend = [mark for mark in chart.marks if not isinstance(mark, Texts) and mark.label]
-    left = (28 if chart.y_label else 12) + _LETTER_WIDTH * max((len(name) for _, name in y_ticks), default=0)
+    left = (28 if chart.y_label else 12) + LETTER_WIDTH * max((len(name) for _, name in y_ticks), default=0)
     angle = 90 if len(x_ticks) > 15 else 55
-    longest_slanted_name = max(len(name) for _, name in x_ticks) if chart.slanted else 0
-    overhang = math.sin(math.radians(angle)) * _LETTER_WIDTH * longest_slanted_name
+    overhang = math.sin(math.radians(angle)) * chart.overhang
     top = 44 if in_legend else 30
     right, bottom = width - 16, height - 42
     x, y = _scale(chart.x_limits, left, right), _scale(chart.y_limits, bottom, top)
 
-    parts = [_text(4, 15, chart.title, 'class="title"')]
+    parts = [_text(4, 15, chart.title, 'font-size="13" font-weight="600"')]
     for value, name in y_ticks:
         if chart.y_names is None:
-            parts.append(f'<path class="grid" d="M{left:.0f} {y(value):.1f}H{right}"/>')
+            parts.append(f'<path stroke="currentColor" stroke-opacity="0.1" d="M{left:.0f} {y(value):.1f}H{right}"/>')
         parts.append(_text(left - 6, y(value) + 4, name, 'text-anchor="end"'))
     for value, name in x_ticks:
         slant = f'text-anchor="end" transform="rotate(-{angle} {x(value):.1f} {bottom + 8})"'
         parts.append(_text(x(value), bottom + (12 if chart.slanted else 15), name, slant if chart.slanted else _MIDDLE))
-    parts.append(f'<path class="axis" d="M{left:.0f} {bottom}H{right}"/>')
+    parts.append(f'<path stroke="currentColor" stroke-opacity="0.5" d="M{left:.0f} {bottom}H{right}"/>')
     parts.append(_text((left + right) / 2, height - 8 + overhang, chart.x_label, _MIDDLE))
     parts.append(_text(-(top + bottom) / 2, 13, chart.y_label, f'{_MIDDLE} transform="rotate(-90)"'))
     for mark in chart.marks:
@@ -43,10 +41,10 @@ def to_svg(chart: Chart) -> str:
     for mark in in_legend:
         parts.append(f'<rect x="{start:.0f}" y="24" width="9" height="9" fill="{mark.colour}"/>')
         parts.append(_text(start + 13, 33, mark.label))
-        start += 24 + _LETTER_WIDTH * len(mark.label)
-    view_box = f"0 0 {width} {height + overhang:.0f}"
-    frame = f'viewBox="{view_box}" width="{width}" role="img" aria-label="{escape(chart.title)}"'
-    return f"<svg {frame}>{''.join(parts)}</svg>"
+        start += 24 + LETTER_WIDTH * len(mark.label)
+    height += round(overhang)
+    frame = f'viewBox="0 0 {width} {height}" width="{width}" height="{height}" fill="currentColor" font-size="11"'
+    return f'<svg {frame} role="img" aria-label="{escape(chart.title)}">{"".join(parts)}</svg>'
 
 
 def _draw(mark: Mark, x: _Scale, y: _Scale) -> Iterator[str]:
@@ -60,13 +58,15 @@ def _draw(mark: Mark, x: _Scale, y: _Scale) -> Iterator[str]:
     if isinstance(mark, Points):
         # A stroke of no length with round ends is a dot, in a fifth of a circle's bytes.
         path = "".join(f"M{across:.1f} {up:.1f}h0" for across, up in places)
-        yield f'<path class="dots" stroke="{mark.colour}" stroke-width="{mark.size}" d="{path}"/>'
+        yield f'<path stroke-linecap="round" stroke="{mark.colour}" stroke-width="{mark.size}" d="{path}"/>'
     elif isinstance(mark, Line):
         path = " ".join(f"{across:.1f},{up:.1f}" for across, up in places)
-        yield f'<polyline stroke="{mark.colour}" points="{path}"/>'
+        colour = "currentColor" if mark.colour == INK else mark.colour
+        yield f'<polyline fill="none" stroke="{colour}" stroke-width="1.4" points="{path}"/>'
     else:
+        # Centred texts stand on a heat map's cells, which are pale in either theme.
         for (across, up), text in zip(places, mark.texts, strict=True):
-            yield _text(across, up + 4, text, f'class="value" {_MIDDLE if mark.centred else ""}')
+            yield _text(across, up + 4, text, f'fill="{INK}" {_MIDDLE}' if mark.centred else "")
 
 
 def _text(x: float, y: float, text: str, attributes: str = "") -> str:

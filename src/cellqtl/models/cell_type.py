@@ -81,3 +81,17 @@ class CellType(PreparedCellType, CellTypeWithDesign):
     def covariates(self) -> np.ndarray:
         """Samples x (intercept, known covariates, chosen factors), orthonormal. A correlation's `design` lacks them."""
         return self.fixed_effects.with_factors(self.record["n_factors"])
+
+    def adjusted_expression(self, rows: np.ndarray) -> np.ndarray:
+        """Genes x donors: each donor's mean phenotype after the covariates and factors, in standard deviations.
+
+        `rows` are the genes' rows of `phenotypes`.
+        """
+        covariates, donor_of_sample = self.covariates, self.design.donor_of_sample
+        residuals = self.phenotypes[rows]
+        residuals -= (residuals @ covariates) @ covariates.T
+        first_samples = np.searchsorted(donor_of_sample, np.arange(len(self.donors)))
+        means = np.add.reduceat(residuals, first_samples, axis=1) / np.bincount(donor_of_sample)
+        means -= means.mean(axis=1, keepdims=True)
+        sds = means.std(axis=1, keepdims=True)
+        return means / np.where(sds > 0, sds, 1)

@@ -1,7 +1,5 @@
 """Builds HTML. A plain string is always text: only `Html` passes unescaped."""
 
-import json
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -10,6 +8,7 @@ import pandas as pd
 
 from cellqtl.figures.chart import Chart
 from cellqtl.figures.svg import to_svg
+from cellqtl.reporting.listing import Listing
 
 
 class Html(str):
@@ -21,7 +20,7 @@ class Section:
     """What an analysis adds to the page."""
 
     title: str
-    content: Sequence[str | Chart]
+    content: Sequence[str | Chart | Listing]
     is_check: bool = False
     """Whether it belongs under "Can I trust it?", and not under "What was found"."""
     method: str = ""
@@ -38,7 +37,7 @@ def tag(name: str, *children: str | Chart, **attributes: str) -> Html:
 
 def _markup(child: str | Chart) -> str:
     if isinstance(child, Chart):
-        return to_svg(child)
+        return f"<figure>{to_svg(child)}</figure>"
     return child if isinstance(child, Html) else escape(child)
 
 
@@ -68,25 +67,6 @@ def _cell(value: str | float | None) -> Html:
         return tag("td", class_="number")
     is_whole = value % 1 == 0 or abs(value) >= 100
     return tag("td", f"{value:,.0f}" if is_whole else f"{value:.3g}", class_="number")
-
-
-def searchable(frame: pd.DataFrame, shown: dict[str, str], source: str, most_rows: int = 5000) -> Html:
-    """A table to search and sort, of the first rows of `frame`.
-
-    `shown` gives the columns' headings, and `source` names the file that has all the rows.
-    """
-    columns = [_values(frame[name].head(most_rows)) for name in shown]
-    data = json.dumps({"names": list(shown.values()), "columns": columns}, separators=(",", ":"), allow_nan=False)
-    cut = note(f"These are the first {most_rows:,} of {len(frame):,} rows. {source} has them all.")
-    script = tag("script", Html(data.replace("<", "\\u003c")), type="application/json")
-    fallback = tag("noscript", f"This table needs JavaScript. {source} has its rows.")
-    return tag("div", script, fallback, cut if len(frame) > most_rows else "", class_="searchable")
-
-
-def _values(column: pd.Series) -> list[object]:
-    if column.dtype.kind == "f":
-        return [float(f"{value:.3g}") if math.isfinite(value) else None for value in column.astype(float).tolist()]
-    return column.astype(object).where(column.notna(), None).tolist()
 
 
 def gene_labels(genes: pd.DataFrame) -> pd.Series:

@@ -214,6 +214,14 @@ def _gene_test(record: RunRecord, settings: MappingSettings) -> Iterator[str]:
         yield "On the X chromosome, donors were permuted within sex, as inferred from their genotypes."
 
 
+def falls_back(cell_type: CellTypeRecord, method: str) -> bool:
+    """Whether Benjamini-Hochberg was used in place of `method`: the reference was of no use, or pi0 was not found."""
+    if method == "cfdr":
+        guide = cell_type.get("guidance")
+        return not guide or bool(guide["not_used"])
+    return bool(cell_type["fdr_note"])
+
+
 def _correction(record: RunRecord, settings: MappingSettings, mapped: list[CellTypeRecord]) -> Iterator[str]:
     called = "made each cell type's own calls" if len(mapped) > 1 else "called eGenes"
     if settings.fdr_method == "local":
@@ -222,12 +230,8 @@ def _correction(record: RunRecord, settings: MappingSettings, mapped: list[CellT
             "(Xue et al. 2023), which does not control the false discovery rate over genes."
         )
     else:
-        # A cell type falls back on Benjamini-Hochberg if its reference is of no use, or pi0 cannot be estimated.
         guides = [guide for cell_type in mapped if (guide := cell_type.get("guidance"))]
-        if settings.fdr_method == "cfdr":
-            n_fallen_back = len(mapped) - sum(not guide["not_used"] for guide in guides)
-        else:
-            n_fallen_back = sum(bool(cell_type["fdr_note"]) for cell_type in mapped)
+        n_fallen_back = sum(falls_back(cell_type, settings.fdr_method) for cell_type in mapped)
         used = _BH if n_fallen_back == len(mapped) else _CORRECTIONS[settings.fdr_method]
         if 0 < n_fallen_back < len(mapped):
             used += f" or, in {n_fallen_back} of the cell types, {_BH}"

@@ -1,29 +1,43 @@
 """Puts report.html together."""
 
+import json
 import logging
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from cellqtl.figures.chart import Chart
+import pandas as pd
+
+from cellqtl.errors import InputError
+from cellqtl.figures.chart import LD_COLOURS, Chart
 from cellqtl.registry import ANALYSES, COMMANDS
+from cellqtl.reporting import gene_pages
 from cellqtl.reporting.findings import findings
+from cellqtl.reporting.headline import headline
+from cellqtl.reporting.listing import Listing
 from cellqtl.reporting.markup import Html, Section, note, table, tag
 from cellqtl.reporting.methods import methods
+from cellqtl.reporting.page_data import FIRST_ROWS, page_data
 from cellqtl.reporting.problems import problems
 from cellqtl.reporting.trust import trust
+from cellqtl.reporting.units import beta_unit
 from cellqtl.reporting.view import View
 from cellqtl.results.files import REPORT_START
-from cellqtl.results.joint_results import JointResults, advice_to_join, counted
+from cellqtl.results.gene_plots import GENE_PLOTS, LD_EDGES
 from cellqtl.results.record import Record
+from cellqtl.results.result import has_first_format
+from cellqtl.results.tables import SIGNIFICANT_PAIRS
 from cellqtl.settings.base import flag_of
 
 logger = logging.getLogger(__name__)
 
+Content = str | Chart | Listing
+_BROWSER = files(__package__) / "browser"
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data:; '
-    'style-src \'unsafe-inline\'; script-src \'unsafe-inline\'"><link rel="icon" href="data:,">'
+    'style-src \'unsafe-inline\'; script-src \'unsafe-inline\' data:"><link rel="icon" href="data:,">'
 )
 
 
@@ -37,18 +51,24 @@ def page(view: View, follow_ups: Mapping[str, Record]) -> str:
             # The error may name the user's directories, so the page does not have it.
             warnings.append(f"The results of `cellqtl {command}` cannot be shown: its files are missing or damaged.")
             logger.warning("The results of `cellqtl %s` cannot be shown: %s", command, error)
-    parts: dict[str, list[str | Chart]] = {
+    parts: dict[str, list[Content]] = {
         "What was found": [*findings(view), *_contents(section for section in sections if not section.is_check)],
         "Can I trust it?": [*trust(view), *_contents(section for section in sections if section.is_check)],
         "What was done": list(_what_was_done(view, sections)),
     }
-    links = (tag("a", title, href=f"#part{number}") for number, title in enumerate(parts))
-    bodies = (tag("section", tag("h2", title), *part, id=f"part{n}") for n, (title, part) in enumerate(parts.items()))
-    main = tag("main", *_headline(view), _problem_box(warnings), *bodies)
-    style, script = (Html((files(__package__) / name).read_text("utf-8")) for name in ("page.css", "page.js"))
-    head = _HEAD + tag("title", f"cellqtl: {view.folder.resolve().name}") + tag("style", style)
-    body = tag("body", tag("nav", tag("b", "cellqtl"), *links), main, tag("script", script))
-    return f"{REPORT_START}{head}</head>{body}</html>\n"
+    listings = [item for part in parts.values() for item in part if isinstance(item, Listing)]
+    data = _data(view, listings, warnings)
+
+    bodies = [
+        tag("section", tag("h2", title), *map(_place_of, part), id=f"part{number}")
+        for number, (title, part) in enumerate(parts.items())
+    ]
+    overview = tag("div", *headline(view, warnings), *bodies, id="overview")
+    no_script = tag("noscript", "The search, the tables and the genes' pages need JavaScript.")
+    main = tag("main", no_script, overview, tag("div", id="page", hidden=""))
+    style = tag("style", Html((_BROWSER / "page.css").read_text("utf-8")))
+    head = _HEAD + tag("title", f"cellqtl: {view.folder.resolve().name}") + style
+    return f"{REPORT_START}{head}</head>{tag('body', _bar(parts), main, *data, *_scripts())}</html>\n"
 
 
 def _section(command: str, folder: Path, record: Record) -> Section:
@@ -58,49 +78,64 @@ def _section(command: str, folder: Path, record: Record) -> Section:
     return Section(f"cellqtl {command}", [tag("p", f"Its results are in {', '.join(names)}.")])
 
 
-def _contents(sections: Iterable[Section]) -> Iterator[str | Chart]:
+def _contents(sections: Iterable[Section]) -> Iterator[Content]:
     for section in sections:
         if section.content:
             yield tag("h3", section.title)
             yield from section.content
 
 
-def _headline(view: View) -> Iterator[str]:
-    n_types, n_own_calls = len(view.tested_by_type), len(view.own_calls)
-    tested = f"{view.tested['gene_id'].nunique():,} genes tested in {view.samples['donor'].nunique():,} donors"
-    rule = "a pair's local FDR below" if view.settings.fdr_method == "local" else "q at most"
-    rule += f" {view.settings.fdr:g}"
-    own_calls = counted(n_own_calls, view.noun) if n_own_calls else f"No {view.noun}s"
-    if view.joint:
-        yield tag("h1", _joint_title(view, view.joint))
-        yield note(
-            f"Of {tested}. An eGene has a cis-eQTL in at least one cell type, at an FDR of "
-            f"{view.joint.record['fdr']:g} over genes. An own call has {rule} within its cell type."
-        )
-    elif n_types > 1:
-        yield tag("h1", f"{own_calls} in {n_types} cell types")
-        yield note(f"From {tested}. An own call is a gene in one cell type, with {rule} there.")
-        yield note(advice_to_join(view.folder))
-    else:
-        yield tag("h1", own_calls)
-        yield note(f"Of {tested}. An eGene has a cis-eQTL, with {rule}.")
+def _place_of(item: Content) -> str | Chart:
+    """The item itself, or for a listing, the element that the script fills."""
+    if not isinstance(item, Listing):
+        return item
+    return tag("div", note(item.note), data_listing=item.source.name) if len(item.rows) else ""
 
 
-def _joint_title(view: View, joint: JointResults) -> str:
-    scope = f"across {len(view.tested_by_type)} cell types"
-    if not view.has_findings:
-        return f"No eGenes {scope}"
-    title = f"{counted(len(joint.egenes), 'eGene')} {scope}"
-    if len(joint.egenes):
-        return title
-    n_calls = {"own call": len(view.own_calls), "borrowed call": sum(view.n_borrowed_calls.values())}
-    return f"{title}, but {' and '.join(counted(number, noun) for noun, number in n_calls.items() if number)}"
+def _bar(titles: Iterable[str]) -> Html:
+    links = (tag("a", title, href=f"#part{number}") for number, title in enumerate(titles))
+    return tag("nav", tag("a", "cellqtl", href="#", class_="home"), tag("div", *links, class_="links"))
 
 
-def _problem_box(warnings: list[str]) -> Html:
-    if not warnings:
-        return tag("div", "The automatic checks found no problem.", id="problems", class_="clear")
-    return tag("div", tag("b", "Read this first"), tag("ul", *(tag("li", text) for text in warnings)), id="problems")
+def _data(view: View, listings: list[Listing], warnings: list[str]) -> list[Html]:
+    """The page's data. A file that cannot be read adds to the `warnings`."""
+    plots, no_plot = pd.DataFrame({"gene_id": []}), "The report has no room for its plots."
+    if has_first_format(view.run):
+        no_plot = "This folder's version of cellqtl kept plots only for each cell type's six strongest genes."
+    try:
+        plots = gene_pages.plot_rows(view)
+    except InputError:
+        no_plot = f"{GENE_PLOTS.file} is missing or damaged."
+        warnings.append(f"{GENE_PLOTS.file} is missing or damaged, so the genes' pages have no plots.")
+    try:
+        listings = [*listings, gene_pages.significant_pairs(view)]
+    except InputError:
+        warnings.append(f"{SIGNIFICANT_PAIRS.file} is missing or damaged, so the genes' pages lack those pairs.")
+    facts: dict[str, object] = {
+        "cellTypes": list(view.cell_types),
+        "ownCall": view.noun,
+        "betaUnit": beta_unit(view.settings),
+        "noPlot": no_plot,
+        "firstRows": FIRST_ROWS,
+        "locusSteps": [gene_pages.STEPS_ACROSS, gene_pages.STEPS_UP],
+        "ldEdges": LD_EDGES,
+        "ldColours": LD_COLOURS,
+    }
+    return list(page_data(view, listings, plots, facts))
+
+
+def _scripts() -> Iterator[Html]:
+    """The libraries, and our modules. These import each other by name, so the page maps each name to its text."""
+    for library, licence in (("d3.min.js", "d3.LICENSE"), ("plot.umd.min.js", "plot.LICENSE")):
+        notice, code = ((_BROWSER / "vendor" / name).read_text("utf-8") for name in (licence, library))
+        yield tag("script", Html(f"/*\n{notice}*/\n{code}"))
+    modules = sorted((file for file in _BROWSER.iterdir() if file.name.endswith(".js")), key=lambda file: file.name)
+    addresses = {
+        f"cellqtl/{module.name}": f"data:text/javascript;base64,{b64encode(module.read_bytes()).decode()}"
+        for module in modules
+    }
+    yield tag("script", Html(json.dumps({"imports": addresses})), type="importmap")
+    yield tag("script", Html('import "cellqtl/main.js";'), type="module")
 
 
 def _what_was_done(view: View, sections: list[Section]) -> Iterator[str]:

@@ -1,15 +1,17 @@
-"""What a reader should know before believing the result, in plain words."""
+"""What a reader should know before believing the result, beyond the automatic checks."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
-import numpy as np
-
 from cellqtl.errors import examples
 from cellqtl.reporting.view import View
 from cellqtl.results.record import Record
+from cellqtl.results.report_data import DATA_FILE
 
-_FEW_DONORS = 40
+_CAUSES_OF_NO_FINDINGS = (
+    "Donors' labels may not match the genotypes, the genes and the genotypes may be on different genome builds, or "
+    "there may be too few donors or cells."
+)
 _CALLS_WITHOUT_EGENES = (
     "The test of all cell types together confirms none of the calls. Each type has its own FDR, so among several "
     "types a few calls can arise by chance."
@@ -20,41 +22,31 @@ _ONLY_BORROWED = "there is no own call, so every borrowed call depends on the mo
 def problems(view: View, follow_ups: Mapping[str, Record]) -> list[str]:
     """The report's warnings, as sentences. A problem that several cell types share is said once, with their names."""
     affected: dict[str, list[str]] = defaultdict(list)
-    if not view.has_findings:
-        nothing = "eGene" if view.joint else view.noun
-        affected[f"No {nothing} was found. Check the donors' labels, and the numbers of donors and cells below."] = []
-    elif view.joint and view.joint.egenes.empty:
-        affected[_CALLS_WITHOUT_EGENES] = []
+    if not view.settings.shuffle_donors:  # a negative control should find nothing
+        affected |= _missing_findings(view)
     for warning in view.record["warnings"]:
         if name := next((name for name in view.cell_types if warning.startswith(f"{name}: ")), None):
             affected[warning.removeprefix(f"{name}: ")].append(name)
-        else:
+        elif not _is_told_by_a_check(warning, view):
             affected.setdefault(warning, [])
-    for name, genes in view.tested_by_type.items():
-        if view.has_findings and not genes["is_egene"].any():
-            has_borrowed_calls = view.n_borrowed_calls.get(name, 0) > 0
-            affected[_ONLY_BORROWED if has_borrowed_calls else "no gene was called."].append(name)
-        if view.cell_types[name]["n_donors"] < _FEW_DONORS:
-            affected[f"with fewer than {_FEW_DONORS} donors, only very strong eQTLs can be found."].append(name)
-        if fault := _histogram_fault(genes["p_gene"].to_numpy(float)):
-            affected[fault].append(name)
+    if not view.summaries and view.tested_by_type:
+        affected[f"{DATA_FILE} is missing or damaged, so some plots are not shown. Copy the whole folder."] = []
     of_run = [f"{examples(names)}: {text}" if names else text for text, names in affected.items()]
     return of_run + [f"cellqtl {name}: {text}" for name, record in follow_ups.items() for text in record["warnings"]]
 
 
-def _histogram_fault(p: np.ndarray) -> str | None:
-    """What is wrong with the shape of these gene-level p-values, if anything.
+def _missing_findings(view: View) -> dict[str, list[str]]:
+    if not view.has_findings:
+        return {f"No {'eGene' if view.joint else view.noun} was found. {_CAUSES_OF_NO_FINDINGS}": []}
+    affected: dict[str, list[str]] = {}
+    if view.joint and view.joint.egenes.empty:
+        affected[f"{_CALLS_WITHOUT_EGENES} {_CAUSES_OF_NO_FINDINGS}"] = []
+    for name, genes in view.tested_by_type.items():
+        if not genes["is_egene"].any():
+            problem = _ONLY_BORROWED if view.n_borrowed_calls.get(name) else "no gene was called."
+            affected.setdefault(problem, []).append(name)
+    return affected
 
-    Genes without an eQTL spread evenly from 0 to 1, and those with one rarely pass 0.5. A departure from that counts
-    only beyond 5 standard deviations.
-    """
-    n_upper_half, n_top_quarter = np.count_nonzero(p > 0.5), np.count_nonzero(p > 0.75)
-    if n_upper_half - len(p) / 2 > max(2.5 * len(p) ** 0.5, 0.05 * len(p)):
-        return "there are more large p-values than chance gives, so the test may be missing eQTLs."
-    keeps_falling = n_upper_half / 2 - n_top_quarter > max(2.5 * n_upper_half**0.5, 0.15 * n_upper_half)
-    if keeps_falling or (len(p) >= 200 and n_upper_half < 0.05 * len(p)):
-        return (
-            "large p-values are scarce. Either nearly every gene has an eQTL, or the p-values are too small. "
-            "A run with --shuffle-donors should find no eGenes."
-        )
-    return None
+
+def _is_told_by_a_check(warning: str, view: View) -> bool:
+    return warning == view.record["sample_swaps"]["note"] or "this is a negative control" in warning

@@ -9,8 +9,8 @@ import numpy as np
 from cellqtl.errors import InputError
 from cellqtl.figures.chart import Chart
 from cellqtl.reporting import charts, model_charts
-from cellqtl.reporting.findings import by_cell_type
-from cellqtl.reporting.markup import Html, note, row, searchable, table, tag
+from cellqtl.reporting.listing import Listing, listing
+from cellqtl.reporting.markup import Html, note, row, table, tag
 from cellqtl.reporting.view import View
 from cellqtl.results.tables import SWAPS
 
@@ -18,7 +18,7 @@ _REASONS = {"maf": "rare", "hwe": "out of Hardy-Weinberg equilibrium", "call_rat
 _REASONS |= {"other_donors": "donor missing from an input"}
 
 
-def trust(view: View) -> Iterator[str | Chart]:
+def trust(view: View) -> Iterator[str | Chart | Listing]:
     yield _overview(view)
     yield tag("h3", "Calibration")
     shape = "be flat but for a peak at 0" if view.settings.permutations else "peak at 0 and, with Bonferroni's p, at 1"
@@ -28,10 +28,10 @@ def trust(view: View) -> Iterator[str | Chart]:
     yield tag("h3", "Sample swaps")
     yield tag("p", view.record["sample_swaps"]["note"])
     if view.record["sample_swaps"]["n_flagged"]:
-        shown = {"sample": "sample", "donor": "labelled as", "best_donor": "fits better"}
-        yield searchable(SWAPS.read(view.folder), shown | {"log_lr": "log likelihood ratio"}, SWAPS.file)
+        headings = {"donor": "labelled as", "best_donor": "fits better", "log_lr": "log likelihood ratio"}
+        yield listing("Suspected swaps", SWAPS.read(view.folder), SWAPS, ["sample", *headings], headings=headings)
     yield tag("h3", "What each filter removed")
-    yield by_cell_type(view, partial(_losses, view))
+    yield _by_cell_type(view, partial(_losses, view))
     yield tag("h3", "Samples, variance and factors")
     factors = model_charts.factor_choice, model_charts.factor_relevance, model_charts.factor_correlations
     yield _panels(view, [charts.cells_per_sample, charts.variance_shares, *factors])
@@ -39,6 +39,12 @@ def trust(view: View) -> Iterator[str | Chart]:
         yield tag("h3", "Conditional FDR")
         yield note(f"Where the reference helps, {view.noun}s reach further left at the top than at the bottom.")
         yield _panels(view, [charts.guidance])
+
+
+def _by_cell_type(view: View, content: Callable[[str], str]) -> Html:
+    """A panel for each mapped cell type. The page shows one at a time."""
+    panels = (tag("div", tag("h4", name), content(name), class_="panel") for name in view.tested_by_type)
+    return tag("div", *panels, class_="panels")
 
 
 def _panels(view: View, plots: Sequence[Callable[[View, str], Chart]]) -> Html:
@@ -49,7 +55,7 @@ def _panels(view: View, plots: Sequence[Callable[[View, str], Chart]]) -> Html:
                 drawn.append(plot(view, name))
         return row(*drawn)
 
-    return by_cell_type(view, panel)
+    return _by_cell_type(view, panel)
 
 
 def _overview(view: View) -> Html:

@@ -16,6 +16,7 @@ class View:
     """A finished run as the report shows it, with nothing in it that is unsafe to share."""
 
     def __init__(self, run: Result) -> None:
+        self.run = run
         self.folder = run.folder
         self.record = without_directories(run.record)
         self.settings = run.settings
@@ -23,8 +24,8 @@ class View:
         self.summaries = safe_summaries(run)
         """By cell type: what the run summarised while it had the inputs."""
         self.cell_types = self.record["cell_types"]
-        genes = run.genes.drop(columns="effect_allele_freq") if gives_away_genotypes(run) else run.genes
-        self.tested = genes[genes["status"] == "tested"]
+        self.genes = run.genes.drop(columns="effect_allele_freq") if gives_away_genotypes(run) else run.genes
+        self.tested = self.genes[self.genes["status"] == "tested"]
         self.own_calls = self.tested[self.tested["is_egene"]]
         self.tested_by_type = {str(name): rows for name, rows in self.tested.groupby("cell_type", sort=False)}
         self.noun = own_call_noun(len(self.tested_by_type))

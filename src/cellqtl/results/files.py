@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,9 +44,25 @@ def is_own_report(path: Path) -> bool:
 
 def plain_names(labels: list[str]) -> dict[str, str]:
     """A file name of letters, digits and underscores for each label, distinct even where case is ignored."""
+    plain = [_plain(label).lower() for label in labels]
     names: dict[str, str] = {}
     for label in labels:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", label).strip("_")[:80] or "cell_type"
+        name = _plain(label)
+        if plain.count(name.lower()) > 1:  # such as `CD16+ NK` and `CD16- NK`
+            name = _plain(re.sub(r"(?<=\w)[-\u2212](?!\w)", " neg ", label.replace("+", " pos ")))
         n_alike = sum(taken.lower().split("-")[0] == name.lower() for taken in names.values())
         names[label] = f"{name}-{n_alike + 1}" if n_alike else name
     return names
+
+
+def _plain(label: str) -> str:
+    """Greek letters are spelt out and accents dropped. Letters of other scripts stay."""
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", label))
+    spelt = re.sub("[\u0391-\u03a1\u03a3-\u03a9\u03b1-\u03c9]", _greek_name, unaccented)
+    name = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", spelt)).strip("_")
+    return name.encode()[:80].decode(errors="ignore") or "cell_type"
+
+
+def _greek_name(letter: re.Match[str]) -> str:
+    name = unicodedata.name(letter[0]).split()[-1].lower()
+    return f" {name.replace('lamda', 'lambda')} "

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellqtl.results.files import read_json, replacing, write_json
+from cellqtl.results.gene_plots import GENE_PLOTS, read_gene_plots
 from cellqtl.results.pair_files import TEXT_COLUMNS, write_pairs
 from cellqtl.results.report_data import DATA_FILE, CellTypeSummary
 from cellqtl.results.result import Result, has_first_format
@@ -158,6 +159,33 @@ def safe_summaries(run: Result) -> dict[str, CellTypeSummary]:
             for copies, box in enumerate(gene["boxes"])
         ]
     return summaries
+
+
+def gene_plots_of(run: Result, wanted: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `gene_plots.parquet` with a `cell_type` and `gene_id` of `wanted`.
+
+    The first format kept such plots only for each cell type's six strongest genes, in `report_data.json`.
+    """
+    plots = _first_plots(run) if has_first_format(run) else read_gene_plots(run.folder, wanted["gene_id"].unique())
+    return plots.merge(wanted[["cell_type", "gene_id"]])
+
+
+def _first_plots(run: Result) -> pd.DataFrame:
+    rows = [
+        {
+            "cell_type": cell_type,
+            "gene_id": gene["gene_id"],
+            "quartiles": np.ravel([box["quartiles"] if box else [np.nan] * 3 for box in gene["boxes"]]),
+            "positions": np.array(gene["locus"][0], float),
+            "minus_log10_p": np.array(gene["locus"][1], float),
+            "ld": np.full(len(gene["locus"][0]), np.nan),
+        }
+        for cell_type, summary in safe_summaries(run).items()
+        for gene in summary.get("top_genes", [])
+    ]
+    if not rows:
+        return GENE_PLOTS.schema.empty_table().to_pandas()
+    return GENE_PLOTS.select(pd.DataFrame(rows).merge(run.genes, on=["cell_type", "gene_id"]))
 
 
 def make_copy_safe(run: Result, copy: Result) -> None:

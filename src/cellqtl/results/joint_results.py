@@ -37,6 +37,10 @@ class JointResults:
         return self.genes[self.genes["is_egene"]]
 
     @cached_property
+    def sharing(self) -> pd.DataFrame:
+        return SHARING.read(self.folder)
+
+    @cached_property
     def cell_type_pairs(self) -> pd.DataFrame:
         return CELL_TYPE_PAIRS.read(self.folder)
 

@@ -12,14 +12,12 @@ class Box(TypedDict):
 
 
 class TopGene(TypedDict):
-    """One of a cell type's strongest genes."""
+    """One of a cell type's strongest genes. Only the first format has these; later ones have `gene_plots.parquet`."""
 
     gene_id: str
-    name: str
     variant_id: str
     chrom: str
     effect_allele: str
-    tss: int
     lead: list[float]
     """The lead variant's position and -log10 p."""
     locus: list[list[float]]

@@ -1,6 +1,7 @@
 """The tables of `run` and `map`."""
 
 from cellqtl.results import columns
+from cellqtl.results.gene_plots import GENE_PLOTS
 from cellqtl.results.joint_tables import JOINT_TABLES
 from cellqtl.results.table import Column, Table
 
@@ -102,4 +103,4 @@ CANDIDATES = Table(
     ],
 )
 
-RUN_TABLES = [GENES, SIGNIFICANT_PAIRS, PAIRS, CANDIDATES, SAMPLES, SWAPS, *JOINT_TABLES]
+RUN_TABLES = [GENES, SIGNIFICANT_PAIRS, PAIRS, CANDIDATES, SAMPLES, SWAPS, GENE_PLOTS, *JOINT_TABLES]

@@ -7,10 +7,15 @@ import pandas as pd
 
 from cellqtl.commands.ase.settings import AseSettings
 from cellqtl.commands.ase.tables import IMBALANCE, AseRecord
+from cellqtl.reporting.listing import listing
 from cellqtl.reporting.markup import Section, note, table
 from cellqtl.reporting.text import text_table
 from cellqtl.results.joint_results import call_noun, sentence_case
 from cellqtl.results.record import read_record
+
+_TITLE = "Allele-specific expression"
+_SHOWN = ["gene_id", "cell_type", "variant_id", "effect_share", "p_ase", "q", "replicates", "status"]
+_HEADINGS = {"effect_share": "effect allele's share", "p_ase": "p"}
 
 
 def summary(outcome: pd.DataFrame) -> Iterator[str]:
@@ -40,4 +45,5 @@ def section(folder: Path, record: AseRecord) -> Section:
     )
     noun = call_noun(folder, record["settings"])
     header = ["cell type", f"{noun}s", "tested", "same sign", "replicated"]
-    return Section("Allele-specific expression", [explanation, table(header, counts.itertuples())], is_check=True)
+    rows = listing(_TITLE, egenes, IMBALANCE, _SHOWN, order="p_ase", headings=_HEADINGS)
+    return Section(_TITLE, [explanation, table(header, counts.itertuples()), rows], is_check=True)

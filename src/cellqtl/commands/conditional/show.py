@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cellqtl.commands.conditional.tables import SIGNALS, Conditional, ConditionalRecord
-from cellqtl.followup.listing import listing
+from cellqtl.reporting.listing import listing
 from cellqtl.reporting.markup import Section, tag
 from cellqtl.results.joint_results import call_noun
 
 _TITLE = "Independent signals"
 _NO_CALLS = "The run has no {noun}s, so there are no signals."
-_SHOWN = ["cell_type", "gene", "rank", "variant_id", "effect_allele", "beta", "se", "p_gene"]
+_SHOWN = ["gene_id", "cell_type", "rank", "n_signals", "variant_id", "beta", "se", "p_gene"]
+_HEADINGS = {"n_signals": "of signals", "variant_id": "lead variant"}
+_NOTE = "beta is the effect in one model with the gene's other leads."
 _METHOD = (
     "Each {noun}'s independent signals were found by forward and backward selection, repeating the gene-level "
     "test with the other leads as covariates and the variance components refitted without their effects."
@@ -34,7 +36,8 @@ def section(folder: Path, record: ConditionalRecord) -> Section:
     if signals.empty:
         return Section(_TITLE, [tag("p", _NO_CALLS.format(noun=noun))])
     n_calls, n_with_several = (signals["rank"] == 1).sum(), (signals["rank"] == 2).sum()
-    content = [tag("p", f"{n_with_several:,} of {n_calls:,} {noun}s have several signals.")]
-    if n_with_several:
-        content.append(listing(signals.query("n_signals > 1"), SIGNALS, _SHOWN, variant_id="lead variant"))
+    content = (
+        tag("p", f"{n_with_several:,} of {n_calls:,} {noun}s have several signals."),
+        listing(_TITLE, signals, SIGNALS, _SHOWN, order="n_signals", descending=True, note=_NOTE, headings=_HEADINGS),
+    )
     return Section(_TITLE, content, method=_METHOD.format(noun=noun))

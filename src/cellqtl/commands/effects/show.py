@@ -6,13 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from cellqtl.commands.effects.tables import EFFECTS, Effects
-from cellqtl.followup.listing import listing
+from cellqtl.reporting.listing import listing
 from cellqtl.reporting.markup import Section, tag
 from cellqtl.results.joint_results import call_noun
 from cellqtl.results.record import Record
 
-_SHOWN = ["gene", "variant_id", "effect_allele", "lead_cell_type", "cell_type", "log2_afc", "se"]
-_HEADINGS = {"variant_id": "lead variant", "lead_cell_type": "found in", "log2_afc": "log2 fold change"}
+_TITLE = "Allelic fold changes"
+_SHOWN = ["gene_id", "variant_id", "lead_cell_type", "cell_type", "log2_afc", "se", "status"]
+_HEADINGS = {"variant_id": "lead variant", "lead_cell_type": "found in"}
 _CAUTION = "In the cell type where a lead was found, its fold change is biased away from 0."
 _METHOD = (
     "Allelic fold changes were fitted to abundances by quasi-likelihood, with the known covariates, principal "
@@ -27,10 +28,9 @@ def summary(outcome: Effects) -> Iterator[str]:
 
 def section(folder: Path, record: Record) -> Section:
     effects = EFFECTS.read(folder)
-    estimated = effects.query("status == 'estimated'")
     headline = _headline(effects, call_noun(folder, record["settings"]))
-    content = [tag("p", f"{headline} {_CAUTION}"), listing(estimated, EFFECTS, _SHOWN, **_HEADINGS)]
-    return Section("Allelic fold changes", content, method=_METHOD)
+    rows = listing(_TITLE, effects, EFFECTS, _SHOWN, note=_CAUTION, headings=_HEADINGS)
+    return Section(_TITLE, [tag("p", headline), rows], method=_METHOD)
 
 
 def _headline(effects: pd.DataFrame, noun: str) -> str:

@@ -5,18 +5,17 @@ from pathlib import Path
 
 from cellqtl.commands.finemap.settings import FinemapSettings
 from cellqtl.commands.finemap.tables import CREDIBLE_SETS, VARIANTS, Finemapped, FinemapRecord
-from cellqtl.followup.listing import listing
+from cellqtl.reporting.listing import listing
 from cellqtl.reporting.markup import Section, tag
 from cellqtl.results.joint_results import call_noun, sentence_case
 
-_SHOWN = ["cell_type", "gene_id", "credible_set", "size", "variant_id", "pip", "purity"]
-_HEADINGS = {
-    "gene_id": "gene",
-    "credible_set": "set",
-    "size": "variants",
-    "variant_id": "likeliest variant",
-    "pip": "its PIP",
-}
+_SHOWN = ["gene_id", "cell_type", "credible_set", "size", "variant_id", "pip", "purity"]
+_HEADINGS = {"credible_set": "set", "size": "variants in the set", "pip": "PIP"}
+_NOTE = "A row is a member of a set. Its PIP is the probability that it is causal."
+_SUSIE = (
+    "Wang G, Sarkar A, Carbonetto P, Stephens M (2020). A simple new approach to variable selection in regression, "
+    "with application to genetic fine mapping. J R Stat Soc B 82:1273-1300."
+)
 
 
 def summary(outcome: Finemapped) -> Iterator[str]:
@@ -31,13 +30,16 @@ def section(folder: Path, record: FinemapRecord) -> Section:
         return Section("Fine-mapping", [headline])
     settings = FinemapSettings.as_recorded(record["settings"])
     method = sentence_case(
-        f"{noun}s were fine-mapped by SuSiE under the run's model, with up to {settings.max_effects} effects; "
-        f"{100 * settings.coverage:g}% credible sets of purity {settings.min_purity:g} or more are reported."
+        f"{noun}s were fine-mapped by SuSiE (Wang et al. 2020) under the run's model, with up to "
+        f"{settings.max_effects} effects; {100 * settings.coverage:g}% credible sets of purity "
+        f"{settings.min_purity:g} or more are reported."
     )
     members, set_key = CREDIBLE_SETS.read(folder), ["cell_type", "gene_id", "credible_set"]
-    sets = members.assign(size=members.groupby(set_key)["pip"].transform("size")).drop_duplicates(set_key)
-    sets = sets.sort_values("pip", ascending=False, kind="stable")
-    return Section("Fine-mapping", [headline, listing(sets, CREDIBLE_SETS, _SHOWN, **_HEADINGS)], method=method)
+    members["size"] = members.groupby(set_key)["pip"].transform("size")
+    sets = listing(
+        "Credible sets", members, CREDIBLE_SETS, _SHOWN, order="pip", descending=True, note=_NOTE, headings=_HEADINGS
+    )
+    return Section("Fine-mapping", [headline, sets], method=method, works=[_SUSIE])
 
 
 def _headline(record: FinemapRecord, noun: str) -> str:

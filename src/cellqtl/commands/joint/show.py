@@ -6,15 +6,16 @@ from pathlib import Path
 from cellqtl.commands.joint.settings import JointSettings
 from cellqtl.commands.joint.tables import Joint, JointRecord
 from cellqtl.commands.run.show import egene_lines, wrapped
-from cellqtl.followup.listing import listing
+from cellqtl.reporting.listing import listing
 from cellqtl.reporting.markup import Section, tag
 from cellqtl.reporting.text import text_table
 from cellqtl.results.joint_results import JointResults
 from cellqtl.results.joint_tables import CELL_TYPE_PAIRS, JOINT, SHARING
 
 _TITLE = "All cell types together"
-_SHOWN = ["gene", "variant_id", "n_cell_types", "p_joint", "q", "best_cell_type"]
-_HEADINGS = {"variant_id": "lead variant", "n_cell_types": "cell types", "best_cell_type": "strongest in"}
+_SHOWN = ["gene_id", "is_egene", "variant_id", "n_cell_types", "p_joint", "q", "best_cell_type"]
+_HEADINGS = {"is_egene": "eGene", "variant_id": "lead variant", "n_cell_types": "cell types"}
+_HEADINGS |= {"best_cell_type": "strongest in"}
 _METHOD = (
     "For evidence in any cell type, a weighted sum of the cell types' donor scores was tested beside each type, "
     "with donors permuted jointly."
@@ -37,6 +38,7 @@ def section(folder: Path, record: JointRecord) -> Section:
     if SHARING.file in record["files"]:
         return Section(_TITLE, [])
     genes, fdr = JOINT.read(folder), JointSettings.as_recorded(record["settings"]).fdr
-    egenes = genes.query("is_egene").sort_values("p_joint")
+    egenes = genes.query("is_egene")
     text = f"{len(egenes):,} of {len(genes):,} tested genes have an eQTL in some cell type, at an FDR of {fdr:g}."
-    return Section(_TITLE, [tag("p", text), listing(egenes, JOINT, _SHOWN, **_HEADINGS)], method=_METHOD)
+    rows = listing(_TITLE, genes, JOINT, _SHOWN, order="p_joint", headings=_HEADINGS)
+    return Section(_TITLE, [tag("p", text), rows], method=_METHOD)

@@ -4,7 +4,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from cellqtl.reporting.checks import negative_control
 from cellqtl.reporting.text import text_table
+from cellqtl.reporting.view import View
 from cellqtl.results.files import REPORT, is_own_report
 from cellqtl.results.joint_results import (
     LABEL_MEANINGS,
@@ -36,7 +38,8 @@ def summary(outcome: "Result | Shard") -> Iterator[str]:
     elif n_cell_types > 1:
         yield wrapped(advice_to_join(folder))
     if outcome.settings.shuffle_donors:
-        yield "This is a negative control with shuffled genotypes, in which there should be no eGenes."
+        control = negative_control(View(outcome))
+        yield wrapped(f"This is a negative control with shuffled genotypes: {control.outcome}. {control.detail}")
     yield f"The results are in {folder}; genes.tsv gives the reason for each gene that was not tested."
     if is_own_report(folder / REPORT):
         yield f"Open {folder / REPORT} to see what was found, and whether to trust it."

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from cellqtl.commands.trans.settings import TransSettings
 from cellqtl.commands.trans.tables import PAIRS, SIGNIFICANT, Trans, TransRecord
-from cellqtl.followup.listing import listing
+from cellqtl.reporting.listing import listing
 from cellqtl.reporting.markup import Section, tag
 from cellqtl.results.joint_results import call_noun
 
-_SHOWN = ["cell_type", "gene", "variant_id", "effect_allele", "beta", "p_robust"]
+_SHOWN = ["gene_id", "cell_type", "variant_id", "beta", "se", "p_robust"]
 _CAUTION = "Factors can absorb trans effects, and reads mapped to the wrong one of two similar genes mimic them."
 
 
@@ -33,14 +33,13 @@ def summary(outcome: Trans) -> Iterator[str]:
 
 def section(folder: Path, record: TransRecord) -> Section:
     settings, pairs = TransSettings.as_recorded(record["settings"]), SIGNIFICANT.read(folder)
-    best = pairs.sort_values("p_robust").drop_duplicates(["cell_type", "gene_id"])
     n_tests = sum(counts["n_tests"] for counts in record["cell_types"].values())
-    text = f"{len(pairs):,} of {n_tests:,} pairs are significant, in {best['gene_id'].nunique():,} genes. {_CAUTION}"
+    text = f"{len(pairs):,} of {n_tests:,} pairs are significant, in {pairs['gene_id'].nunique():,} genes."
     correction = "Benjamini-Hochberg" if settings.correction == "bh" else "Bonferroni"
     method = (
         f"Variants over {settings.distance:,} bases from a gene were tested under its null model by t tests, with "
         f"a saddlepoint correction for skewed donor scores and a {correction} correction at {settings.alpha:g} "
         "within each cell type."
     )
-    content = [tag("p", text), listing(best, SIGNIFICANT, _SHOWN, variant_id="best variant")]
-    return Section("Trans-eQTLs", content, method=method)
+    rows = listing("Significant trans pairs", pairs, SIGNIFICANT, _SHOWN, order="p_robust", note=_CAUTION)
+    return Section("Trans-eQTLs", [tag("p", text), rows], method=method)
