@@ -32,6 +32,8 @@ def fabricate(small, out, names, n_genes, share):
         tables.append(template.assign(cell_type=name, p_gene=p, q=np.minimum(7 * p, 1), is_egene=found))
         records[name] = record["cell_types"][first] | {"genes": {"tested": n_genes}, "n_egenes": int(found.sum())}
     write_table(pd.concat(tables), out / "genes.tsv")
+    plot = small.table("gene_plots").drop(columns=["cell_type", "gene_id"]).head(1)
+    pd.concat(tables)[["cell_type", "gene_id"]].merge(plot, how="cross").to_parquet(out / "gene_plots.parquet")
     samples = pd.read_csv(out / "samples_used.tsv", sep="\t").query("cell_type == @first")
     write_table(pd.concat([samples.assign(cell_type=name) for name in names]), out / "samples_used.tsv")
     (out / "run.json").write_text(json.dumps(record | {"cell_types": records}))

@@ -22,6 +22,7 @@ STAGES = {
     "pseudobulk": ["pseudobulk"],
     "kinship, covariates and factors": ["genotypes", "covariates", "choosing_factors"],
     "mapping": ["mapping"],
+    "the cell types together": ["joint_tests", "borrowing"],
     "merging, swaps and summaries": ["merging", "sample_swaps", "summarising"],
 }
 
@@ -38,7 +39,7 @@ def paragraphs(work: Path, *, cores: Sequence[int]) -> Iterator[str]:
         f"{genes['n_variants'].mean():,.0f} a window pass the filters. With the defaults, the run took "
         f"**{outcome.cost.wall_seconds / 60:.0f} minutes and {outcome.cost.peak_bytes / 1e9:.1f} GB**: {len(genes):,} "
         f"gene tests, and {genes['n_variants'].sum() / 1e6:.0f} million pairs in {outcome.pair_bytes / 1e9:.1f} GB. "
-        f"Of {len(egenes):,} eGenes, {1 - egenes.isin(planted).mean():.1%} were false."
+        f"Of {len(egenes):,} own calls, {1 - egenes.isin(planted).mean():.1%} were false."
     )
     yield table(
         [

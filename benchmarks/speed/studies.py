@@ -42,13 +42,17 @@ def simulate(folder: Path, *, n_genes: int, n_chromosomes: int, **design: Any) -
     return folder
 
 
+def command(study: Path, out: Path) -> list[object]:
+    """`cellqtl run` on the study, with the defaults."""
+    files = "--cells", study / "cells.h5ad", "--genotypes", study / "genotypes.bed", "--genes", study / "genes.gtf"
+    return [sys.executable, "-m", "cellqtl", "run", *files, *COLUMNS, "--out", out]
+
+
 def run(study: Path, cores: Sequence[int]) -> Outcome:
     """Time `cellqtl run` on the study. Its result is removed afterwards, since the pairs are large."""
     out = study.with_name(f"{study.name}-result")
     shutil.rmtree(out, ignore_errors=True)
-    files = "--cells", study / "cells.h5ad", "--genotypes", study / "genotypes.bed", "--genes", study / "genes.gtf"
-    command = [sys.executable, "-m", "cellqtl", "run", *files, *COLUMNS, "--out", out]
-    cost = measure(command, cores=cores, log=out.with_name(f"{out.name}.log"))
+    cost = measure(command(study, out), cores=cores, log=out.with_name(f"{out.name}.log"))
     outcome = Outcome(
         cost,
         json.loads((out / "run.json").read_text()),

@@ -3,30 +3,21 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
-from fabricated_runs import fabricate
+from fabricated_runs import add_joint_tables, fabricate
 from matplotlib.figure import Figure
-from small_study import SmallStudy, pairs_of
+from report_contents import listed, unpacked
 
 import cellqtl
 from cellqtl import plots
-from cellqtl.cis.report_data import boxes
 from cellqtl.figures.chart import visible_points
 from cellqtl.reporting.methods import methods
-from cellqtl.reporting.problems import _histogram_fault
-
-
-@pytest.fixture
-def study(tmp_path):
-    return SmallStudy(tmp_path)
+from cellqtl.reporting.packing import json_blocks
 
 
 def text_of(result):
     return (result.folder / "report.html").read_text()
-
-
-def summary_of(result):
-    return json.loads((result.folder / "report_data.json").read_text())["cell_types"]["all"]
 
 
 def test_the_report_is_rebuilt_from_the_folder_alone(study, tmp_path):
@@ -36,7 +27,7 @@ def test_the_report_is_rebuilt_from_the_folder_alone(study, tmp_path):
         file.unlink()
     assert cellqtl.report(result.folder).read_text() == written
     assert f"<h1>{result.genes['is_egene'].sum()} eGenes</h1>" in written
-    assert "copies of" in written
+    assert listed(written, "plots")["gene_id"].tolist() == result.genes["gene_id"].tolist()
 
 
 def test_a_run_does_not_load_matplotlib(study, tmp_path):
@@ -44,30 +35,6 @@ def test_a_run_does_not_load_matplotlib(study, tmp_path):
     code = f"import sys, cellqtl; cellqtl.map(**{options}); assert 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
     assert (tmp_path / "out/report.html").exists()
-
-
-def test_loci_and_boxes_agree_with_the_pairs_even_if_those_are_not_kept(study):
-    result = study.map()
-    assert summary_of(study.map(pairs=False)) == summary_of(result)
-    pairs, genes = pairs_of(result), result.genes.set_index("gene_id")
-    assert len(summary_of(result)["top_genes"]) == 6
-    for gene in summary_of(result)["top_genes"]:
-        p = pairs[pairs["gene_id"] == gene["gene_id"]].set_index("pos")["p_nominal"]
-        positions, heights = gene["locus"]
-        assert heights == pytest.approx(-np.log10(p[positions].to_numpy()), abs=0.006)
-        assert p.min() == p[positions].min()
-        medians = [box["quartiles"][1] for box in gene["boxes"] if box]
-        assert (np.diff(medians) * genes.loc[gene["gene_id"], "beta"] > 0).all()
-        counts = np.bincount(study.calls[int(gene["variant_id"][1:])].astype(int), minlength=3)
-        assert [box is not None for box in gene["boxes"]] == list(counts >= 5)
-
-
-def test_the_strongest_genes_are_found_among_several_gene_batches(study, monkeypatch):
-    monkeypatch.setattr("cellqtl.cis.plan.MOST_GENES", 8)
-    result = study.map(pairs=False)
-    assert result.genes["p_gene"].count() > 8
-    strongest = result.genes.sort_values(["p_gene", "p_nominal"])["gene_id"][:6]
-    assert [gene["gene_id"] for gene in summary_of(result)["top_genes"]] == list(strongest)
 
 
 def test_thinning_keeps_the_first_of_each_cells_highest_points():
@@ -82,23 +49,7 @@ def test_thinning_keeps_the_first_of_each_cells_highest_points():
     assert visible_points(x[:0], y[:0], 10, 5).tolist() == []
 
 
-def test_boxes_hide_small_groups_and_extremes():
-    dosages = np.array([0] * 9 + [1] * 5 + [2] * 4 + [np.nan])
-    values = np.random.default_rng(0).normal(size=len(dosages))
-    none, one, two = boxes(values, dosages, dosages)
-    assert (list(none), two) == (["quartiles"], None)
-    scaled = np.sort((values - values.mean())[9:14] / values.std())
-    assert one == {"quartiles": scaled[1:4].round(1).tolist()}
-
-
-def test_which_boxes_are_shown_does_not_depend_on_who_is_missing():
-    in_study = np.array([0] * 40 + [1] * 6 + [2] * 5)
-    for missing in range(len(in_study)):
-        dosages = np.delete(in_study, missing)
-        assert [box is not None for box in boxes(np.cos(np.arange(50)), dosages, in_study)] == [True, True, False]
-
-
-@pytest.mark.parametrize("broken", ["reporting.report_file.page", "cis.report_data.boxes"])
+@pytest.mark.parametrize("broken", ["reporting.report_file.page", "cis.gene_plots.quartiles"])
 def test_a_fault_in_the_report_costs_no_mapping(study, monkeypatch, caplog, broken):
     monkeypatch.setattr(f"cellqtl.{broken}", lambda *arguments: 1 / 0)
     assert study.map().genes["is_egene"].any()
@@ -133,8 +84,10 @@ def test_follow_ups_and_corrections_refresh_the_report(study):
 
 def test_the_sections_of_ase_and_a_command_without_a_module(study):
     folder = study.map().folder
+    header = "gene_id variant_id chrom pos effect_allele other_allele effect_share p_ase q cell_type status same_sign"
+    header, verdicts = f"{header} replicates", ["tested True True", "tested True False", "no_reads NA False"]
     tables = {
-        "ase": "cell_type status same_sign replicates;a tested True True;a tested True False;a no_reads NA False",
+        "ase": f"{header};" + ";".join(f"G0 v 1 5 A C 0.6 0.1 0.1 a {verdict}" for verdict in verdicts),
         "later": "x;1",
     }
     for command, table in tables.items():
@@ -155,14 +108,6 @@ def test_the_methods_say_what_was_done_and_not_what_was_asked(study):
     assert [work.split()[0] for work in works] == ["Benjamini", "Cuomo", "Ongen"]
 
 
-def test_misshapen_p_values_are_a_problem_and_sound_ones_are_not():
-    uniform = np.random.default_rng(0).uniform(size=5000)
-    assert _histogram_fault(uniform) is None
-    assert _histogram_fault(np.append(uniform, np.full(9000, 1e-5))) is None
-    assert "missing eQTLs" in _histogram_fault(uniform**0.6)
-    assert "too small" in _histogram_fault(uniform * 0.8)
-
-
 def test_every_plot_draws_on_the_given_axes(study):
     name = "$\\wrong{$"
     result = study.map(n_factors="auto", label=name), study.map(n_factors=3, label=name)
@@ -179,7 +124,41 @@ def test_every_plot_draws_on_the_given_axes(study):
         plots.guidance(result[0])
 
 
-def test_a_large_study_stays_under_15_mb(study, tmp_path):
-    result = fabricate(study.map(n_factors=2), tmp_path / "large", [f"type {n}" for n in range(14)], 20_000, 0.3)
-    assert result.genes["is_egene"].sum() > 70_000
-    assert cellqtl.report(result.folder).stat().st_size < 15e6
+def test_numbers_keep_three_digits_at_any_size_and_missing_values_stay_missing():
+    numbers = [0.0, -1234.5, 0.99996, 6.04e-35, 2.2250738585072014e-308, 1e22, np.nan, np.inf]
+    rows = pd.DataFrame({"number": numbers, "whole": pd.array([248_956_422, *[None] * 7]), "text": ["NA", None] * 4})
+    empty, full = map(json.loads, json_blocks(rows, [0, 8]))
+    assert empty == {"number": [], "whole": [], "text": []}
+    assert full["number"] == [0, -1230, 1, 6.04e-35, 2.23e-308, 1e22, None, None]
+    assert (full["whole"][:2], full["text"][:2]) == ([248_956_422, None], ["NA", None])
+
+
+def test_tables_hold_every_row_however_many(study, tmp_path):
+    result = fabricate(study.map(), tmp_path / "large", ["a", "b"], 6000, 0.3)
+    rows = listed(cellqtl.report(result.folder).read_text(), "genes").merge(result.genes, on=["gene_id", "cell_type"])
+    assert len(rows) == 12_000
+    np.testing.assert_allclose(rows["p_gene_x"], rows["p_gene_y"], rtol=0.005)
+
+
+@pytest.mark.parametrize("most_loci", [600, 599, 100])
+def test_a_large_study_keeps_the_plots_of_its_calls(study, tmp_path, monkeypatch, most_loci):
+    monkeypatch.setattr("cellqtl.reporting.gene_pages.MOST_LOCI", most_loci)
+    run = fabricate(study.map(), tmp_path / "large", ["a", "b", "c"], 200, 0.1)
+    run = add_joint_tables(run, n_egenes=50, n_borrowed=[0, 40, 60])
+    plots = listed(cellqtl.report(run.folder).read_text(), "plots")
+    calls = run.table("sharing").query("is_active or is_own_call")
+    called_genes = {*calls["gene_id"], *run.table("joint").query("is_egene")["gene_id"]}
+    assert len(plots.merge(calls, on=["gene_id", "cell_type"])) == len(calls)
+    assert set(plots["gene_id"]) == (set(run.genes["gene_id"]) if most_loci == 600 else called_genes)
+    assert (plots["gene_id"].value_counts() == 3).all() == (most_loci > 100)
+
+
+def test_too_many_significant_pairs_are_cut_evenly_and_the_page_says_so(study, monkeypatch):
+    result = study.map()
+    pairs = result.significant_pairs
+    strongest = pairs.sort_values("p_nominal", kind="stable").groupby("gene_id").head(2)
+    assert len(strongest) < len(pairs)
+    monkeypatch.setattr("cellqtl.reporting.gene_pages.MOST_PAIRS", len(strongest))
+    page = cellqtl.report(result.folder).read_text()
+    assert sorted(listed(page, "significant_pairs")["variant_id"]) == sorted(strongest["variant_id"])
+    assert "Only the strongest 2 of each" in unpacked(page)["contents"]["listings"][-1]["note"]

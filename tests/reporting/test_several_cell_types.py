@@ -7,6 +7,7 @@ import re
 import pytest
 from fabricated_runs import add_joint_tables, fabricate
 from matplotlib.figure import Figure
+from report_contents import listed, prose
 from small_study import SmallStudy
 
 import cellqtl
@@ -34,17 +35,11 @@ def joined(unjoined):
 
 
 def page_of(result):
-    return html.unescape(cellqtl.report(result.folder).read_text())
+    return html.unescape(prose(cellqtl.report(result.folder).read_text()))
 
 
 def printed(lines):
     return " ".join(" ".join(lines).split())
-
-
-def listed(page, heading):
-    """The columns of the searchable table under this heading."""
-    data = json.loads(re.search(f'<h3>{heading}</h3>.*?application/json">(.*?)</script>', page)[1])
-    return dict(zip(data["names"], data["columns"], strict=True))
 
 
 def test_the_headline_is_the_joint_tests_and_not_the_union(joined):
@@ -68,16 +63,14 @@ def test_each_type_shows_its_own_and_its_borrowed_calls(joined):
 
 
 def test_the_report_lists_the_egenes_and_the_borrowed_calls(joined):
-    page = page_of(joined)
-    egenes, expected = listed(page, "eGenes and their sharing"), joined.table("joint").query("is_egene")
-    assert set(zip(egenes["ID"], egenes["sharing"], strict=True)) == set(
-        expected[["gene_id", "sharing"]].itertuples(False)
-    )
-    calls, expected = listed(page, "Borrowed calls and their fold changes"), joined.table("sharing").query("is_active")
-    expected = expected.sort_values("lfsr")
-    assert calls["cell type"] == expected["cell_type"].tolist()
-    for heading, column in {"log2 fold change": "log2_afc", "se": "se", "lfsr": "lfsr"}.items():
-        assert calls[heading] == pytest.approx(expected[column].tolist(), rel=0.006)
+    page = cellqtl.report(joined.folder).read_text()
+    labels = ["gene_id", "is_egene", "sharing"]
+    assert listed(page, "joint")[labels].fillna("").equals(joined.table("joint")[labels].fillna(""))
+    calls, expected = listed(page, "sharing"), joined.table("sharing").set_index(["gene_id", "cell_type"])
+    expected = expected.loc[calls.set_index(["gene_id", "cell_type"]).index]
+    assert len(calls) == 600
+    for column in ("is_active", "log2_afc", "se", "lfsr"):
+        assert calls[column].tolist() == pytest.approx(expected[column].tolist(), rel=0.006)
 
 
 def test_the_heat_map_has_signs_above_and_sizes_below_and_hides_pairs_with_few_genes(joined):
@@ -115,7 +108,7 @@ def test_a_later_joint_sets_the_fdr_and_is_shown_once(joined):
     assert f"<h1>{n_egenes} eGenes across" in page
     assert "own calls at a level of 0.05." in page
     assert page.count("called eGenes at a level of 0.2.") == 1
-    assert "All cell types together" not in page
+    assert page.count("All cell types together") == 1
     for lines in (summary(joined), joint_summary(outcome)):
         assert printed(lines).startswith(
             f"{n_egenes} eGenes: genes with an eQTL in any cell type, of 200 tested, at an FDR of 0.2."
@@ -140,7 +133,8 @@ def test_an_edited_table_gives_no_headline(joined):
 
 
 def test_a_first_format_joint_analysis_is_listed_and_needs_overwrite(unjoined):
-    table = "gene_id gene_name variant_id best_cell_type n_cell_types p_joint q is_egene\nG NA v a 2 .01 .02 True"
+    table = "gene_id variant_id chrom pos effect_allele other_allele best_cell_type n_cell_types p_joint q is_egene"
+    table += "\nG v 1 5 A C a 2 .01 .02 True"
     (unjoined.folder / "joint.tsv").write_text(table.replace(" ", "\t"))
     record = {
         "program": "cellqtl",
@@ -160,8 +154,3 @@ def test_one_cell_type_has_egenes_and_several_have_calls(one_type, unjoined):
     assert call_noun(one_type.folder, {}) == "eGene"
     assert call_noun(unjoined.folder, {"borrowed": False}) == "own call"
     assert call_noun(unjoined.folder, {"borrowed": True}) == "borrowed call"
-
-
-def test_a_large_study_stays_under_15_mb(one_type, tmp_path):
-    run = fabricate(one_type, tmp_path / "large", [f"type {n}" for n in range(14)], 15_000, 0.3)
-    assert cellqtl.report(add_joint_tables(run, n_egenes=15_000, n_borrowed=[6000] * 14).folder).stat().st_size < 15e6

@@ -88,6 +88,7 @@ def test_only_overwrite_replaces_a_different_result_and_only_its_files(options):
     assert names == {
         "report.html",
         "report_data.json",
+        "gene_plots.parquet",
         "genes.tsv",
         "significant_pairs.tsv.gz",
         "samples_used.tsv",

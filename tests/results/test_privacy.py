@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from report_contents import listed, unpacked
 
 import cellqtl
 from benchmarks.analyses.privacy import guess_from_errors, hardy_weinberg, information_lost, without_donor
@@ -45,9 +46,13 @@ def older(cohort, tmp_path_factory):
         patch.setattr(Settings, "first_format", True)
         folder = run_of(cohort, tmp_path_factory.mktemp("older")).folder
     record, data = (json.loads((folder / name).read_text()) for name in ("run.json", "report_data.json"))
-    for summary in data["cell_types"].values():
-        for gene in summary["top_genes"]:
-            gene["boxes"] = [box and box | {"n_donors": 4321} for box in gene["boxes"]]
+    for plot in pd.read_parquet(folder / "gene_plots.parquet").groupby("cell_type").head(6).itertuples():
+        boxes = [{"quartiles": box.tolist(), "n_donors": 4321} for box in plot.quartiles.reshape(3, 3)]
+        gene = {"gene_id": plot.gene_id, "variant_id": plot.variant_id, "locus": [[plot.pos], [3.0]]}
+        gene["boxes"] = [None if np.isnan(box["quartiles"][0]) else box for box in boxes]
+        data["cell_types"][plot.cell_type].setdefault("top_genes", []).append(gene)
+    (folder / "gene_plots.parquet").unlink()
+    record["files"].remove("gene_plots.parquet")
     (folder / "run.json").write_text(json.dumps(record | {"format_version": 1}))
     (folder / "report_data.json").write_text(json.dumps(data))
     return cellqtl.open(folder)
@@ -113,10 +118,18 @@ def test_the_same_variants_pass_in_both_cell_types(run):
     assert not in_one_type_only(pd.read_parquet(run.folder / "pairs"))
 
 
-def test_the_report_has_no_sizes_of_genotype_groups(run):
-    summaries = json.loads((run.folder / "report_data.json").read_text())["cell_types"].values()
-    shown = [box for summary in summaries for gene in summary["top_genes"] for box in gene["boxes"] if box]
-    assert {key for box in shown for key in box} == {"quartiles"}
+def test_the_plots_hide_the_same_boxes_and_have_the_same_ld_in_both_cell_types(run, cohort):
+    plots = run.table("gene_plots")
+    both = plots.query("cell_type == @WHOLE").merge(plots.query("cell_type == @SHORT"), on=["gene_id", "variant_id"])
+    n_compared = 0
+    for gene in both.itertuples():
+        whole, short = pd.Series(gene.ld_x, gene.positions_x).align(pd.Series(gene.ld_y, gene.positions_y))
+        assert not (whole - short).any()
+        n_compared += (whole - short).count()
+        # With exactly five such donors in the study, the shorter type has no box, whoever it lacks.
+        n_in_study = np.bincount(calls_of(cohort).loc[gene.variant_id].astype(int), minlength=3)
+        assert np.isnan(gene.quartiles_y[::3]).tolist() == (n_in_study <= 5).tolist()
+    assert n_compared > 100
 
 
 def test_effects_and_errors_add_little_to_a_guess_from_the_frequency(run, cohort):
@@ -162,10 +175,10 @@ def test_a_corrected_copy_of_an_older_folder_is_safe_and_leaves_it_as_it_was(old
 
 def test_a_rebuilt_report_of_an_older_folder_has_no_frequencies_or_group_sizes(older, run, tmp_path):
     text = cellqtl.report(older.folder, out=tmp_path / "report.html").read_text()
-    assert "copies of" in text
-    assert "(4321)" not in text
-    assert '"frequency"' not in text
-    assert '"frequency"' in (run.folder / "report.html").read_text()
+    assert len(listed(text, "plots")) == 12
+    assert "n_donors" not in json.dumps(unpacked(text))
+    assert "effect_allele_freq" not in listed(text, "genes")
+    assert "effect_allele_freq" in listed((run.folder / "report.html").read_text(), "genes")
 
 
 def test_an_older_folder_without_pairs_is_exported_with_one_frequency(older, tmp_path):

@@ -82,7 +82,7 @@ def _column(values: pd.Series, heading: str) -> dict[str, object]:
     if name in ("gene_id", "variant_id"):
         return column | {"kind": name.removesuffix("_id")}
     if values.dtype.kind in "fiu":
-        return column | {"kind": "number"}
+        return column | {"kind": "number", "whole": values.dtype.kind != "f"}
     choices = values.dropna().unique().tolist()
     if name.endswith("cell_type") or (len(choices) <= _MOST_CHOICES and not name.endswith("allele")):
         column["choices"] = sorted(choices)

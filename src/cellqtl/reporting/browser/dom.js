@@ -13,18 +13,19 @@ export const address = (kind, value) => `#${new URLSearchParams({ [kind]: value 
 
 export const link = (kind, value, text = value) => make("a", { href: address(kind, value) }, text);
 
-const wholeNumbers = new Intl.NumberFormat("en");
+export const count = new Intl.NumberFormat("en").format;
 
-export function format(value) {
+/** A number that is not `whole` has the three digits that the page keeps, so 0.9996 is 1.00. */
+export function format(value, whole = false) {
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (typeof value !== "number") return value ?? "";
-  if (Number.isInteger(value)) return wholeNumbers.format(value);
-  return Math.abs(value) < 0.001 ? value.toExponential(1) : value.toPrecision(3);
+  if (whole || value === 0 || Math.abs(value) >= 100) return count(value);
+  return Math.abs(value) < 0.001 ? value.toExponential(2) : value.toPrecision(3);
 }
 
-export const counted = (number, noun) => `${format(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-export const position = (chrom, pos) => `${chrom}:${format(pos)}`;
+export const position = (chrom, pos) => `${chrom}:${count(pos)}`;
 
 /** Save a file. Its name is made plain, as it comes from users' labels. */
 export function download(name, extension, blob) {

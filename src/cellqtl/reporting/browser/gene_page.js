@@ -58,11 +58,11 @@ function verdict(own, sharing, joint) {
       : "";
     const status = `${joint.is_egene ? "An" : "Not an"} eGene (q = ${format(joint.q)})${label}.`;
     const nBorrowed = sharing.filter((row) => row.is_active).length;
-    const borrowed = sharing.length ? ` and a borrowed call in ${format(nBorrowed)}` : "";
-    return `${status} Tested in ${counted(nTested, "cell type")}, it has an own call in ${format(nOwn)}${borrowed}.`;
+    const borrowed = sharing.length ? ` and a borrowed call in ${nBorrowed}` : "";
+    return `${status} Tested in ${counted(nTested, "cell type")}, it has an own call in ${nOwn}${borrowed}.`;
   }
   if (contents.ownCall === "eGene") return `${nOwn ? "An" : "Not an"} eGene (q = ${format(own.find(isTested).q)}).`;
-  return `Tested in ${counted(nTested, "cell type")}, it has an own call in ${format(nOwn)}.`;
+  return `Tested in ${counted(nTested, "cell type")}, it has an own call in ${nOwn}.`;
 }
 
 /** Which allele raises expression, for the surest call. */

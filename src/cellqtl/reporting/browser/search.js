@@ -1,7 +1,7 @@
 // Finds a gene, variant or region, and makes the pages of the last two.
 
 import { contents, findRows, genes, hasColumn, size } from "cellqtl/data.js";
-import { address, counted, link, make, note, position } from "cellqtl/dom.js";
+import { address, count, counted, link, make, note, position } from "cellqtl/dom.js";
 import { startsAWord } from "cellqtl/filters.js";
 import { partTable } from "cellqtl/table.js";
 
@@ -79,7 +79,7 @@ export async function regionPage(text) {
   const onChromosome = allGenes.filter((gene) => genes.chrom[gene] === chrom && genes.tss[gene] !== null);
   const nearest = d3.sort(onChromosome, (gene) => Math.abs(genes.tss[gene] - start)).slice(0, 5);
   return {
-    title: start === end ? position(chrom, start) : `${position(chrom, start)}-${end.toLocaleString("en")}`,
+    title: start === end ? position(chrom, start) : `${position(chrom, start)}-${count(end)}`,
     content: [
       make("p", {}, inside.length ? `The TSS of ${counted(inside.length, "gene")} lies here:` : "The nearest genes:"),
       ...geneLinks(inside.length ? inside : nearest),

@@ -1,7 +1,7 @@
 // A table that can be filtered, sorted, paged through and downloaded.
 
 import { allRows, genes, size } from "cellqtl/data.js";
-import { counted, download, format, link, make, position } from "cellqtl/dom.js";
+import { count, counted, download, format, link, make, position } from "cellqtl/dom.js";
 import { filtersOf } from "cellqtl/filters.js";
 
 const ROWS_ON_A_PAGE_OF_PART = 40;
@@ -32,7 +32,7 @@ function table(listing, columns, start, pageSize, loadRows) {
   const { filters, elements } = filtersOf(columns);
   const inUse = () => filters.filter((filter) => filter.description());
   const body = make("tbody");
-  const count = make("output");
+  const status = make("output");
   const back = make("button", { onclick: () => turn(-pageSize) }, "Previous");
   const next = make("button", { onclick: () => turn(pageSize) }, "Next");
   const save = make("button", { onclick: () => saveShown() }, "Download");
@@ -77,9 +77,9 @@ function table(listing, columns, start, pageSize, loadRows) {
     body.replaceChildren(...shown.slice(first, first + pageSize).map(line));
     const last = Math.min(first + pageSize, nShown);
     const isCut = nShown > pageSize;
-    const range = isCut ? `Rows ${format(first + 1)} to ${format(last)} of ${format(nShown)}` : counted(nShown, "row");
+    const range = isCut ? `Rows ${count(first + 1)} to ${count(last)} of ${count(nShown)}` : counted(nShown, "row");
     const conditions = inUse().map((filter) => filter.description());
-    count.value = [nShown ? range : "No row", ...conditions].join("; ") + (isCut ? `. From ${listing.file}.` : ".");
+    status.value = [nShown ? range : "No row", ...conditions].join("; ") + (isCut ? `. From ${listing.file}.` : ".");
     back.hidden = next.hidden = !isCut;
     back.disabled = first === 0;
     next.disabled = last === nShown;
@@ -93,7 +93,7 @@ function table(listing, columns, start, pageSize, loadRows) {
     { className: "listing" },
     make("div", { className: "controls", oninput: refresh, hidden: start.nRows <= 8 }, ...elements),
     make("div", { className: "scroll" }, make("table", {}, make("thead", {}, make("tr", {}, ...heads)), body)),
-    make("div", { className: "pager" }, count, back, next, save),
+    make("div", { className: "pager" }, status, back, next, save),
   );
   draw();
   return element;
@@ -111,7 +111,7 @@ function sortPlaces(places, rows, name, descending) {
   places.sort((one, other) => numbers[one] - numbers[other]);
 }
 
-function cell({ name, kind }, rows, place) {
+function cell({ name, kind, whole }, rows, place) {
   const value = rows[name][place];
   const content = [];
   if (kind === "gene") {
@@ -120,7 +120,7 @@ function cell({ name, kind }, rows, place) {
   } else if (kind === "variant" && value !== null) {
     content.push(link("variant", value), make("small", {}, position(rows.chrom[place], rows.pos[place])));
   } else {
-    content.push(format(value));
+    content.push(format(value, whole));
   }
   return make("td", { className: name.endsWith("allele") ? "allele" : kind }, ...content);
 }
