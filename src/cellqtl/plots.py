@@ -1,4 +1,4 @@
-"""The report's plots, for matplotlib.
+"""A run's plots, for matplotlib.
 
 Each function takes a finished run, draws one plot, and returns the `matplotlib.axes.Axes` that it drew on. If the run
 lacks what a plot shows, it raises `InputError`. They share their parameters:
@@ -9,13 +9,30 @@ cell_type : str
     A mapped cell type. Where it is optional, leaving it out pools the cell types.
 gene : str
     A gene's ID or symbol.
+variant : str
+    The ID of a variant that was tested for the gene, or its position, as `chr1:100`.
 ax : matplotlib.axes.Axes
     Where to draw. The default is a new figure.
+**inputs
+    Further keywords of `cellqtl.plot`: `cache`, `gwas_columns`, or where an input of the run has moved.
 """
 
-from matplotlib.axes import Axes
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cellqtl.commands.plot import panels
+from cellqtl.commands.plot.content import Content
+from cellqtl.commands.plot.figure import compose
+from cellqtl.commands.plot.settings import GeneSettings
+from cellqtl.commands.plot.subject import Subject
+from cellqtl.commands.plot.words import shortened
+from cellqtl.errors import InputError
 from cellqtl.figures.axes import draw
+from cellqtl.figures.chart import INK
 from cellqtl.reporting import charts, model_charts
 from cellqtl.reporting.view import View
 from cellqtl.results.result import Result
@@ -27,6 +44,8 @@ __all__ = [
     "factor_choice",
     "factor_correlations",
     "factor_relevance",
+    "forest",
+    "gene_figure",
     "guidance",
     "locus",
     "p_values",
@@ -80,14 +99,84 @@ def guidance(result: Result, cell_type: str | None = None, *, ax: Axes | None = 
     return draw(charts.guidance(View(result), cell_type), ax)
 
 
-def locus(result: Result, cell_type: str, gene: str, *, ax: Axes | None = None) -> Axes:
-    """Nominal p-values along the window of one of the cell type's six strongest genes."""
-    return draw(model_charts.locus(View(result), cell_type, gene), ax)
+def locus(
+    result: Result, cell_type: str, gene: str, *, variant: str | None = None, ax: Axes | None = None, **inputs: object
+) -> Axes:
+    """Nominal p-values along the gene's window, coloured by LD with the variant, and any credible sets.
+
+    The default variant is the cell type's lead.
+    """
+    content = _content(result, inputs, own_lead=True, gene=gene, variant=variant, cell_type=cell_type)
+    ax = ax or _new_axes(6.5, 3.2)
+    panels.draw_locus(ax, content.loci, content, content.credible_sets)
+    ax.axvline(content.subject.tss / 1e6, color=INK, linewidth=0.7, linestyle=":", zorder=0, label="TSS")
+    key = [*panels.locus_key(content, content.loci), ax.lines[-1]]
+    key[0].set_label(shortened(content.variant["variant_id"], 26))
+    legend = ax.legend(handles=key, frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
+    legend.get_texts()[0].set_parse_math(False)
+    ax.set_title(content.subject.name, parse_math=False)
+    ax.set(xlabel=panels.position_label(content), ylabel=panels.HEIGHT_LABEL)
+    return ax
 
 
-def expression_by_genotype(result: Result, cell_type: str, gene: str, *, ax: Axes | None = None) -> Axes:
-    """Quartiles of expression by the lead variant's genotype, for one of the cell type's six strongest genes."""
-    return draw(model_charts.expression_by_genotype(View(result), cell_type, gene), ax)
+def expression_by_genotype(
+    result: Result, cell_type: str, gene: str, *, variant: str | None = None, ax: Axes | None = None, **inputs: object
+) -> Axes:
+    """Quartiles of expression by the variant's genotype, under a point for each donor.
+
+    The default variant is the cell type's lead. Without the run's inputs there are no points, and only the report's
+    variant has boxes, so that is the default.
+    """
+    content = _content(result, inputs, own_lead=True, gene=gene, variant=variant, cell_type=cell_type)
+    if content.expression is None and content.boxes.empty:
+        subject = content.subject
+        kept = subject.shared_plots["variant_id"].get(cell_type)
+        if kept is None or variant:
+            only = f"only at {kept}" if kept else "at no variant"
+            raise InputError(f"Without the run's inputs, {subject.name} has boxes {only} in {cell_type!r}.")
+        content.variant = subject.variant = subject.shared_plots.loc[cell_type]
+        del content.boxes
+    ax = ax or _new_axes(3.4, 3.2)
+    panels.draw_expression(ax, content, cell_type)
+    ax.set_title(shortened(content.variant["variant_id"], 26), parse_math=False)
+    ax.set_ylabel(panels.EXPRESSION_LABEL)
+    return ax
+
+
+def forest(
+    result: Result,
+    gene: str,
+    *,
+    variant: str | None = None,
+    cell_type: str | Sequence[str] | None = None,
+    ax: Axes | None = None,
+    **inputs: object,
+) -> Axes:
+    """The variant's effect in each cell type, with a 95% interval. The axis says whether it is a fold change.
+
+    The default variant is the gene's lead over all the cell types.
+    """
+    content = _content(result, inputs, gene=gene, variant=variant, cell_type=cell_type)
+    names = content.subject.cell_types
+    ax = ax or _new_axes(6, 1.4 + 0.42 * len(names))
+    panels.draw_forest(ax, content, {name: row for row, name in enumerate(names)}, label_width=44)
+    ax.set_yticks(range(len(names)), [textwrap.fill(name, 32) for name in names], parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.7)
+    ax.set_title(f"{content.subject.name} at {shortened(content.variant['variant_id'], 26)}", parse_math=False)
+    return ax
+
+
+def gene_figure(
+    result: Result,
+    gene: str,
+    *,
+    variant: str | None = None,
+    cell_type: str | Sequence[str] | None = None,
+    gwas: Path | str | None = None,
+    **inputs: object,
+) -> Figure:
+    """The whole figure of `cellqtl.plot`, as a `matplotlib.figure.Figure` that is not saved."""
+    return compose(_content(result, inputs, gene=gene, variant=variant, cell_type=cell_type, gwas=gwas))
 
 
 def factor_choice(result: Result, cell_type: str, *, ax: Axes | None = None) -> Axes:
@@ -103,3 +192,14 @@ def factor_relevance(result: Result, cell_type: str, *, ax: Axes | None = None) 
 def factor_correlations(result: Result, cell_type: str, *, ax: Axes | None = None) -> Axes:
     """The first factors' correlations with each other, and with the samples' cells and reads."""
     return draw(model_charts.factor_correlations(View(result), cell_type), ax)
+
+
+def _content(result: Result, inputs: Mapping[str, object], *, own_lead: bool = False, **chosen: object) -> Content:
+    settings = GeneSettings.resolve(**inputs, **chosen, folder=result.folder)
+    return Content(Subject(result, settings, own_lead=own_lead))
+
+
+def _new_axes(width: float, height: float) -> Axes:
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]

@@ -86,6 +86,7 @@ _ROWS = [
     Command("replicate", ANALYSES, "ReplicateSettings"),
     Command("ase", ANALYSES, "AseSettings"),
     Command("report", SHARING, "ReportSettings", has_tables=False),
+    Command("plot", SHARING, "PlotSettings"),
     Command("export", SHARING, "ExportSettings", has_tables=False),
     Command("simulate", PLANNING, "SimulateSettings"),
     Command("compare", PLANNING, "CompareSettings"),

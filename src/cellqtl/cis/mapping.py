@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from cellqtl.cis.batch_mapping import Checkpoint, map_batch, run_batches
@@ -13,6 +14,7 @@ from cellqtl.cis.factor_count import choose_n_factors
 from cellqtl.cis.gene_plots import PlotInputs, keep_plot_inputs, write_gene_plots
 from cellqtl.cis.joint.analysis import analyse_together, has_several_cell_types
 from cellqtl.cis.joint.scores import DonorScores
+from cellqtl.cis.keeping import donor_expression, kept_study
 from cellqtl.cis.merge import merge_checkpoints
 from cellqtl.cis.plan import plan_batches
 from cellqtl.cis.recorrection import correct_run
@@ -20,6 +22,7 @@ from cellqtl.cis.references import open_references
 from cellqtl.cis.report_data import summarise_factors
 from cellqtl.cis.swaps import SwapCheck
 from cellqtl.errors import InputError
+from cellqtl.io.genotypes.saved_index import FileStates, file_states
 from cellqtl.models.cell_type import CellType, JoinedCellType, PreparedCellType
 from cellqtl.models.model import with_model
 from cellqtl.models.prepare import prepare_cell_type, require_one_mapped
@@ -31,6 +34,7 @@ from cellqtl.results.record import build_of_run
 from cellqtl.results.report_data import DATA_FILE
 from cellqtl.results.result import open_result
 from cellqtl.results.tables import CANDIDATES, GENES, PAIRS, RUN_TABLES, SAMPLES, SIGNIFICANT_PAIRS, SWAPS
+from cellqtl.running.plot_cache import PlotCache, if_writable
 from cellqtl.running.session import InputFiles, Launch, Progress, Session
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.join import Inputs, Study
@@ -62,8 +66,10 @@ def map_inputs(
     After shards or Dask workers have done the work, `prepared` gives their cell types, and only the merge is left.
     """
     settings, cell_types = inputs.study.settings, prepared or partial(prepare_study, inputs)
+    # Taken before the files are hashed, so that the cache notices any change after that.
+    genotype_states = file_states(inputs.study.genotypes.files)
     launch.write(
-        lambda session: _map_study(inputs.study, cell_types(session), session),
+        lambda session: _map_study(inputs.study, cell_types(session), session, genotype_states),
         inputs=files_read(inputs),
         outputs=outputs_of(settings),
         keep_unfinished=prepared is not None,
@@ -120,9 +126,11 @@ def map_batches(checkpoints: Sequence[Checkpoint], cell_type: JoinedCellType, st
         run_batches(work, unfinished, cell_type.design, study.settings.threads, partial(progress, task))
 
 
-def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Session) -> None:
+def _map_study(
+    study: Study, cell_types: Iterable[JoinedCellType], session: Session, genotype_states: FileStates
+) -> None:
     staged, swap_check = session.folder.staged, SwapCheck(study)
-    records, summaries, scores, plot_inputs = {}, {}, {}, {}
+    records, summaries, scores, plot_inputs, expressions = {}, {}, {}, {}, {}
     genes_by_type, significant_by_type, samples_by_type = [], [], []
     for number, cell_type in enumerate(cell_types):
         with session.stage("mapping"):
@@ -137,7 +145,9 @@ def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Sess
         if with_genes and isinstance(cell_type, CellType):
             with session.stage("summarising"), _dispensable(f"{cell_type.name}: its plots"):
                 summaries[cell_type.name] = summarise_factors(cell_type, study)
-                plot_inputs[cell_type.name] = keep_plot_inputs(cell_type, with_genes)
+                plot_inputs[cell_type.name] = kept = keep_plot_inputs(cell_type, with_genes)
+                values = np.load(kept.expression_file, mmap_mode="r")
+                expressions[cell_type.name] = donor_expression(cell_type, kept.gene_ids, values, study)
         if score_files := [checkpoint.scores for checkpoint in checkpoints if checkpoint.scores.exists()]:
             scores[cell_type.name] = DonorScores(cell_type.donors, score_files)
         records[cell_type.name] = cell_type.record
@@ -167,6 +177,11 @@ def _map_study(study: Study, cell_types: Iterable[JoinedCellType], session: Sess
         session.record["joint"] = analyse_together(session, study, genes, scores, rule)
     with session.stage("summarising", task="Drawing the genes"), _dispensable("The genes' plots"):
         _write_plots(plot_inputs, genes, study, session)
+        if "genotypes" in session.fingerprints:  # the runs inside `compare` name no inputs, and are thrown away
+            cache = PlotCache(study.settings, session.fingerprints, records, study.settings.cache)
+            with if_writable():
+                cache.keep_study(kept_study(study, expressions))
+                cache.keep_index(study.genotypes, genotype_states)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A finished run's models, made again from its inputs, since its folder holds no individual's data."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from cellqtl.models.cell_type import CellType, PreparedCellType
 from cellqtl.models.model import with_model
 from cellqtl.models.prepare import prepare_cell_type
 from cellqtl.results.first_format import donors_by_cell_type
-from cellqtl.results.record import Fingerprints
+from cellqtl.results.record import Fingerprint, Fingerprints
 from cellqtl.results.result import Result, has_first_format
 from cellqtl.running.locations import locate
 from cellqtl.running.session import Session
@@ -44,13 +44,7 @@ class Reopened:
     def require_same_inputs(self, fingerprints: Fingerprints) -> None:
         """Refuse input files whose content is not what the run read. Data in memory cannot be compared."""
         for setting in self.inputs.files:
-            then = [file["sha256"] for file in self.run.record["inputs"].get(setting, [])]
-            now = [file["sha256"] for file in fingerprints.get(setting, [])]
-            if None not in then + now and sorted(then, key=str) != sorted(now, key=str):
-                raise InputError(
-                    f"The content of {flag_of(setting)} has changed since {self.run.folder} was made. Give the files "
-                    "that the run read, or map again."
-                )
+            require_same_content(self.run, setting, fingerprints.get(setting, []))
 
     def cell_types(
         self, session: Session, only: Collection[str] | None = None
@@ -108,7 +102,7 @@ class Reopened:
 
 def reopen(run: Result, settings: ReopeningSettings) -> Reopened:
     """Find and open a run's inputs. Nothing slow is done yet."""
-    options = {**run.record["settings"], **_present_inputs(run, settings), **_WITHOUT_REFERENCE}
+    options = {**run.record["settings"], **present_inputs(run, settings), **_WITHOUT_REFERENCE}
     options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache}
     if has_first_format(run) and "cells" in run.record:
         # First format: the search for counts had other rules, so name the matrices that it found.
@@ -121,10 +115,21 @@ def reopen(run: Result, settings: ReopeningSettings) -> Reopened:
     return Reopened(run, open_inputs(as_mapped))
 
 
-def _present_inputs(run: Result, settings: ReopeningSettings) -> dict[str, object]:
-    """Each of the run's inputs, by setting: what the user gives now, or else the run's files where they are found."""
+def require_same_content(run: Result, setting: str, files: list[Fingerprint]) -> None:
+    """Refuse the files of one setting if their content is not what the run read."""
+    then = [file["sha256"] for file in run.record["inputs"].get(setting, [])]
+    now = [file["sha256"] for file in files]
+    if None not in then + now and sorted(then, key=str) != sorted(now, key=str):
+        raise InputError(
+            f"The content of {flag_of(setting)} has changed since {run.folder} was made. Give the files that the run "
+            "read, or map again."
+        )
+
+
+def present_inputs(run: Result, settings: ReopeningSettings, which: Sequence[str] = INPUTS) -> dict[str, object]:
+    """The run's inputs, by setting: what the user gives now, or else the run's files where they are found."""
     inputs: dict[str, object] = {}
-    for setting in INPUTS:
+    for setting in which:
         given, was_read = getattr(settings, setting), setting in run.record["inputs"]
         if given is None or (isinstance(given, list) and not given):
             if was_read:

@@ -1,4 +1,4 @@
-"""`cache`: the size of the converted genotypes, and their removal."""
+"""`cache`: the size of the private cache, and its removal."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +19,11 @@ class Cache:
 
 
 def cache(*, progress: Progress | None = None, **options: object) -> Cache:
-    """Measure the cache of converted genotypes, or empty it.
+    """Measure the private cache, or empty it.
 
     Genotypes that cannot be read by window, such as a VCF, are converted once and kept in the cache for later runs.
-    Emptying it loses no result: the next run converts them again.
+    Recent runs also leave their donors' expression there, for `plot`. Emptying it loses no result: both are made again
+    from the inputs when they are needed.
 
     Returns
     -------
@@ -31,4 +32,4 @@ def cache(*, progress: Progress | None = None, **options: object) -> Cache:
     """
     settings = CacheSettings.resolve(**options)
     n_bytes = clear_cache(settings.cache) if settings.clear else cache_size(settings.cache)
-    return Cache(cache_folder(settings.cache), n_bytes, settings.clear)
+    return Cache(cache_folder(settings.cache).parent, n_bytes, settings.clear)

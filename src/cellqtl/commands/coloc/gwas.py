@@ -1,6 +1,8 @@
 """The GWAS as `coloc` needs it: with a known scale, and with effects and standard errors at our variants."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -31,11 +33,17 @@ class AlignedGwas:
     record: dict[str, object]
 
 
+def open_gwas_on_build(path: Path, columns: Sequence[str], *, our_build: str | None) -> Gwas:
+    """Read the GWAS's header and metadata, and refuse it if they name another genome build."""
+    gwas = open_gwas(path, columns)
+    if gwas.build and our_build and gwas.build != our_build:
+        raise other_build_error(str(path), f"it is on {gwas.build}, and ours are on {our_build}")
+    return gwas
+
+
 def open_checked_gwas(settings: ColocSettings, *, our_build: str | None) -> Gwas:
     """Read the GWAS's header and metadata, and refuse another genome build or an unknown scale."""
-    gwas = open_gwas(settings.gwas, settings.gwas_columns)
-    if gwas.build and our_build and gwas.build != our_build:
-        raise other_build_error(str(settings.gwas), f"it is on {gwas.build}, and ours are on {our_build}")
+    gwas = open_gwas_on_build(settings.gwas, settings.gwas_columns, our_build=our_build)
     gwas = replace(gwas, n=settings.gwas_n or gwas.n, trait=_type_of_trait(gwas, settings))
     needs_n = not gwas.has_effects or (gwas.trait == "quantitative" and not settings.gwas_sd)
     if needs_n and not gwas.n and "n" not in gwas.table.columns.by_role:

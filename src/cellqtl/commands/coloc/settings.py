@@ -7,18 +7,16 @@ from cellqtl.errors import InputError
 from cellqtl.settings.base import EGeneSettings, Group, Names, option
 from cellqtl.settings.reopening import ReopeningSettings
 
+GWAS_HELP = "full summary statistics of one trait: GWAS-SSF, PLINK, REGENIE, SAIGE or the like"
+GWAS_COLUMNS = option(Group.FILES, "columns of --gwas with unusual names, such as se=SEBETA", [], metavar="ROLE=COLUMN")
 _PRIOR = "a variant's prior probability of being causal for"
 
 
 class ColocSettings(ReopeningSettings, EGeneSettings):
     """Test whether eQTLs share a causal variant with a GWAS."""
 
-    gwas: Path = option(
-        Group.FILES, "full summary statistics of one trait: GWAS-SSF, PLINK, REGENIE, SAIGE or the like"
-    )
-    gwas_columns: Names = option(
-        Group.FILES, "columns of --gwas with unusual names, such as se=SEBETA", [], metavar="ROLE=COLUMN"
-    )
+    gwas: Path = option(Group.FILES, GWAS_HELP)
+    gwas_columns: Names = GWAS_COLUMNS
     gwas_trait: Literal["auto", "quantitative", "binary"] = option(
         Group.MODEL, "binary if effects are log odds; auto stops unless the columns tell", "auto"
     )

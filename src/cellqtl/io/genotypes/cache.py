@@ -1,6 +1,7 @@
-"""The private cache of converted genotype files: where it is, and how an entry is written, checked and removed.
+"""The private cache: where it is, and how an entry is written, checked and removed.
 
-An entry is a folder. It is written under a name that ends in `.partial-*`, and renamed when whole.
+An entry is a folder, with a converted genotype file or with what `plot` needs of a run. It is written under a name
+that ends in `.partial-*`, and renamed when whole.
 """
 
 import hashlib
@@ -33,15 +34,20 @@ def cache_folder(cache: Path | None = None) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cellqtl" / "genotypes"
 
 
+def plots_folder(cache: Path | None = None) -> Path:
+    """Where runs leave what `plot` needs of their donors."""
+    return cache_folder(cache).with_name("plots")
+
+
 def cache_size(cache: Path | None = None) -> int:
-    """The bytes in the cache's entries. Other files in its folder are not counted."""
-    return sum(map(_size, _entries(cache_folder(cache))))
+    """The bytes in the cache's entries. Other files in its folders are not counted."""
+    return sum(map(_size, _entries(cache_folder(cache)) + _entries(plots_folder(cache))))
 
 
 def clear_cache(cache: Path | None = None) -> int:
-    """Remove the cache's entries, except conversions in progress, and return the bytes freed."""
+    """Remove the cache's entries, except those being written, and return the bytes freed."""
     freed = 0
-    for folder in _entries(cache_folder(cache)):
+    for folder in _entries(cache_folder(cache)) + _entries(plots_folder(cache)):
         if ".partial-" not in folder.name or _is_abandoned(folder):
             size = _size(folder)
             try:
@@ -53,6 +59,59 @@ def clear_cache(cache: Path | None = None) -> int:
     return freed
 
 
+def keep_most_recent(parent: Path, *, least: int, most: int, most_bytes: int) -> None:
+    """Remove the entries that were used longest ago, until the limits are met or only `least` are left."""
+    whole = [folder for folder in _entries(parent) if ".partial-" not in folder.name]
+    n_bytes = 0
+    for rank, folder in enumerate(sorted(whole, key=os.path.getmtime, reverse=True), start=1):
+        n_bytes += _size(folder)
+        if rank > least and (rank > most or n_bytes > most_bytes):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether an entry is there and undamaged. Only files with a new modification time are checksummed."""
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_text())
+        for name, (size, modified, checksum) in manifest.items():
+            status = (folder / name).stat()
+            if status.st_size != size:
+                return False
+            if status.st_mtime_ns != modified and _checksum(folder / name) != checksum:
+                return False
+    except (OSError, ValueError, TypeError, AttributeError):
+        return False
+    return bool(manifest)
+
+
+@contextmanager
+def writing_entry(folder: Path) -> Iterator[Path]:
+    """A private folder, which becomes the entry `folder` when the block ends without an error.
+
+    If an intact entry is there by then, it stays, and an `OSError` is raised.
+    """
+    _make_private_folder(folder.parent)
+    for other in _entries(folder.parent):
+        if ".partial-" in other.name and _is_abandoned(other):
+            shutil.rmtree(other, ignore_errors=True)
+    partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial-", dir=folder.parent))
+    try:
+        partial.chmod(0o700)
+        with _mark_in_progress(partial):
+            yield partial
+            _seal(partial)
+            if folder.exists() and not is_intact(folder):
+                shutil.rmtree(folder)
+            partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def entry_name(facts: bytes) -> str:
+    """The name of the entry whose content these facts determine."""
+    return f"cellqtl-{hashlib.sha256(facts).hexdigest()[:32]}"
+
+
 class Entry:
     """The cache's folder for one version of one input file, converted with one set of `options`."""
 
@@ -62,45 +121,20 @@ class Entry:
         self.folder = cache_folder(cache) / self._name()
 
     def is_intact(self) -> bool:
-        """Whether the entry is there and undamaged. Only files with a new modification time are checksummed."""
-        try:
-            manifest = json.loads((self.folder / _MANIFEST).read_text())
-            for name, (size, modified, checksum) in manifest.items():
-                status = (self.folder / name).stat()
-                if status.st_size != size:
-                    return False
-                if status.st_mtime_ns != modified and _checksum(self.folder / name) != checksum:
-                    return False
-        except (OSError, ValueError, TypeError, AttributeError):
-            return False
-        return bool(manifest)
+        return is_intact(self.folder)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """A private folder, whose files become the entry when the block ends without an error."""
-        parent = self.folder.parent
         try:
-            _make_private_folder(parent)
-            for folder in _entries(parent):
-                if ".partial-" in folder.name and _is_abandoned(folder):
-                    shutil.rmtree(folder, ignore_errors=True)
-            partial = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.partial-", dir=parent))
-            try:
-                partial.chmod(0o700)
-                with _mark_in_progress(partial):
-                    yield partial
-                    if self._name() != self.folder.name:
-                        raise InputError(f"{self._source} changed while it was read. Run again once it is complete.")
-                    _seal(partial)
-                    if self.folder.exists() and not self.is_intact():
-                        shutil.rmtree(self.folder)
-                    partial.rename(self.folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+            with writing_entry(self.folder) as partial:
+                yield partial
+                if self._name() != self.folder.name:
+                    raise InputError(f"{self._source} changed while it was read. Run again once it is complete.")
         except (OSError, RuntimeError) as error:  # pgenlib reports a failed write as RuntimeError.
             if not self.is_intact():  # Otherwise another run finished the same conversion first.
                 raise InputError(
-                    f"The converted form of {self._source} cannot be written in {parent} ({error}). "
+                    f"The converted form of {self._source} cannot be written in {self.folder.parent} ({error}). "
                     "Name a writable folder with free space, with --cache or CELLQTL_CACHE."
                 ) from error
 
@@ -117,7 +151,7 @@ class Entry:
             raise InputError(f"{self._source} cannot be read ({error.strerror}). Check it and run again.") from error
         state = [str(self._source.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         facts = json.dumps([_FORMAT_VERSION, os.getuid(), state, self._options])
-        return f"cellqtl-{hashlib.sha256(facts.encode() + head).hexdigest()[:32]}"
+        return entry_name(facts.encode() + head)
 
 
 def _make_private_folder(folder: Path) -> None:
