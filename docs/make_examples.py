@@ -203,7 +203,7 @@ def strength(p: pd.Series) -> pd.Series:
 
 
 def draw_one_egene(figure: Figure) -> None:
-    left, right = panels(figure, 2)
+    left, right = panels(figure, 2, width=4.6)
     plots.locus(cellqtl.open(DEMO), "T_cell", "Gene039", ax=left)
     plots.expression_by_genotype(cellqtl.open(DEMO), "T_cell", "Gene039", ax=right)
 
@@ -368,6 +368,9 @@ def draw_simulate(figure: Figure) -> None:
 def render(name: str) -> Image.Image:
     if name in ("sweep", "compare"):  # These commands draw their own.
         return Image.open(next(Path().glob(f"*/{name}.png")))
+    if name == "plot":
+        picture = Image.open("Gene265.png")
+        return picture.resize((picture.width // 2, picture.height // 2), Image.Resampling.LANCZOS)
     if name == "report":
         browser = [shutil.which("chromium") or "chrome", "--headless", "--no-sandbox", "--hide-scrollbars"]
         page = (DEMO / "report.html").resolve().as_uri()

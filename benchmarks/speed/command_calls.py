@@ -31,6 +31,9 @@ PLOTS = dict.fromkeys(["egenes", "sharing"], 0) | dict.fromkeys(["locus", "expre
 PLOTS |= dict.fromkeys(["qq", "p_values", "tss_distance", "variance_shares", "cells_per_sample", "guidance"], 1)
 PLOTS |= dict.fromkeys(["factor_choice", "factor_relevance", "factor_correlations"], 1)
 """How many arguments each plot takes after the result: a cell type comes first, then a gene."""
+PLOTS_OF_A_GENE = ["forest", "gene_figure"]
+"""These take only a gene."""
+PLOTS |= dict.fromkeys(PLOTS_OF_A_GENE, 1)
 
 
 def prepare_call(name: str, options: dict[str, Any]) -> Callable[[], Any]:
@@ -45,7 +48,10 @@ def prepare_call(name: str, options: dict[str, Any]) -> Callable[[], Any]:
             return partial(READERS[name], result, lead)
         from matplotlib.figure import Figure
 
-        plot = partial(getattr(cellqtl.plots, name), result, *[CELL_TYPE, lead["gene_id"]][: PLOTS[name]])
+        arguments = [lead["gene_id"]] if name in PLOTS_OF_A_GENE else [CELL_TYPE, lead["gene_id"]]
+        plot = partial(getattr(cellqtl.plots, name), result, *arguments[: PLOTS[name]])
+        if name == "gene_figure":
+            return lambda: plot().savefig(io.BytesIO())
         return lambda: plot(ax=Figure().add_subplot()).figure.savefig(io.BytesIO())
     if options.pop("in_memory", False):
         import anndata

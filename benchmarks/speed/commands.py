@@ -67,6 +67,7 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
     pseudobulk, run = out / "samples" / CELL_TYPE, {"folder": out / "run"}
     phenotypes = {"phenotypes": pseudobulk / "phenotypes.tsv.gz", "samples": pseudobulk / "samples.tsv"}
     one_type = ", one cell type"
+    first_gene = "SIMG" + "1".zfill(len(str(design.get("n_genes"))))
     further_inputs = [
         row("coloc", **run, gwas=inputs / "gwas.tsv.gz", gwas_trait="quantitative", gwas_sd=1),
         row(
@@ -96,6 +97,7 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
         *(row(name, **run) for name in analyses_of_a_folder() if name not in have_rows),
         *further_inputs,
         row("report", **run),
+        row("plot", **run, gene=first_gene, out=out / "gene.png"),
         row("export --format tensorqtl", one_type, folder=out / "map", format="tensorqtl"),
         row("export --format eqtl-catalogue", one_type, folder=out / "map", format="eqtl-catalogue"),
         row("export --format mashr", **run, format="mashr"),

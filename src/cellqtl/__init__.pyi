@@ -20,6 +20,7 @@ from cellqtl.commands.factors.command import LatentFactors as LatentFactors
 from cellqtl.commands.finemap.tables import Finemapped
 from cellqtl.commands.interact.tables import Interactions
 from cellqtl.commands.joint.tables import Joint
+from cellqtl.commands.plot.command import Plotted
 from cellqtl.commands.pseudobulk.result import Pseudobulks as Pseudobulks
 from cellqtl.commands.replicate.tables import Replication
 from cellqtl.commands.simulate.command import Simulation
@@ -53,7 +54,7 @@ def cache(
     clear: bool | None = ...,
     config: Path | str | None = ...,
 ) -> Cache:
-    """Measure the cache of converted genotypes, or empty it."""
+    """Measure the private cache, or empty it."""
 
 def check(
     cells: CellsInput | None = ...,
@@ -539,6 +540,32 @@ def merge(
 
 def open(folder: Path | str) -> Result:
     """Open the output folder of a finished `run` or `map`, written by this or any earlier version."""
+
+def plot(
+    folder: Path | str | None = ...,
+    *,
+    progress: Progress | None = ...,
+    out: Path | str | None = ...,
+    gene: str | None = ...,
+    overwrite: bool | None = ...,
+    threads: int | None = ...,
+    cells: CellsInput | None = ...,
+    cell_table: Path | str | Sequence[Path | str] | None = ...,
+    phenotypes: PhenotypesInput | None = ...,
+    genotypes: Path | str | Sequence[Path | str] | None = ...,
+    genes: Path | str | None = ...,
+    samples: Path | str | None = ...,
+    covariates: Path | str | None = ...,
+    kinship: Path | str | None = ...,
+    cache: Path | str | None = ...,
+    variant: str | None = ...,
+    cell_type: str | Sequence[str] | None = ...,
+    gwas: Path | str | None = ...,
+    gwas_columns: str | Sequence[str] | None = ...,
+    source_data: bool | None = ...,
+    config: Path | str | None = ...,
+) -> Plotted:
+    """Draw one gene of a finished run: its locus, expression by genotype and effect, in each cell type."""
 
 def pseudobulk(
     cells: CellsInput | None = ...,

@@ -128,14 +128,14 @@ def expression_by_genotype(
     variant has boxes, so that is the default.
     """
     content = _content(result, inputs, own_lead=True, gene=gene, variant=variant, cell_type=cell_type)
-    if content.expression is None and content.boxes.empty:
-        subject = content.subject
-        kept = subject.shared_plots["variant_id"].get(cell_type)
-        if kept is None or variant:
-            only = f"only at {kept}" if kept else "at no variant"
-            raise InputError(f"Without the run's inputs, {subject.name} has boxes {only} in {cell_type!r}.")
-        content.variant = subject.variant = subject.shared_plots.loc[cell_type]
-        del content.boxes
+    subject = content.subject
+    if content.donors.dosages is None:
+        if subject.shared_plots.empty:
+            raise InputError(f"Without the run's inputs, {result.folder} has no boxes of {gene} in {cell_type!r}.")
+        kept = subject.shared_plots.iloc[0]
+        if variant and subject.variant["variant_id"] != kept["variant_id"]:
+            raise InputError(f"Without the run's inputs, {gene} has boxes only at {kept['variant_id']}.")
+        subject.variant = kept
     ax = ax or _new_axes(3.4, 3.2)
     panels.draw_expression(ax, content, cell_type)
     ax.set_title(shortened(content.variant["variant_id"], 26), parse_math=False)

@@ -178,7 +178,8 @@ def _map_study(
     with session.stage("summarising", task="Drawing the genes"), _dispensable("The genes' plots"):
         _write_plots(plot_inputs, genes, study, session)
         if "genotypes" in session.fingerprints:  # the runs inside `compare` name no inputs, and are thrown away
-            cache = PlotCache(study.settings, session.fingerprints, records, study.settings.cache)
+            settings = study.settings
+            cache = PlotCache(settings, session.fingerprints, records, cache=settings.cache, out=settings.out)
             with if_writable():
                 cache.keep_study(kept_study(study, expressions))
                 cache.keep_index(study.genotypes, genotype_states)

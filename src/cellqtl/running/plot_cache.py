@@ -69,11 +69,16 @@ class PlotCache:
         settings: MappingSettings,
         inputs: Fingerprints,
         cell_types: Mapping[str, CellTypeRecord],
+        *,
         cache: Path | None,
+        out: Path,
     ) -> None:
+        """`out` is the run's folder, in which nothing is ever kept."""
+
         def entry(*facts: object) -> Path:
             return plots_folder(cache) / entry_name(json.dumps([_FORMAT_VERSION, os.getuid(), *facts]).encode())
 
+        self._out = out
         digests = {name: [file["sha256"] for file in inputs.get(name, [])] for name in INPUTS}
         checksums = {name: record.get("checksums") for name, record in cell_types.items()}
         chosen = [getattr(settings, name) for name in sorted(_NOT_IN_CHECKSUMS)]
@@ -82,7 +87,7 @@ class PlotCache:
         self._index = entry("index", digests["genotypes"], digests["genes"], settings.genotype_field)
 
     def keep_study(self, study: KeptStudy) -> None:
-        with _replacing(self._study) as folder:
+        with self._replacing(self._study) as folder:
             labels = {}
             for number, (name, kept) in enumerate(study.cell_types.items()):
                 np.save(folder / f"{number}.npy", kept.values)
@@ -106,7 +111,7 @@ class PlotCache:
     def keep_index(self, genotypes: "Genotypes", states: FileStates) -> None:
         """`states` are those of the files from before their content was seen to be the run's."""
         if self.index() is None:
-            with _replacing(self._index) as folder:
+            with self._replacing(self._index) as folder:
                 save_index(genotypes, states, folder)
 
     def index(self) -> SavedIndex | None:
@@ -116,20 +121,21 @@ class PlotCache:
                 return index
         return None
 
+    @contextmanager
+    def _replacing(self, entry: Path) -> Iterator[Path]:
+        if entry.resolve().is_relative_to(self._out.resolve()):
+            raise PermissionError("it lies in the run's folder, which gets shared")
+        shutil.rmtree(entry, ignore_errors=True)
+        with writing_entry(entry) as folder:
+            yield folder
+        keep_most_recent(entry.parent, least=_ENTRIES_OF_A_RUN, most=_MOST_ENTRIES, most_bytes=_MOST_BYTES)
+
 
 def _use(entry: Path) -> bool:
     """Whether the entry is intact. It then counts as the most recently used."""
     with suppress(OSError):
         os.utime(entry)
     return is_intact(entry)
-
-
-@contextmanager
-def _replacing(entry: Path) -> Iterator[Path]:
-    shutil.rmtree(entry, ignore_errors=True)
-    with writing_entry(entry) as folder:
-        yield folder
-    keep_most_recent(entry.parent, least=_ENTRIES_OF_A_RUN, most=_MOST_ENTRIES, most_bytes=_MOST_BYTES)
 
 
 @contextmanager

@@ -181,7 +181,9 @@ class FollowUpSettings(WorkSettings):
     @model_validator(mode="before")
     @classmethod
     def _write_beside_the_run(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {"out": given["folder"]} | given if "folder" in given else given
+        if "folder" not in given or cls.model_fields["out"].is_required():
+            return given
+        return {"out": given["folder"]} | given
 
 
 class EGeneSettings(FollowUpSettings):

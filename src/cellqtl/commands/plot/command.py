@@ -10,7 +10,7 @@ import pandas as pd
 from cellqtl.commands.plot.content import Content
 from cellqtl.commands.plot.settings import PlotSettings
 from cellqtl.commands.plot.subject import Subject
-from cellqtl.commands.plot.tables import BOXES, EXPRESSION, FOREST, GWAS, LOCUS
+from cellqtl.commands.plot.tables import BOXES, EXPRESSION, FOREST, GWAS, LOCUS, TABLES
 from cellqtl.errors import InputError
 from cellqtl.io.tables import write_table
 from cellqtl.results.files import replacing
@@ -36,7 +36,7 @@ class Plotted:
 
 
 def plot(folder: Path | str | None = None, *, progress: Progress | None = None, **options: object) -> Plotted:
-    """Draw one gene of a finished run: its locus, its expression by genotype and a variant's effect, in each cell type.
+    """Draw one gene of a finished run: its locus, expression by genotype and effect, in each cell type.
 
     The donors' expression comes from the private cache, where the run left it, or else from the run's inputs. Without
     either, the figure has what the run's folder holds, and says what is missing.
@@ -47,19 +47,23 @@ def plot(folder: Path | str | None = None, *, progress: Progress | None = None, 
         The figure's `file`, any `source_files`, and the `gene_id` and `variant_id` that were drawn.
     """
     settings = PlotSettings.resolve(folder=folder, **options)
-    content = Content(Subject(open_result(settings.folder), settings), progress)
+    subject = Subject(open_result(settings.folder), settings)
+    variant_id, content = subject.variant["variant_id"], Content(subject, progress)
     from cellqtl.commands.plot.figure import compose, rendered  # a mistyped name need not wait for matplotlib
 
     files = {settings.out: rendered(compose(content), settings.out.suffix[1:].lower())}
     if settings.source_data:
-        for name, table in source_data(content).items():
-            files[settings.out.with_suffix(f".{name}")] = _as_text(table)
+        for name, frame in source_data(content).items():
+            files[settings.out.with_suffix(f".{name}")] = _as_text(frame)
     for path, data in files.items():
         _require_replaceable(path, data, settings)
     for path, data in files.items():
         with replacing(path) as temporary:
             temporary.write_bytes(data)
 
+    for table in TABLES:
+        if (path := settings.out.with_suffix(f".{table.file}")) not in files and path.exists():
+            logger.warning("%s is left from an earlier call, and may not belong to this figure.", path)
     has_donors = content.expression is not None
     if has_donors and settings.out.parent.resolve().is_relative_to(settings.folder.resolve()):
         logger.warning(
@@ -67,10 +71,9 @@ def plot(folder: Path | str | None = None, *, progress: Progress | None = None, 
             "be shared. Move it, and any source data, before you share %s.",
             *(settings.out, settings.folder),
         )
-    subject = content.subject
     notes = [f"Not tested in {name}: {why}." for name, why in subject.why_not_tested.items()]
     notes += [content.forest.note, *content.gaps]
-    return Plotted(settings.out, list(files)[1:], subject.gene_id, content.variant["variant_id"], has_donors, notes)
+    return Plotted(settings.out, list(files)[1:], subject.gene_id, variant_id, has_donors, notes)
 
 
 def source_data(content: Content) -> dict[str, pd.DataFrame]:

@@ -19,7 +19,10 @@ QUARTILES = ["lower_quartile", "median", "upper_quartile"]
 class Content:
     def __init__(self, subject: Subject, progress: Progress | None = None) -> None:
         self.subject, self._progress = subject, progress or (lambda task, done: None)
-        self.variant = subject.variant
+
+    @property
+    def variant(self) -> pd.Series:
+        return self.subject.variant
 
     @cached_property
     def donors(self) -> Donors:
@@ -157,7 +160,7 @@ class Content:
     def _ld_of_variants(self) -> pd.Series:
         """The lower end of each variant's class of r^2, by ID, where that is known."""
         if self.donors.dosages is not None:
-            r_squared = ld_with(self.variant["variant_id"], self.donors.dosages)
+            r_squared = ld_with(self.variant["variant_id"], self.donors.dosages).dropna()
             return pd.Series(np.take(LD_EDGES, np.digitize(r_squared, LD_EDGES[1:])), r_squared.index)
         # The folder's points have no IDs. Several variants may share a position, so the p-value has to agree too.
         named = self.points.dropna(subset="variant_id").drop(columns="ld", errors="ignore")

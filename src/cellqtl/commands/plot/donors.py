@@ -26,7 +26,9 @@ class Donors:
 
 def donors_of(subject: Subject, progress: Progress) -> Donors:
     run, settings = subject.run, subject.settings
-    cache = PlotCache(run.settings, run.record["inputs"], run.record["cell_types"], settings.cache)
+    cache = PlotCache(
+        run.settings, run.record["inputs"], run.record["cell_types"], cache=settings.cache, out=run.folder
+    )
     study, dosages = cache.study(), None
     if study and not _has_gene(study, subject):  # it is of a run with the same models that tested other genes
         study = None

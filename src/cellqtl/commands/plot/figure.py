@@ -5,6 +5,7 @@ It is laid out in inches from the top. A layout engine would take longer than al
 
 import io
 import textwrap
+from typing import Any
 
 import pandas as pd
 from matplotlib import rc_context
@@ -14,7 +15,7 @@ from matplotlib.transforms import Affine2D
 
 from cellqtl.commands.plot import panels
 from cellqtl.commands.plot.content import Content
-from cellqtl.commands.plot.words import describe_variant, shortened
+from cellqtl.commands.plot.words import describe_variant, genotype_names, shortened
 from cellqtl.figures.chart import INK
 
 WIDTH = 7.2
@@ -27,7 +28,7 @@ _MOST_LANES, _GENE_SIZE, _GENE_LETTERS = 8, 5.5, 62
 _NAME_LETTERS, _HEADING_LETTERS, _NOTE_LETTERS = 52, 112, 150
 """How many letters fit on a line."""
 _SIZE, _DPI = 7, 300
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": _SIZE,
     "text.usetex": False,
     "axes.linewidth": 0.6,
@@ -36,8 +37,13 @@ _STYLE = {
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
 }
-_SAVING = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "cellqtl", "savefig.bbox": "standard"}
-_OPTIONS_OF_FORMAT = {
+_SAVING: dict[Any, Any] = {
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "cellqtl",
+    "savefig.bbox": "standard",
+}
+_OPTIONS_OF_FORMAT: dict[str, dict[str, Any]] = {
     "png": {"pil_kwargs": {"compress_level": 3}},
     # Without a date, the same figure has the same bytes.
     "pdf": {"metadata": {"CreationDate": None}},
@@ -80,6 +86,7 @@ class _Page:
     def __init__(self, content: Content) -> None:
         self.content, self.figure = content, Figure((WIDTH, 1))
         self.y = _MARGIN
+        self._second_line = 0.09 if "\n" in genotype_names(content.variant)[0] else 0
         self._to_figure = Affine2D()
         self._inches = self._to_figure + self.figure.transFigure
         self._boxes: dict[Axes, tuple[float, float, float, float]] = {}
@@ -87,10 +94,8 @@ class _Page:
     def draw(self) -> Figure:
         content = self.content
         self._heading()
-        if content.gwas is not None:
-            self._name(
-                f"GWAS: {shortened(str(content.subject.settings.gwas and content.subject.settings.gwas.name), 90)}"
-            )
+        if (path := content.subject.settings.gwas) and content.gwas is not None:
+            self._name(f"GWAS: {shortened(path.name, 90)}")
             self._locus(content.gwas, None, 0.9)
             self.y += 0.9
         self._cell_types()
@@ -151,7 +156,7 @@ class _Page:
         ax = self._axes(_FOREST, top, bottom - top)
         panels.draw_forest(ax, content, places, label_width=18)
         ax.set_ylim(bottom, top)
-        ax.xaxis.label.set_size(6.5)
+        ax.xaxis.label.set_fontsize(6.5)
         if len(places) > 8:  # the axis is far from the first rows
             ax.tick_params(top=True, labeltop=True)
             ax.spines["top"].set_visible(True)
@@ -163,7 +168,7 @@ class _Page:
         ax = self._axes(_LOCUS, self.y + 0.1, height)
         panels.draw_genes(ax, lanes, self.content, size=_GENE_SIZE)
         ax.set_xlabel(panels.position_label(self.content), parse_math=False)
-        self.y += height + 0.52
+        self.y += max(height + 0.52, 0.9)  # the forest's label beside it may take six lines
         n_left_out = len(self.content.genes) - len(lanes)
         return [f"The track has no room for {n_left_out:,} of the window's genes."] if n_left_out else []
 
@@ -171,12 +176,12 @@ class _Page:
         ax = self._axes(_LOCUS, self.y, height)
         panels.draw_locus(ax, points, self.content, credible_sets)
         ax.set_ylabel(panels.HEIGHT_LABEL, size=6)
-        ax.yaxis.set_label_coords(-0.09, 0.5)
+        ax.yaxis.set_label_coords(-0.075, 0.5)
         ax.tick_params(labelbottom=False)
 
     def _name(self, name: str) -> None:
         """A row's title. Beside it is room for the genotypes under the row above."""
-        self.y += 0.14
+        self.y += 0.14 + self._second_line
         self._write(name, _NAME_LETTERS, left=_LOCUS[0], weight="bold")
         self.y += 0.02
 

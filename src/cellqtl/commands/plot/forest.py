@@ -38,20 +38,20 @@ def forest_of(subject: Subject, study: KeptStudy | None) -> Forest:
         return Forest(fold_change, "Fold changes are fitted by `cellqtl effects`, with 95% intervals.", rows)
     if study and (rows := _converted(subject, study)) is not None:
         note = "Fold changes are converted from each cell type's own beta, with approximate 95% intervals."
-        return Forest(fold_change, note, rows)
+        return Forest(f"{fold_change} (from beta)", note, rows)
     if (rows := _posterior(subject)) is not None:
         note = "Fold changes are posterior means ± 1.96 SD from sharing.tsv, which borrow from the other cell types."
         return Forest(f"posterior {fold_change}", note, rows)
 
     pairs, settings = subject.at_variant, subject.run.settings
-    note = f"Effects are no fold changes, but the run's beta, in {beta_unit(settings)}"
+    note = "Effects are the run's beta, not fold changes"
     if settings.zinb_part == "zeros":
         note += ", so a positive one means less expression"
     if settings.model_traits.has_sound_nominal_p:
         rows, note = _intervals(pairs["beta"], pairs["se"]), f"{note}. Bars are 95% intervals."
     else:
         rows, note = _intervals(pairs["beta"], np.nan), f"{note}. This model's errors are too small to draw."
-    return Forest(f"beta per copy of {effect}", note, rows)
+    return Forest(f"beta per copy of {effect}, in {beta_unit(settings)}", note, rows)
 
 
 def _fitted(subject: Subject) -> pd.DataFrame | None:

@@ -33,8 +33,7 @@ def draw_locus(ax: Axes, points: pd.DataFrame, content: Content, credible_sets: 
     classes += [(points["ld"] == edge, colour) for edge, colour in zip(LD_EDGES, LD_COLOURS, strict=True)]
     for is_in_class, colour in classes:
         if n_points := is_in_class.sum():
-            style = _dots(colour, 2.8) | {"rasterized": n_points > _MOST_VECTOR_POINTS}
-            ax.plot(x[is_in_class], y[is_in_class], **style)
+            ax.plot(x[is_in_class], y[is_in_class], rasterized=n_points > _MOST_VECTOR_POINTS, **_dots(colour, 2.8))
     is_chosen = points["variant_id"] == content.variant["variant_id"]
     ax.plot(x[is_chosen], y[is_chosen], **_diamond())
     ax.axvline(content.variant["pos"] / 1e6, color=GREY, linewidth=0.5, zorder=0)
@@ -43,7 +42,7 @@ def draw_locus(ax: Axes, points: pd.DataFrame, content: Content, credible_sets: 
     sets = [] if credible_sets is None else list(credible_sets.groupby("credible_set")["pos"])
     for row, (_, positions) in enumerate(reversed(sets), start=1):
         ax.plot(positions.to_numpy(float) / 1e6, np.full(len(positions), top * (1 + row * _SET_ROW)), **_set_ticks())
-    ax.set_yticks([tick for tick in MaxNLocator(3, integer=True).tick_values(0, top) if 0 <= tick <= top])
+    ax.set_yticks([tick for tick in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, top) if 0 <= tick <= top])
     ax.set_ylim(-0.03 * top, top * (1 + (len(sets) + 0.7) * _SET_ROW if sets else 1))
     _along_window(ax, content)
 
@@ -88,9 +87,10 @@ def gene_lanes(content: Content, *, letters_across: float, most_lanes: int) -> p
 def draw_genes(ax: Axes, lanes: pd.DataFrame, content: Content, *, size: float) -> None:
     """`lanes` are from `gene_lanes`, and `size` is that of the labels."""
     colours = [FAINT if is_other else LD_COLOURS[-1] for is_other in lanes["is_other"]]
-    ax.hlines(lanes["lane"] + 0.75, lanes["start"], lanes["end"], colours, linewidth=2, capstyle="projecting")
+    ends = np.maximum(lanes["end"], lanes["start"] + np.ptp(_limits(content)) / 200)  # so that a short gene shows
+    ax.hlines(lanes["lane"] + 0.75, lanes["start"], ends, colours, linewidth=2)
     for gene, colour in zip(lanes.to_dict("records"), colours, strict=True):
-        style = {"color": colour, "size": size, "style": "italic", "parse_math": False}
+        style: dict[str, Any] = {"color": colour, "size": size, "style": "italic", "parse_math": False}
         ax.text(gene["middle"], gene["lane"] + 0.52, gene["label"], ha="center", va="baseline", **style)
     ax.axvline(content.variant["pos"] / 1e6, color=GREY, linewidth=0.5, zorder=0)
     ax.set(ylim=(lanes["lane"].max() + 1.1, 0), yticks=[])
@@ -115,7 +115,7 @@ def draw_expression(ax: Axes, content: Content, cell_type: str) -> None:
         ax.plot(x.to_numpy(), donors["expression"].to_numpy(), alpha=alpha, **_dots(BLUE, size))
         drawn, n_donors = content.expression.dropna()["expression"].to_numpy(), boxes.set_index("copies")["n_donors"]
         counts = {genotype: f"n = {n_donors.get(genotype, 0)}" for genotype in range(3)}
-    place = {
+    place: dict[str, Any] = {
         "transform": ax.get_xaxis_transform(),
         "ha": "center",
         "size": "small",
@@ -152,7 +152,7 @@ def draw_forest(ax: Axes, content: Content, places: Mapping[str, float], *, labe
         ax.annotate(
             ", ".join(words),
             (0.98, height),
-            (0, 5 if np.isfinite(rows["effect"][name]) else -2),
+            (0, 6.5 if np.isfinite(rows["effect"][name]) else -2),
             xycoords=ax.get_yaxis_transform(),
             textcoords="offset points",
             bbox={"color": "white", "pad": 0.5},
@@ -164,7 +164,7 @@ def draw_forest(ax: Axes, content: Content, places: Mapping[str, float], *, labe
     low, high = ends.min(initial=0), ends.max(initial=0)
     margin = 0.1 * (high - low) or 1
     ax.set(xlim=(low - margin, high + margin), yticks=[])
-    ax.xaxis.set_major_locator(MaxNLocator(4))
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     ax.set_xlabel(textwrap.fill(forest.measure, label_width), parse_math=False)
     ax.spines[["top", "right", "left"]].set_visible(False)
 
@@ -196,4 +196,4 @@ def _diamond() -> dict[str, Any]:
 
 
 def _set_ticks() -> dict[str, Any]:
-    return _dots(INK, 3.5) | {"marker": "|", "markeredgewidth": 0.7}
+    return _dots(INK, 3.5) | {"marker": "|", "markeredgewidth": 1.3}

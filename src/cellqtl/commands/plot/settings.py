@@ -38,11 +38,6 @@ class PlotSettings(GeneSettings):
     source_data: bool = option(Group.FILES, "also write the plotted values, as tables beside --out", False)
     overwrite: bool = option(Group.RUNNING, "replace a different figure, or its tables", False)
 
-    @classmethod
-    def _write_beside_the_run(cls, given: dict[str, object]) -> dict[str, object]:
-        """Donors' data never go into the run's folder by default, so `out` has no default."""
-        return given
-
     def refuse_conflicts(self) -> None:
         super().refuse_conflicts()
         if self.out.suffix.lower() not in FORMATS or self.out.is_dir():
