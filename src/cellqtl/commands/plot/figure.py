@@ -154,7 +154,7 @@ class _Page:
             bottom = self.y
         assert top is not None  # some cell type tested the gene
         ax = self._axes(_FOREST, top, bottom - top)
-        panels.draw_forest(ax, content, places, label_width=18)
+        panels.draw_forest(ax, content, places, label_width=20)
         ax.set_ylim(bottom, top)
         ax.xaxis.label.set_fontsize(6.5)
         if len(places) > 8:  # the axis is far from the first rows
