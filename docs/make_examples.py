@@ -4,7 +4,7 @@
 
 An example is an `sh` block of cellqtl commands, or a `python` block, that is directly followed by a `text` block.
 With `--folder`, the simulated inputs and the results are kept there. `--inputs-only` runs no example and changes no
-page. The report's picture needs Chromium.
+page. The report's pictures need Chromium.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import io
 import re
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +22,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from scipy import sparse, special
 
 import cellqtl
@@ -34,6 +34,8 @@ EXAMPLE = re.compile(r"^```(sh|python)\n((?:(?!```).*\n)*)```\n\n```text\n((?:(?
 # The tutorial is on real data, and has its own test.
 PAGES = [DOCS / "start" / "first-run.md", DOCS / "start" / "one-egene.md", *sorted(DOCS.glob("guides/*.md"))]
 DEMO, DEMO_INPUTS = Path("cellqtl-demo"), Path("cellqtl-demo/demo-inputs")
+REPORT_VIEWS = {"report": ("", 900), "gene-page": ("#gene=SIMG039", 1040)}
+"""By picture: its address in the demo's report, and its height."""
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#a0aec0"
 
 
@@ -371,13 +373,14 @@ def render(name: str) -> Image.Image:
     if name == "plot":
         picture = Image.open("Gene265.png")
         return picture.resize((picture.width // 2, picture.height // 2), Image.Resampling.LANCZOS)
-    if name == "report":
-        browser = [shutil.which("chromium") or "chrome", "--headless", "--no-sandbox", "--hide-scrollbars"]
-        page = (DEMO / "report.html").resolve().as_uri()
-        subprocess.run(
-            [*browser, "--window-size=1140,1250", "--screenshot=report.png", page], check=True, capture_output=True
-        )
-        return Image.open("report.png")
+    if name in REPORT_VIEWS:
+        address, height = REPORT_VIEWS[name]
+        with sync_playwright() as driver:
+            browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+            page = browser.new_page(viewport={"width": 1200, "height": height})
+            page.goto((DEMO / "report.html").resolve().as_uri() + address)
+            page.wait_for_selector("main[aria-busy=false]")
+            return Image.open(io.BytesIO(page.screenshot()))
     figure, png = Figure(layout="constrained"), io.BytesIO()
     globals()[f"draw_{name.replace('-', '_')}"](figure)
     figure.savefig(png, dpi=100)

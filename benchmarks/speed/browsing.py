@@ -91,7 +91,8 @@ def browsing(n_genes: int = 20, work: str = WORK) -> Sections:
         "browsing",
         [
             f"With {len(all_egenes):,} eGenes and {run.summary['n_tested'].sum():,} gene tests, the report has "
-            f"**{megabytes:.0f} MB**. Writing it takes {writing.wall_seconds:.0f} s and {writing.peak_bytes / 1e9:.1f} GB.",
+            f"**{megabytes:.0f} MB**. Writing it takes {writing.wall_seconds:.0f} s and "
+            f"{writing.peak_bytes / 1e9:.1f} GB.",
             table(
                 [
                     {"seconds": step, "Chromium": f"{in_chromium[step]:.2f}", "Firefox": f"{in_firefox[step]:.2f}"}

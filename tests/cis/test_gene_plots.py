@@ -82,5 +82,5 @@ def test_ld_takes_the_mean_for_missing_calls():
     dosages[rng.random(dosages.shape) < 0.1] = np.nan
     dosages[4], dosages[5] = 1, np.nan
     filled = pd.DataFrame(dosages.T).fillna(pd.DataFrame(dosages.T).mean())
-    found = squared_correlations(dosages, np.arange(6), np.ones(6, int))
-    np.testing.assert_allclose(found, filled.corr()[1] ** 2, atol=1e-5)
+    found = squared_correlations(dosages, [1, 3])
+    np.testing.assert_allclose(found, filled.corr()[[1, 3]] ** 2, atol=1e-5)

@@ -119,7 +119,7 @@ def test_a_limit_on_file_size_is_named_and_the_run_resumes(files, expected, tmp_
 
 
 def test_checkpoints_that_a_power_cut_left_short_are_made_again(files, expected, tmp_path):
-    finish(start(files, tmp_path, changes=8))
+    finish(start(files, tmp_path, changes=10))
     next((tmp_path / UNFINISHED).glob("result/pairs/*0.parquet")).write_bytes(b"")
     next((tmp_path / UNFINISHED).glob("checkpoints/*1.json")).write_bytes(b"")
     assert tables_of(cellqtl.map(**files, out=tmp_path)) == expected

@@ -113,7 +113,8 @@ def test_every_plot_draws_on_the_given_axes(study):
     result = study.map(n_factors="auto", label=name), study.map(n_factors=3, label=name)
     gene = result[1].genes.sort_values("p_gene")["gene_id"].iat[0]
     arguments = {"egenes": [], "sharing": [], "locus": [name, gene], "expression_by_genotype": [name, gene]}
-    for plot in set(plots.__all__) - {"guidance"}:
+    arguments["forest"] = [gene]
+    for plot in set(plots.__all__) - {"guidance", "gene_figure"}:
         ax = Figure().add_subplot()
         assert getattr(plots, plot)(result[plot != "factor_choice"], *arguments.get(plot, [name]), ax=ax) is ax
         assert ax.lines or ax.patches or plot == "sharing"

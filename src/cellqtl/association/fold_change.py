@@ -18,6 +18,8 @@ _LEAST_CORRELATION = 0.2
 """A response that hardly follows its counts is taken to correlate this much, so that its effects stay bounded."""
 _PRIOR = np.log(2) / 2
 """Half a read of each allele, as in Haldane's log odds. Without it, sparse genes' strongest eQTLs give k = 0."""
+_ERROR_OF_SCALE = 0.1
+"""The relative error of turning an effect on the model's response, such as normal quantiles, into one on expression."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,7 @@ def log2_folds_of_slopes(slopes: np.ndarray, sds: np.ndarray, frequencies: np.nd
 
     A homozygote's expression is not taken to be nearer to 0 than its own SD, or k would have no bound.
     """
+    sds = np.hypot(sds, _ERROR_OF_SCALE * slopes)
     to_two_copies, to_none = 2 * (1 - frequencies), 2 * frequencies
     with_two_copies = np.maximum(1 + slopes * to_two_copies, np.minimum(sds * to_two_copies, 1))
     with_none = np.maximum(1 - slopes * to_none, np.minimum(sds * to_none, 1))

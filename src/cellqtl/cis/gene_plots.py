@@ -27,7 +27,7 @@ from cellqtl.results.gene_plots import GENE_PLOTS, LD_EDGES
 from cellqtl.settings.limits import LEAST_DONORS
 from cellqtl.study.join import Study
 
-_GENES_AT_A_TIME = 128
+_GENES_AT_A_TIME = 64
 _NEGLIGIBLE_CHANCE = 1e-5
 
 
@@ -95,7 +95,7 @@ def _plots(genes: _Genes, *, cell_type: str, donors: list[str], study: Study) ->
     rows, places = np.unique(np.append(genes.variant_rows, points[is_peak]), return_inverse=True)
     dosages = study.genotypes.read(rows, study.columns_of(study.donors))
     variants, peaks = np.split(places, [len(n_points)])
-    r_squared = squared_correlations(dosages, peaks, np.repeat(variants, n_points)[is_peak])
+    r_squared = squared_correlations(dosages, variants)[peaks, np.arange(len(variants)).repeat(n_points)[is_peak]]
     ld = np.full(len(points), np.nan)
     ld[is_peak] = np.where(np.isnan(r_squared), np.nan, np.take(LD_EDGES, np.digitize(r_squared, LD_EDGES[1:])))
 
@@ -104,7 +104,7 @@ def _plots(genes: _Genes, *, cell_type: str, donors: list[str], study: Study) ->
 
     in_cell_type = pd.Index(study.donors).get_indexer(pd.Index(donors))
     named = study.genotypes.variants.select(VARIANT_NAMES).take(genes.variant_rows)
-    columns = {
+    columns: dict[str, list | pa.Array | pa.ChunkedArray] = {
         "cell_type": [cell_type] * len(n_points),
         "gene_id": genes.loci["gene_id"],
         **{name: named[name] for name in VARIANT_NAMES},

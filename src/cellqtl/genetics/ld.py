@@ -1,40 +1,19 @@
-"""Linkage disequilibrium between pairs of variants."""
+"""Linkage disequilibrium between variants."""
 
 import numpy as np
 
-from cellqtl.jit import kernel
 
-
-def squared_correlations(dosages: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """r^2 between the rows `first` and `second` of `dosages` (variants x donors), pair by pair.
+def squared_correlations(dosages: np.ndarray, chosen: np.ndarray | list[int]) -> np.ndarray:
+    """Variants x chosen: r^2 between each row of `dosages` (variants x donors) and the `chosen` rows.
 
     A missing call takes its variant's mean, as in the tests. A variant that does not vary gives NaN.
     """
-    return _squared_products(_unit_deviations(dosages), first, second)
-
-
-@kernel
-def _unit_deviations(dosages: np.ndarray) -> np.ndarray:
-    """Each row's deviations from its mean, scaled to a length of 1."""
-    deviations = np.empty(dosages.shape, np.float32)
-    for row in range(len(dosages)):
-        total, n_called = 0.0, 0
-        for dosage in dosages[row]:
-            if not np.isnan(dosage):
-                total += dosage
-                n_called += 1
-        mean, squares = total / n_called, 0.0
-        for donor, dosage in enumerate(dosages[row]):
-            deviation = 0.0 if np.isnan(dosage) else dosage - mean
-            deviations[row, donor] = deviation
-            squares += deviation**2
-        deviations[row] *= np.float32(1 / np.sqrt(squares))
-    return deviations
-
-
-@kernel
-def _squared_products(rows: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    products = np.empty(len(first))
-    for pair in range(len(first)):
-        products[pair] = np.dot(rows[first[pair]], rows[second[pair]])
-    return products**2
+    with np.errstate(invalid="ignore"):
+        deviations = dosages - dosages.mean(axis=1, keepdims=True)
+        # The few variants with missing calls are centred again, since skipping NaN is slow.
+        has_missing = np.isnan(deviations[:, 0])
+        incomplete = dosages[has_missing]
+        means = np.nansum(incomplete, axis=1, keepdims=True) / np.isfinite(incomplete).sum(axis=1, keepdims=True)
+        deviations[has_missing] = np.nan_to_num(incomplete - means)
+        squares = np.einsum("ij,ij->i", deviations, deviations)
+        return np.square(deviations @ deviations[chosen].T) / np.outer(squares, squares[chosen])

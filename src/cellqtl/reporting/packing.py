@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode
 from collections.abc import Iterator
+from typing import cast
 
 import deflate
 import numpy as np
@@ -24,9 +25,12 @@ def packed(name: str, json_text: str) -> Html:
 def json_blocks(rows: pd.DataFrame, sizes: np.ndarray | list[int]) -> Iterator[str]:
     """For each run of rows of these sizes, a JSON object with a list for each column."""
     offsets = pa.array(np.append(0, np.cumsum(sizes)), pa.int32())
-    lists = {name: pc.binary_join(pa.ListArray.from_arrays(offsets, _as_json(rows[name])), ",") for name in rows}
+    lists = {}
+    for name in rows:
+        values = pa.ListArray.from_arrays(offsets, _as_json(rows[name]))
+        lists[name] = cast(pa.Array, pc.binary_join(values, ",")).to_pylist()
     for block in range(len(sizes)):
-        yield "{" + ",".join(f'"{name}":[{values[block].as_py()}]' for name, values in lists.items()) + "}"
+        yield "{" + ",".join(f'"{name}":[{texts[block]}]' for name, texts in lists.items()) + "}"
 
 
 def as_shown(numbers: pd.Series) -> pd.Series:
@@ -51,5 +55,6 @@ def _rounded(numbers: np.ndarray) -> pa.Array:
     numbers = np.where(is_finite, numbers, 0)
     exponents = np.floor(np.log10(np.where(numbers == 0, 1, np.abs(numbers)))).astype(int) - (_DIGITS - 1)
     digits = np.rint(numbers / 10.0**exponents).astype(int)
-    text = pc.binary_join_element_wise(*(pa.array(part).cast(pa.string()) for part in (digits, exponents)), "e")
+    parts = [pa.array(part).cast(pa.string()) for part in (digits, exponents)]
+    text = pc.binary_join_element_wise(*parts, pa.repeat("e", len(numbers)))  # the last is put between the others
     return pc.if_else(pa.array(is_finite), text, "null")

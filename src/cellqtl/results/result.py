@@ -121,7 +121,9 @@ class Result(Displayed):
             raise missing_name(span.chromosome, "chromosome", "the tested pairs", files.chromosomes.values())
         genes = None
         if gene is not None:
-            genes = files.genes[files.genes["gene_id"].isin([self._gene_id(name) for name in as_list(gene)])]
+            names = files.genes[["gene_id", "gene_name"]].drop_duplicates().astype(str)
+            gene_ids = [gene_id_of(name, names, self.folder) for name in as_list(gene)]
+            genes = files.genes[files.genes["gene_id"].isin(gene_ids)]
         with ThreadPoolExecutor(min(available_cores(), 8)) as pool:
             by_cell_type = pool.map(lambda name: list(files.fetch(name, genes, span)), cell_types)
             return pa.concat_tables(chain([PAIRS.schema.empty_table()], *by_cell_type)).to_pandas()
@@ -142,20 +144,6 @@ class Result(Displayed):
     def pair_files(self) -> PairFiles:
         """The Parquet files of all tested pairs, for going through them one at a time."""
         return PairFiles(self.folder / PAIRS.file, read_genes(self.folder, self.record, only=LOOKED_UP), self.record)
-
-    def _gene_id(self, name: str) -> str:
-        genes = self.pair_files.genes
-        ids = genes["gene_id"].cat.categories
-        if name in ids:
-            return name
-        with_symbol = genes["gene_id"][genes["gene_name"] == name]
-        with_version = ids[ids.str.fullmatch(re.escape(name) + r"\.\d+")]
-        matches = {*with_symbol, *with_version}
-        if not matches:
-            raise missing_name(name, "gene", str(self.folder), [*ids, *genes["gene_name"].cat.categories])
-        if len(matches) > 1:
-            raise InputError(f"{name!r} names several genes: {examples(sorted(matches))}. Give one of these IDs.")
-        return matches.pop()
 
     def _declared_tables(self) -> dict[str, Table]:
         """The folder's tables by name, but for the pairs, which are too large to read whole."""
@@ -190,6 +178,19 @@ def read_genes(folder: Path, record: StudyRecord, *, only: Sequence[str] = ()) -
     if len(genes) != n_written:
         raise InputError(f"{path} has {len(genes)} rows, but the run wrote {n_written}. Restore it, or map again.")
     return genes
+
+
+def gene_id_of(name: str, genes: pd.DataFrame, folder: Path) -> str:
+    """The gene with this ID, or else with this symbol or this ID less its version. `genes` has only those two."""
+    if (genes["gene_id"] == name).any():
+        return name
+    is_match = (genes["gene_name"] == name) | genes["gene_id"].str.fullmatch(re.escape(name) + r"\.\d+")
+    matches = sorted(set(genes["gene_id"][is_match]))
+    if not matches:
+        raise missing_name(name, "gene", str(folder), filter(None, dict.fromkeys(genes.to_numpy().ravel())))
+    if len(matches) > 1:
+        raise InputError(f"{name!r} names several genes: {examples(matches)}. Give one of these IDs.")
+    return matches[0]
 
 
 def has_first_format(run: Result) -> bool:

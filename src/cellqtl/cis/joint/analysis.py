@@ -21,9 +21,6 @@ from cellqtl.running.session import Session
 from cellqtl.settings.correction import Unguided
 from cellqtl.study.join import Study
 
-_ERROR_OF_SCALE = 0.1
-"""The relative error of turning an effect on the model's response, such as normal quantiles, into one on expression."""
-
 
 def has_several_cell_types(genes: pd.DataFrame) -> bool:
     """Whether two cell types or more tested a gene, by these rows of `genes.tsv`."""
@@ -85,7 +82,7 @@ def _estimates(tests: JointTests, fitted: Posterior, cell_types: list[str], stud
     gene, cell_type = np.nonzero(tests.evidence.is_tested)
     variant = gene, np.where(fitted.is_at_own_lead[gene, cell_type], 1 + cell_type, 0)
     effect, sd = fitted.effect[gene, cell_type] * tests.signs[variant], fitted.sd[gene, cell_type]
-    log2_afc, se = log2_folds_of_slopes(effect, np.hypot(sd, _ERROR_OF_SCALE * effect), tests.frequencies[variant])
+    log2_afc, se = log2_folds_of_slopes(effect, sd, tests.frequencies[variant])
     return _variants(study, tests.leads[variant]).assign(
         gene_id=tests.genes["gene_id"].to_numpy()[gene],
         cell_type=np.array(cell_types, object)[cell_type],

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.commands.finemap.tables import CREDIBLE_SETS
-from cellqtl.commands.plot.donors import Donors, donors_of, ld_with
+from cellqtl.commands.plot.donors import Donors, donors_of
 from cellqtl.commands.plot.forest import Forest, forest_of
 from cellqtl.commands.plot.subject import Subject
+from cellqtl.genetics.ld import squared_correlations
 from cellqtl.io.chromosomes import chromosome_keys
 from cellqtl.results.gene_plots import LD_EDGES
 from cellqtl.running.session import Progress
@@ -160,7 +161,9 @@ class Content:
     def _ld_of_variants(self) -> pd.Series:
         """The lower end of each variant's class of r^2, by ID, where that is known."""
         if self.donors.dosages is not None:
-            r_squared = ld_with(self.variant["variant_id"], self.donors.dosages).dropna()
+            dosages = self.donors.dosages
+            chosen = np.flatnonzero(dosages.index == self.variant["variant_id"])
+            r_squared = pd.Series(squared_correlations(dosages.to_numpy(float), chosen)[:, 0], dosages.index).dropna()
             return pd.Series(np.take(LD_EDGES, np.digitize(r_squared, LD_EDGES[1:])), r_squared.index)
         # The folder's points have no IDs. Several variants may share a position, so the p-value has to agree too.
         named = self.points.dropna(subset="variant_id").drop(columns="ld", errors="ignore")

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from cellqtl.commands.plot.subject import Subject
@@ -58,13 +57,3 @@ def _dosages(subject: Subject, study: KeptStudy, cache: PlotCache) -> pd.DataFra
 
         dosages = reread_dosages(subject.run, subject.settings, cache, study, variant_ids)
     return pd.DataFrame(dosages, variant_ids, study.donors)
-
-
-def ld_with(variant_id: str, dosages: pd.DataFrame) -> pd.Series:
-    """Each variant's r^2 with one, as `genetics.ld` defines it. Loading that compiled code would take a second."""
-    values = dosages.to_numpy(np.float64)
-    deviations = np.nan_to_num(values - np.nanmean(values, axis=1, keepdims=True))
-    chosen = deviations[dosages.index.get_loc(variant_id)]
-    return pd.Series(
-        (deviations @ chosen) ** 2 / (np.square(deviations).sum(axis=1) * (chosen @ chosen)), dosages.index
-    )

@@ -17,8 +17,6 @@ from cellqtl.running.plot_cache import KeptStudy
 
 _UPPER_END = 0.975
 _NORMAL_QUANTILE = ndtri(_UPPER_END)
-_ERROR_OF_SCALE = 0.1
-"""The share of an effect by which its conversion to a fold change is uncertain, as in `sharing.tsv`."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def _converted(subject: Subject, study: KeptStudy) -> pd.DataFrame | None:
         return None
     slopes = np.array([of_type.slopes[of_type.gene_ids.index(subject.gene_id)] for of_type in kept])
     relative = pairs["beta"].to_numpy() / slopes
-    sds = np.hypot(pairs["se"].to_numpy() / slopes, _ERROR_OF_SCALE * relative)
+    sds = pairs["se"].to_numpy() / slopes
     log2_afc, se = log2_folds_of_slopes(relative, sds, pairs["effect_allele_freq"].to_numpy())
     return _intervals(pd.Series(log2_afc, pairs.index), se)
 

@@ -196,4 +196,4 @@ def _diamond() -> dict[str, Any]:
 
 
 def _set_ticks() -> dict[str, Any]:
-    return _dots(INK, 3.5) | {"marker": "|", "markeredgewidth": 1.3}
+    return _dots(INK, 5) | {"marker": "|", "markeredgewidth": 0.6}

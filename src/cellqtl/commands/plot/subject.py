@@ -20,7 +20,7 @@ from cellqtl.results.gene_plots import GENE_PLOTS
 from cellqtl.results.lineage import follow_ups
 from cellqtl.results.pair_files import LOOKED_UP, PairFiles
 from cellqtl.results.record import had_plink_codes
-from cellqtl.results.result import Result, has_first_format, read_genes
+from cellqtl.results.result import Result, gene_id_of, has_first_format, read_genes
 from cellqtl.results.table import Table
 from cellqtl.results.tables import PAIRS, SIGNIFICANT_PAIRS
 
@@ -53,7 +53,8 @@ class Subject:
             raise missing_name(unknown[0], "cell type", str(run.folder), known)
 
         self.all_genes = read_genes(run.folder, run.record, only=[*LOOKED_UP, "variant_id", "p_gene", "tss"])
-        self.gene_id = _gene_id(settings.gene, self.all_genes, run)
+        names = self.all_genes[["gene_id", "gene_name"]].drop_duplicates()
+        self.gene_id = gene_id_of(settings.gene, names, run.folder)
         rows = self.all_genes[self.all_genes["gene_id"] == self.gene_id].drop_duplicates("cell_type")
         rows = rows.set_index("cell_type").loc[self.cell_types]
         self.name: str = rows["gene_name"].iloc[0] or self.gene_id
@@ -150,17 +151,3 @@ class Subject:
         by_strength = of_gene.set_index("cell_type")["variant_id"].reindex(leads.index)
         by_strength = by_strength[by_strength.isin(self.variants["variant_id"])]
         return leads.iloc[0] if by_strength.empty else max(by_strength, key=by_strength.tolist().count)
-
-
-def _gene_id(name: str, genes: pd.DataFrame, run: Result) -> str:
-    """The gene with this ID, or else with this symbol or this ID less its version."""
-    genes = genes[["gene_id", "gene_name"]].drop_duplicates()
-    if (genes["gene_id"] == name).any():
-        return name
-    is_match = (genes["gene_name"] == name) | genes["gene_id"].str.fullmatch(re.escape(name) + r"\.\d+")
-    matches = sorted(set(genes["gene_id"][is_match]))
-    if not matches:
-        raise missing_name(name, "gene", str(run.folder), filter(None, dict.fromkeys(genes.to_numpy().ravel())))
-    if len(matches) > 1:
-        raise InputError(f"{name!r} names several genes: {examples(matches)}. Give one of these IDs.")
-    return matches[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 from cellqtl.commands.replicate.settings import ReplicateSettings
 from cellqtl.commands.replicate.tables import BY_RANK, LEADS, SUMMARY, WHY_NOT_TESTABLE, ReplicateRecord, Replication
 from cellqtl.figures.chart import bars
-from cellqtl.reporting.listing import listing
+from cellqtl.reporting.listing import Listing, listing
 from cellqtl.reporting.markup import Section, note, row, table
 from cellqtl.reporting.text import text_table
 from cellqtl.results.joint_results import call_noun, sentence_case
@@ -55,13 +55,13 @@ def section(folder: Path, record: ReplicateRecord) -> Section:
     title = sentence_case(f"{noun}s that replicate")
     chart = bars(title, "% of those testable", list(rates["cell_type"]), {"": percent}, labels)
     references = ", ".join(Path(path).name for path in settings.reference)
-    content = (
+    content: list[str | Listing] = [
         note(f"The reference is {references}. {_rule(settings, noun)}"),
         *map(note, record["notes"]),
         row(chart),
         table(headings.values(), rates[list(headings)].itertuples(index=False)),
         listing("Replication of each lead", LEADS.read(folder), LEADS, _SHOWN, order="p_reference"),
-    )
+    ]
     return Section("Replication", content, is_check=True)
 
 

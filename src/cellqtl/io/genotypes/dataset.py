@@ -86,23 +86,23 @@ class Genotypes:
     @property
     def variants(self) -> pa.Table:
         """`variant_id` (unique), `chrom`, `pos`, `effect_allele` and `other_allele`, in genome order."""
-        return self._index.variants
+        return self.index.variants
 
     @property
     def chromosomes(self) -> dict[str, range]:
         """The rows of `variants` for each chromosome key."""
-        return self._index.chromosomes
+        return self.index.chromosomes
 
     @property
     def notes(self) -> GenotypeNotes:
         """What was found and done while the files were read, for the record of a run."""
-        return self._index.notes
+        return self.index.notes
 
     def recorded_males(self, donors: np.ndarray) -> np.ndarray | None:
         """Whether a file records each of these donors (indices) as male. None if no file records anybody's sex."""
-        if not any(sexes.males or sexes.females for sexes in self._index.sexes):
+        if not any(sexes.males or sexes.females for sexes in self.index.sexes):
             return None
-        files = zip(self._columns_by_file, self._index.sexes, strict=True)
+        files = zip(self._columns_by_file, self.index.sexes, strict=True)
         return np.logical_or.reduce([np.isin(columns[donors], sexes.males) for columns, sexes in files])
 
     def read(self, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
@@ -120,7 +120,7 @@ class Genotypes:
         (variants, donors) float32
             Copies from 0 to 2, a haploid allele counting twice. NaN if the call is missing or the file lacks the donor.
         """
-        index = self._index
+        index = self.index
         dosages = np.empty((len(rows), len(donors)), dtype=np.float32)
         if dosages.size == 0:
             return dosages
@@ -135,7 +135,8 @@ class Genotypes:
         return dosages
 
     @property
-    def _index(self) -> VariantIndex:
+    def index(self) -> VariantIndex:
+        """Where each variant lies in the files."""
         with self._lock:
             if self._loaded is None:
                 self._loaded = VariantIndex(self.sources, len(self.donors), self._annotation, self._threads)

@@ -39,11 +39,11 @@ class PgenMatrix:
         n_alts: np.ndarray | None = None,
         fix: str = "Copy it again, with the lists of donors and variants that were written with it.",
     ) -> None:
-        self._path = path
+        self.path = path
         self._fix = fix
         self.n_donors = n_donors
-        self._n_records = n_records
-        self._first_row_of_record = None if n_alts is None else np.concatenate([[0], np.cumsum(n_alts, dtype=np.int64)])
+        self.n_records = n_records
+        self.first_row_of_record = None if n_alts is None else np.concatenate([[0], np.cumsum(n_alts, dtype=np.int64)])
         self._idle_readers: list[pgenlib.PgenReader] = []
         self._reader_slots = Semaphore(_MAX_READERS)
         # Opening compares the counts with the file's own; a truncated file shows only on reading the last record.
@@ -65,11 +65,11 @@ class PgenMatrix:
 
     def _by_allele(self, rows: np.ndarray, out_rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For each ALT allele in turn: its number, the records to read it from, and their rows of the output."""
-        if self._first_row_of_record is None:
+        if self.first_row_of_record is None:
             yield 1, rows, out_rows
             return
-        records = np.searchsorted(self._first_row_of_record, rows, side="right") - 1
-        alleles = rows - self._first_row_of_record[records] + 1
+        records = np.searchsorted(self.first_row_of_record, rows, side="right") - 1
+        alleles = rows - self.first_row_of_record[records] + 1
         for allele in np.unique(alleles):
             chosen = alleles == allele
             yield int(allele), records[chosen], out_rows[chosen]
@@ -86,25 +86,23 @@ class PgenMatrix:
                 yield reader
             except RuntimeError as error:
                 raise InputError(
-                    f"The genotypes in {self._path} cannot be read ({error}): the file is cut short or damaged, "
+                    f"The genotypes in {self.path} cannot be read ({error}): the file is cut short or damaged, "
                     f"or does not belong with its list of variants. {self._fix}"
                 ) from error
             self._idle_readers.append(reader)
 
     def _open(self) -> pgenlib.PgenReader:
         offsets = None
-        if self._first_row_of_record is not None:
+        if self.first_row_of_record is not None:
             # pgenlib's offsets count each record's REF allele too.
-            offsets = (self._first_row_of_record + np.arange(self._n_records + 1)).astype(np.uintp)
+            offsets = (self.first_row_of_record + np.arange(self.n_records + 1)).astype(np.uintp)
         try:
-            return pgenlib.PgenReader(
-                os.fsencode(self._path), self.n_donors, self._n_records, allele_idx_offsets=offsets
-            )
+            return pgenlib.PgenReader(os.fsencode(self.path), self.n_donors, self.n_records, allele_idx_offsets=offsets)
         except RuntimeError as error:
             detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
             raise InputError(
-                f"{self._path} is cut short or damaged, or does not fit the {self.n_donors} donors and "
-                f"{self._n_records} variants listed beside it ({detail.strip()}). {self._fix}"
+                f"{self.path} is cut short or damaged, or does not fit the {self.n_donors} donors and "
+                f"{self.n_records} variants listed beside it ({detail.strip()}). {self._fix}"
             ) from error
 
 

@@ -38,7 +38,7 @@ def file_states(paths: Iterable[Path]) -> FileStates:
 
 def save_index(genotypes: "Genotypes", states: FileStates, folder: Path) -> None:
     """Write the index into `folder`. It is valid for as long as `genotypes.files` keep these `states`."""
-    index, n_variants = genotypes._index, len(genotypes.variants)
+    index, n_variants = genotypes.index, len(genotypes.variants)
     file_of_variant, file_row = np.zeros((2, n_variants), np.uint32)
     for file, places, rows in index.rows_by_file(np.arange(n_variants)):
         file_of_variant[places], file_row[places] = file, rows
@@ -51,14 +51,14 @@ def save_index(genotypes: "Genotypes", states: FileStates, folder: Path) -> None
         chromosomes = {name: span for name, span in chromosomes.items() if name not in ("X", "Y", "MT")}
     files = [
         {
-            "path": str(matrix._path.absolute()),
-            "n_records": matrix._n_records,
-            "is_biallelic": matrix._first_row_of_record is None,
+            "path": str(matrix.path.absolute()),
+            "n_records": matrix.n_records,
+            "is_biallelic": matrix.first_row_of_record is None,
             "donors": source.donors,
         }
         for matrix, source in zip(index.matrices, genotypes.sources, strict=True)
     ]
-    states = file_states(matrix._path for matrix in index.matrices) | states  # the former may be conversions
+    states = file_states(matrix.path for matrix in index.matrices) | states  # the former may be conversions
     (folder / _FILES).write_text(json.dumps({"states": states, "chromosomes": chromosomes, "files": files}))
 
 
