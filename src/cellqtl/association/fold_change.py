@@ -7,7 +7,7 @@ No logarithm of the data is taken, so zeros need no pseudocount. The variance is
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize
+import scipy  # loads its optimize only when that is used, which keeps `plot` quick
 
 from cellqtl.association.clustered import Clusters, Estimates, clustered_fit, identified
 
@@ -58,7 +58,7 @@ def fit_mean(
         residuals, variance_terms[:, 0] = abundances / mean - 1, 1 / (mean * depths)
         if 1 < step <= _STEPS_WITH_NEW_VARIANCE:
             expected = variance_terms @ dispersions
-            dispersions = optimize.nnls(variance_terms / expected[:, None], residuals**2 / expected)[0] + 1e-12
+            dispersions = scipy.optimize.nnls(variance_terms / expected[:, None], residuals**2 / expected)[0] + 1e-12
         noise = variance_terms @ dispersions
         weighted = slopes.T * (1 / noise)
         information, score = weighted @ slopes, weighted @ residuals

@@ -175,6 +175,11 @@ class _Page:
     def _locus(self, points: pd.DataFrame, credible_sets: pd.DataFrame | None, height: float) -> None:
         ax = self._axes(_LOCUS, self.y, height)
         panels.draw_locus(ax, points, self.content, credible_sets)
+        # Each image in a PDF is cut from a canvas as large as the page. Under all the axes, they share one.
+        ax.patch.set_visible(False)
+        for crowd in [line for line in ax.lines if line.get_rasterized()]:
+            crowd.remove()
+            self.figure.add_artist(crowd).set_zorder(-1)
         ax.set_ylabel(panels.HEIGHT_LABEL, size=6)
         ax.yaxis.set_label_coords(-0.075, 0.5)
         ax.tick_params(labelbottom=False)
