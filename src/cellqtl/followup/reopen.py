@@ -85,7 +85,8 @@ class Reopened:
             # First format: allele frequencies are those of the largest cell type, as in that run's exports.
             prepared.frequency_donors = next(iter(donors_by_cell_type(self.run).values()), None)
         cell_type = with_model(prepared, self.study, record["n_factors"])
-        if not np.allclose(cell_type.record["checksums"], record["checksums"], rtol=1e-6):
+        checksums = cell_type.record["checksums"][: len(record["checksums"])]  # earlier versions recorded fewer
+        if not np.allclose(checksums, record["checksums"], rtol=1e-6):
             raise self._different_model(expression.cell_type)
         cell_type.mark(unselected_genes(self.study), NOT_SELECTED)
         return cell_type

@@ -1,6 +1,8 @@
 """The random effects of a prepared cell type, which all models share, and its model for a number of factors."""
 
 import logging
+import zlib
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -77,7 +79,7 @@ def with_linear_model(prepared: PreparedCellType, study: Study, n_factors: int) 
     share = record.get("independent_share", 0)
     genotype_covariance = fit_genotype_covariance(observed.result(), design.kinship, least_eigenvalue=share)
     record["ancestry_axes"] = genotype_covariance.axes.shape[1]
-    record["checksums"] = [_checksum(phenotypes), _checksum(covariates.T)]
+    record["checksums"] = [_checksum(phenotypes), _checksum(covariates.T), _labelled_checksum(cell_type)]
     return CellType(**vars(cell_type), design=design, genotype_covariance=genotype_covariance)
 
 
@@ -99,6 +101,17 @@ def _checksum(by_sample: np.ndarray) -> float:
     """A number that changes with the values or the order of the samples (columns), but not with a row's sign."""
     weights = np.cos(np.arange(by_sample.shape[1]))
     return float(np.square(by_sample @ weights).sum())
+
+
+def _labelled_checksum(cell_type: PreparedCellType) -> float:
+    """A number that changes with a gene's sign, and with the name of the gene or donor that a phenotype belongs to."""
+
+    def weights(names: Iterable[str]) -> np.ndarray:
+        return np.cos([zlib.crc32(name.encode(errors="replace")) for name in names])
+
+    genes = cell_type.genes[cell_type.genes["row"] >= 0]
+    by_row = cell_type.phenotypes @ weights(cell_type.samples["donor"]) / np.sqrt(len(cell_type.samples))
+    return float(np.square(by_row[genes["row"].to_numpy()] + weights(genes["gene_id"])).sum())
 
 
 def observed_genotype_covariance(donors: list[str], study: Study) -> SampleCovariance:

@@ -94,7 +94,7 @@ class CellTypeRecord(TypedDict, total=False):
     sampling: str
     ancestry_axes: int
     checksums: list[float]
-    """Two numbers, from the phenotypes and the covariates, by which an analysis knows that it made the same model."""
+    """Of the phenotypes, the covariates and the labels. By these, an analysis knows that it made the same model."""
     # Correction over genes
     guidance: Guidance | None
     pi0: float

@@ -8,6 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from xml.etree import ElementTree
 
+import anndata
 import numpy as np
 import pandas as pd
 import pysam
@@ -316,6 +317,29 @@ def test_changed_expression_is_never_drawn(study, draw, tmp_path, caplog):
     cellqtl.cache(clear=True)
     assert not draw(run)[0].has_donors
     assert "--phenotypes has changed" in caplog.text
+
+
+@pytest.mark.parametrize("change", ["signs", "genes", "donors"])
+def test_runs_on_data_in_memory_never_get_each_others_donors(study, draw, tmp_path, change):
+    """Such data have no SHA-256, and these changes keep each value's size and place."""
+    study.covariates = study.samples = None
+    first = study.phenotypes.iloc[:, :59].set_axis(sorted(study.donors)[:59], axis=1)
+    second = {
+        "signs": -first,
+        "genes": first.rename(index={"G3": "G4", "G4": "G3"}),
+        "donors": first.set_axis(sorted(study.donors)[1:], axis=1),
+    }[change]
+    first, second = (anndata.AnnData(table.T) for table in (first, second))
+    options = study.files() | PLAIN | {"model": "lm"}
+    run = cellqtl.map(**options | {"phenotypes": first}, out=tmp_path / "first")
+    before = draw(run)[1]["expression"]
+    cellqtl.map(**options | {"phenotypes": second}, out=tmp_path / "second")
+    assert draw(run)[1]["expression"].equals(before)
+
+    cellqtl.cache(clear=True)
+    with pytest.raises(cellqtl.InputError, match="Give the same data"):
+        draw(run, phenotypes=second)
+    assert draw(run, phenotypes=first)[1]["expression"].equals(before)
 
 
 @pytest.mark.parametrize("layout", ["plain", "tabix", "ids"])
