@@ -290,6 +290,14 @@ def test_a_printed_page_keeps_every_column_and_says_how_many_rows_it_has(visit, 
     assert_prints_whole(page.pdf(format="A4"), run, strongest)
     page.emulate_media(media="print")
     assert page.evaluate("document.documentElement.scrollWidth") == 703
+    positions = page.locator("[data-listing=genes] .variant small")
+    assert max(position.bounding_box()["height"] for position in positions.all()) < 20  # none is broken in two
+
+
+def test_a_genes_page_in_a_negative_control_says_so(visit, run, strongest, tmp_path):
+    control = SmallStudy(tmp_path).map(shuffle_donors=True, threads=1)
+    assert "negative control" in visit(control, "#gene=G0").locator("#page").inner_text()
+    assert "negative control" not in visit(run, f"#gene={strongest['gene_id']}").locator("#page").inner_text()
 
 
 def test_labels_stay_text(visit, tmp_path):

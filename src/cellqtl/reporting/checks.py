@@ -55,7 +55,8 @@ def _sample_swaps(view: View) -> Check:
         return Check(name, "not possible", swaps["note"])
     with_power = f"{swaps['n_samples_with_power']:,} of the {swaps['n_samples']:,} samples"
     if swaps["n_samples_with_power"] < _LEAST_SHARE_WITH_POWER * swaps["n_samples"]:
-        return Check(name, "not possible", f"None was found, but a swap would have shown in only {with_power}.")
+        only = "only " if swaps["n_samples_with_power"] else ""
+        return Check(name, "not possible", f"None was found, but a swap would have shown in {only}{with_power}.")
     return Check(name, "passed", f"None was found, and a swap would have shown in {with_power}.")
 
 

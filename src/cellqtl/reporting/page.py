@@ -113,6 +113,7 @@ def _data(view: View, listings: list[Listing], warnings: list[str]) -> list[Html
         warnings.append(f"{SIGNIFICANT_PAIRS.file} is missing or damaged, so the genes' pages lack those pairs.")
     facts: dict[str, object] = {
         "cellTypes": list(view.cell_types),
+        "isControl": view.settings.shuffle_donors,
         "ownCall": view.noun,
         "betaUnit": beta_unit(view.settings),
         "noPlot": no_plot,

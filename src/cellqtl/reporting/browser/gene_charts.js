@@ -94,7 +94,7 @@ export function locus(plot, gene, members, window, width) {
 }
 
 /** The quartiles of one cell type's expression for each genotype. */
-export function expression(plot, width) {
+export function expression(plot, gene, width) {
   const [effect, other] = [plot.effect_allele, plot.other_allele].map(shortAllele);
   const names = [`${other}/${other}`, `${other}/${effect}`, `${effect}/${effect}`];
   const quartiles = plot.quartiles.split(" ").map(Number);
@@ -104,7 +104,7 @@ export function expression(plot, width) {
     (Number.isNaN(median) ? hidden : boxes).push({ copies, low, median, high });
   }
   const reach = Math.max(1.5, ...boxes.flatMap(({ low, high }) => [-low, high]));
-  return figure(`${plot.variant_id} in ${plot.cell_type}`, [], {
+  return figure(`${gene.name} and ${plot.variant_id} in ${plot.cell_type}`, [], {
     width,
     height: 175,
     x: {
@@ -142,7 +142,7 @@ export function forest(rows, gene, { effect, isCall, unit, call }, width) {
     width,
     height: 40 + rowHeight * rows.length,
     marginLeft: labelWidth + 8,
-    x: { ...axisLabel(unit), ticks: 5, inset: 8 },
+    x: { ...axisLabel(unit), ticks: (width - labelWidth) / 70, inset: 8 },
     y: { type: "point", label: null, tickSize: 0, tickFormat: (number) => labels[number].join("\n") },
     color: { type: "identity" },
     marks: [

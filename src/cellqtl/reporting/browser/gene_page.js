@@ -7,6 +7,7 @@ import { partTable } from "cellqtl/table.js";
 
 const RUN_TABLES = ["genes", "sharing", "joint"];
 const PANELS_AT_ONCE = 4;
+const CONTROL_NOTE = "This is a negative control with shuffled genotypes, so any eQTL here is false.";
 const FOLD_CHANGES = {
   effect: "log2_afc",
   isCall: (row) => row.is_active,
@@ -30,6 +31,7 @@ export async function genePage(number, width) {
     title: gene.name,
     content: [
       note(whereIs(number)),
+      ...(contents.isControl ? [make("p", { className: "failed" }, CONTROL_NOTE)] : []),
       make("p", { className: "verdict" }, verdict(own, sharing, joint), " ", ...direction(own, sharing)),
       ...forests(gene, sharing, Math.min(width, 560)),
       ...panels(gene, own, records(rowsOf.plots), records(rowsOf.credible_sets ?? {}), width),
@@ -111,7 +113,7 @@ function panels(gene, own, plots, members, width) {
     const positions = members.filter((member) => member.cell_type === cell_type).map(({ pos }) => pos);
     const charts = [
       locus(plot, gene, positions, window, isNarrow ? panelWidth : panelWidth - boxesWidth),
-      expression(plot, boxesWidth),
+      expression(plot, gene, boxesWidth),
     ];
     return make("div", { className: "pair" }, ...charts);
   };
@@ -135,8 +137,8 @@ function panels(gene, own, plots, members, width) {
 }
 
 const PANEL_NOTE =
-  "The loci are thinned, and points with p above 0.01 are grey. ◆ marks the variant of the boxes, which span the " +
-  "middle half of the donors, after covariates and factors.";
+  "The loci are thinned. Grey points have p above 0.01, or no known LD. ◆ marks the variant of the boxes, which " +
+  "span the middle half of the donors, after covariates and factors.";
 
 /** Safe to paste into a shell. */
 const quoted = (text) => (/^\w[\w.-]*$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
