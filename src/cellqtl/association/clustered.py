@@ -102,8 +102,13 @@ class Estimates:
     @property
     def se(self) -> np.ndarray:
         """The larger of each estimate's clustered and pooled standard errors."""
-        clustered = np.square(self.influence).sum(axis=0)
-        return np.sqrt(np.maximum(clustered, self.pooled.sum(axis=0).diagonal()))
+        return self.sums(np.eye(len(self.values)))[1]
+
+    def sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Weighted sums of the estimates, one for each row of `weights`, and the larger of their two standard errors."""
+        clustered = np.square(self.influence @ weights.T).sum(axis=0)
+        pooled = np.einsum("ij,jk,ik->i", weights, self.pooled.sum(axis=0), weights)
+        return weights @ self.values, np.sqrt(np.maximum(clustered, pooled))
 
     def p_value(self, tested: slice) -> float:
         """The p-value of the Wald test that the `tested` estimates are all 0.

@@ -12,8 +12,8 @@ from cellqtl.registry import COMMANDS
 from cellqtl.settings.base import Group, Settings, flag_of
 
 _COMMON = (
-    *("cells", "phenotypes", "genotypes", "genes", "donor", "run", "cell_type", "cell_covariates", "covariates"),
-    *("samples", "out", "preset", "n_factors", "window", "maf", "fdr", "threads", "overwrite"),
+    *("cells", "phenotypes", "genotypes", "genes", "donor", "run", "cell_type", "condition", "cell_covariates"),
+    *("covariates", "samples", "out", "preset", "n_factors", "window", "maf", "fdr", "threads", "overwrite"),
 )
 CONFIG_HELP = "a TOML file of settings; flags override it"
 

@@ -79,15 +79,18 @@ class Abundances:
             )
         return TO_ABUNDANCES[self._scale](values)
 
-    def covariates(self, samples: np.ndarray | slice = slice(None), traits: np.ndarray | None = None) -> GeneCovariates:
-        """Gives a gene's orthonormal covariates in these samples: intercept, traits, known covariates and factors.
+    def covariates(
+        self, rows_of: Callable[[np.ndarray], np.ndarray] = np.asarray, traits: np.ndarray | None = None
+    ) -> GeneCovariates:
+        """Gives a gene's orthonormal covariates: intercept, traits, known covariates and factors.
 
-        A sparse gene gets fewer factors.
+        `rows_of` makes the rows to be fitted from those of all samples, by choosing or averaging them. `traits` has
+        those rows already. A sparse gene gets fewer factors.
         """
-        known = _known_covariates(self._cell_type)[samples]
+        known = rows_of(known_covariates(self._cell_type))
         if traits is not None:
             known = np.column_stack([traits, known])
-        bases = [orthonormal_basis(np.column_stack([known, factors[samples]])) for factors in self._factors_of_fold]
+        bases = [orthonormal_basis(np.column_stack([known, rows_of(factors)])) for factors in self._factors_of_fold]
 
         def of_gene(gene: int, values: np.ndarray) -> np.ndarray | None:
             n_informative = np.count_nonzero(values) if self.multiplicative else len(values)
@@ -102,14 +105,14 @@ class Abundances:
         return of_gene
 
 
-def _known_covariates(cell_type: CellType) -> np.ndarray:
+def known_covariates(cell_type: CellType) -> np.ndarray:
     """Samples x known covariates, without the intercept."""
     return cell_type.fixed_effects.with_factors(0)[:, 1:]
 
 
 def _held_out_factors(cell_type: CellType, fold: int, sampling_variance: np.ndarray | None, study: Study) -> np.ndarray:
     """Samples x principal components of the genes outside this fold, as many as the run had factors."""
-    settings, known = study.settings, _known_covariates(cell_type)
+    settings, known = study.settings, known_covariates(cell_type)
     is_outside = np.arange(len(cell_type.phenotypes)) % _FOLDS != fold
     n_factors = min(cell_type.record["n_factors"], most_factors(len(known), int(is_outside.sum()), known.shape[1]))
     if n_factors <= 0:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,11 +20,14 @@ from cellqtl.running.locations import locate
 from cellqtl.running.session import Session
 from cellqtl.samples.expression import Expression
 from cellqtl.settings.base import as_list, flag_of
-from cellqtl.settings.mapping import class_of_settings
+from cellqtl.settings.mapping import RunSettings, class_of_settings
 from cellqtl.settings.reopening import INPUTS, ReopeningSettings
 from cellqtl.study.inputs import open_inputs
 from cellqtl.study.join import Inputs, Study
 from cellqtl.study.only_genes import NOT_SELECTED, unselected_genes
+
+if TYPE_CHECKING:
+    from cellqtl.samples.cell_labels import Regrouping
 
 _WITHOUT_REFERENCE = {"fdr_method": "bh", "reference": [], "reference_columns": [], "reference_cell_types": []}
 """The models do not depend on the correction over genes, so the reference that guided it need not exist any more."""
@@ -35,11 +39,20 @@ class Reopened:
 
     run: Result
     inputs: Inputs
+    regrouping: "Regrouping | None" = None
+    """If the samples are not the run's: how they differ."""
 
     @property
     def study(self) -> Study:
         """What all cell types share. Its settings are the run's, but for the threads and the output folder."""
         return self.inputs.study
+
+    def regrouped(self, regrouping: "Regrouping") -> "Reopened":
+        """A run of cells with other samples. Their models have the run's settings and numbers of factors."""
+        from cellqtl.study import from_cells  # its readers take long to import
+
+        assert isinstance(self.study.settings, RunSettings)
+        return Reopened(self.run, from_cells.open_inputs(self.study.settings, regrouping), regrouping)
 
     def require_same_inputs(self, fingerprints: Fingerprints) -> None:
         """Refuse input files whose content is not what the run read. Data in memory cannot be compared."""
@@ -60,9 +73,10 @@ class Reopened:
             if is_wanted and "not_mapped" not in self.run.record["cell_types"].get(name, {}):
                 task = f"Modelling {name}"
                 session.progress(task, 0)
-                cell_type = self._model_as_mapped(expression)
+                cell_type = self._regrouped_model(expression) if self.regrouping else self._model_as_mapped(expression)
                 session.progress(task, 1)
-                yield cell_type, expression
+                if cell_type:
+                    yield cell_type, expression
 
     def cell_types_of(
         self, session: Session, genes: pd.DataFrame
@@ -88,6 +102,18 @@ class Reopened:
         checksums = cell_type.record["checksums"][: len(record["checksums"])]  # earlier versions recorded fewer
         if not np.allclose(checksums, record["checksums"], rtol=1e-6):
             raise self._different_model(expression.cell_type)
+        cell_type.mark(unselected_genes(self.study), NOT_SELECTED)
+        return cell_type
+
+    def _regrouped_model(self, expression: Expression) -> CellType | None:
+        """None if the new samples are too few to be modelled."""
+        assert self.regrouping is not None
+        prepared = prepare_cell_type(expression, self.study)
+        if not isinstance(prepared, PreparedCellType):
+            return None
+        records = [self.run.record["cell_types"][name] for name in self.regrouping.pooled or [prepared.name]]
+        n_factors = min(max(record.get("n_factors", 0) for record in records), prepared.fixed_effects.n_factors)
+        cell_type = with_model(prepared, self.study, n_factors)
         cell_type.mark(unselected_genes(self.study), NOT_SELECTED)
         return cell_type
 

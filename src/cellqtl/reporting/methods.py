@@ -124,7 +124,10 @@ def _cells(record: RunRecord, settings: RunSettings) -> Iterator[str]:
         )
     if settings.cells_per_donor:
         yield f"At most {settings.cells_per_donor} cells were drawn for each donor."
-    sample = "donor and run" if settings.run and settings.by_run else "donor"
+    by_run = settings.run and settings.by_run
+    sample = "donor and run" if by_run else "donor"
+    if settings.condition:
+        sample = "donor, run and condition" if by_run else "donor and condition"
     if settings.aggregate == "sum":
         subject = "For the factors and gene filters, counts" if settings.model_traits.fits_cells else "Counts"
         yield f"{subject} were summed by {sample} and normalised by TMM (Robinson and Oshlack 2010)."

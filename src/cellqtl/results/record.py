@@ -112,6 +112,15 @@ class CellTypeRecord(TypedDict, total=False):
     n_significant_pairs: int
 
 
+class ConditionRecord(TypedDict):
+    """The condition by which the cells were divided into samples."""
+
+    column: str
+    levels: list[str]
+    """In order."""
+    baseline: str
+
+
 class CellsRecord(TypedDict):
     """The cells that were read."""
 
@@ -122,6 +131,7 @@ class CellsRecord(TypedDict):
     unlabelled: int
     genes_not_in_every_file: list[str]
     genome: str | None
+    condition: NotRequired[ConditionRecord]
 
 
 class DonorCounts(TypedDict):

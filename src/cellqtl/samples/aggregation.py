@@ -12,7 +12,7 @@ from cellqtl.expression.breadth import NARROW_FIX, dominant_genes, too_few_genes
 from cellqtl.io.cells import Cells, open_cells
 from cellqtl.io.cells.overlap import require_distinct_cells
 from cellqtl.running.session import Session
-from cellqtl.samples.cell_labels import CellLabels, label_cells
+from cellqtl.samples.cell_labels import AS_IN_THE_RUN, CellLabels, Regrouping, label_cells
 from cellqtl.samples.cell_qc import correlation_qc
 from cellqtl.samples.covariates import log_covariates, refuse_numbers_as_text
 from cellqtl.samples.pseudobulk import Pseudobulk, build_pseudobulk
@@ -22,7 +22,7 @@ from cellqtl.settings.samples import PseudobulkSettings
 logger = logging.getLogger(__name__)
 
 
-def open_labelled(settings: PseudobulkSettings) -> tuple[Cells, CellLabels]:
+def open_labelled(settings: PseudobulkSettings, regrouping: Regrouping = AS_IN_THE_RUN) -> tuple[Cells, CellLabels]:
     """Open the cells and find each one's sample. No counts are read."""
     # A run in the first folder format is reopened with the matrices that its record lists, one for each file.
     layer = tuple(settings.layer.split(", ")) if settings.first_format and settings.layer else settings.layer
@@ -32,13 +32,18 @@ def open_labelled(settings: PseudobulkSettings) -> tuple[Cells, CellLabels]:
         donor=settings.donor,
         run=settings.run,
         cell_type=settings.cell_type,
+        condition=settings.condition,
+        baseline=settings.baseline,
         covariates=settings.cell_covariates,
         by_run=settings.by_run,
         as_given=settings.keeps_values,
+        regrouping=regrouping,
     )
-    if labels.n_unlabelled:
-        logger.warning("Left out %d cells that lack a donor, run or cell type.", labels.n_unlabelled)
-    refuse_numbers_as_text(labels.covariates.drop(columns=[settings.run], errors="ignore"), cells.name)
+    if labels.n_unlabelled and regrouping == AS_IN_THE_RUN:
+        lacking = "donor, run, cell type or condition" if labels.condition else "donor, run or cell type"
+        logger.warning("Left out %d cells that lack a %s.", labels.n_unlabelled, lacking)
+    categories = [settings.run, labels.condition and labels.condition["column"], regrouping.split_by]
+    refuse_numbers_as_text(labels.covariates.drop(columns=categories, errors="ignore"), cells.name)
     log_covariates(labels.covariates, "from the cells")
     return cells, labels
 
@@ -69,6 +74,8 @@ def aggregate_cells(
         "genes_not_in_every_file": cells.unshared_genes,
         "genome": cells.genome,
     }
+    if labels.condition:
+        session.record["cells"]["condition"] = labels.condition
     progress = partial(session.progress, "Aggregating cells")
     with session.stage("pseudobulk"):
         by_type = build_pseudobulk(

@@ -23,7 +23,7 @@ class Expression:
 
     cell_type: str
     samples: pd.DataFrame
-    """`sample`, its donor, and `run`, `n_cells` and `n_reads` where known. For a `Study`, the donor is `label`."""
+    """`sample`, its donor, and any `run`, `condition`, `n_cells` and `n_reads`. In a `Study`, the donor is `label`."""
     gene_status: np.ndarray
     """For each gene: empty if it passes the filters, or else the reason why not."""
     values_of: ValuesOfGenes
@@ -42,6 +42,8 @@ class Expression:
     """For a model of normalised cells: the cells' sums of squares about their samples' means."""
     cell_counts: GeneCounts | None = None
     """For a model of cells' counts: those counts."""
+    sample_of_cell: Callable[[], np.ndarray] | None = None
+    """If the samples are made of cells: gives the row of `samples` for each of the study's cells, or -1."""
 
 
 def summed_phenotype(counts: np.ndarray, n_reads: np.ndarray, pool: Executor | None = None) -> ValuesOfGenes:

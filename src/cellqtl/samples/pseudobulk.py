@@ -30,7 +30,7 @@ _PARTS_OF_A_COUNT = 2**20
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pseudobulk(Expression):
-    """The expression of samples that were aggregated from cells. They are sorted by donor and run."""
+    """The expression of samples that were aggregated from cells. They are sorted by donor, run and condition."""
 
     gene_ids: np.ndarray
     counts: np.ndarray
@@ -143,7 +143,7 @@ class _SummedCells:
                 status[low_cv2(store, members, top=settings.top_cv2) & (status == "")] = "low_cv2"
 
         removed = _removed(of_type, self.labels.unlabelled[cell_type], status, len(self.cells.unshared_genes))
-        samples = kept.filter(["sample", "donor", "run", "n_cells", "n_reads"]).reset_index(drop=True)
+        samples = kept.filter(["sample", "donor", "run", "condition", "n_cells", "n_reads"]).reset_index(drop=True)
         values_of = values_of or summed_phenotype(counts, kept["n_reads"].to_numpy(), pool)
         return Pseudobulk(
             cell_type=cell_type,
@@ -157,7 +157,13 @@ class _SummedCells:
             abundances_of=partial(counts_per_cell, counts, samples) if settings.aggregate == "sum" else values_of,
             scatter_of=scatter_of,
             cell_counts=cell_counts,
+            sample_of_cell=partial(_sample_of_cell, self.labels, kept.index),
         )
+
+
+def _sample_of_cell(labels: CellLabels, kept: pd.Index) -> np.ndarray:
+    """Each cell's position among the `kept` rows of the labels' samples, or -1."""
+    return np.append(kept.get_indexer(labels.samples.index), -1)[labels.sample_of_cell]
 
 
 def _summarise_samples(

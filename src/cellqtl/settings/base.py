@@ -37,6 +37,14 @@ def _as_path(value: object) -> object:
     return Path(value) if isinstance(value, str | os.PathLike) else value
 
 
+def _as_level(value: object) -> object:
+    """A level may be a number, such as the time point 0."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value) if isinstance(value, int | float) else value
+
+
+Level = Annotated[str | None, BeforeValidator(_as_level)]
 Paths = Annotated[list[Path], BeforeValidator(as_list)]
 Names = Annotated[list[str], BeforeValidator(as_list)]
 if TYPE_CHECKING:

@@ -12,6 +12,8 @@ LARGEST_WINDOW = 10_000_000
 MOST_DONORS = 16_000  # beyond it, the permutations' 16-bit scores become too coarse
 MOST_SAMPLES = 20_000  # of one cell type
 MOST_COVARIATES = 500  # with categories encoded, and with factors and genotype PCs
+MOST_LEVELS = 30  # of a condition
+MOST_AXES = 30  # of a cell state
 LEAST_DONORS = 5  # an output never summarises a smaller group of donors beside their genotype
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")

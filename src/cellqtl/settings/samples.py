@@ -3,7 +3,7 @@
 from typing import Literal
 
 from cellqtl.errors import InputError
-from cellqtl.settings.base import Group, Names, Paths, PathsOrData, PresetSettings, option
+from cellqtl.settings.base import Group, Level, Names, Paths, PathsOrData, PresetSettings, option
 
 
 class PseudobulkSettings(PresetSettings):
@@ -20,8 +20,20 @@ class PseudobulkSettings(PresetSettings):
         Group.CELLS, "the column that names the run; a sample is then one donor in one run", None, metavar="COLUMN"
     )
     cell_type: str | None = option(Group.CELLS, "the column that names the cell type", None, metavar="COLUMN")
+    condition: str | None = option(
+        Group.CELLS,
+        "the column that names a stimulus or time point; it divides each sample, and is adjusted for",
+        None,
+        metavar="COLUMN",
+    )
+    baseline: Level = option(
+        Group.CELLS,
+        "the level of --condition that the others are compared with (default: the control, or the first)",
+        None,
+        metavar="LEVEL",
+    )
     cell_covariates: Names = option(
-        Group.CELLS, "columns to use as covariates, such as sex or the run", [], metavar="COLUMN"
+        Group.CELLS, "columns to use as covariates, such as sex; numbers are averaged by sample", [], metavar="COLUMN"
     )
     layer: str | None = option(
         Group.CELLS, "where the raw counts are: X, raw or a layer (default: search for them)", None, metavar="NAME"
@@ -52,5 +64,12 @@ class PseudobulkSettings(PresetSettings):
 
     def refuse_conflicts(self) -> None:
         super().refuse_conflicts()
+        if self.baseline is not None and self.condition is None:
+            raise InputError("--baseline names a level of --condition. Give both, or leave --baseline out.")
+        if self.condition is not None and self.condition == self.cell_type:
+            raise InputError(
+                f"--condition and --cell-type both name {self.condition!r}. Conditions are mapped together, and cell "
+                "types apart: leave one of the two out."
+            )
         if self.aggregate == "sum" and (self.normaliser != "scran" or not self.log):
             raise InputError("--normaliser and --no-log apply to averaged cells. Add --aggregate mean or median.")

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from cellqtl.jit import kernel
+from cellqtl.simulation.contexts import Contexts, thinned
 from cellqtl.simulation.population import Population
 from cellqtl.simulation.streams import stream
 
@@ -15,16 +16,27 @@ ENTRIES_AT_A_TIME = 2**22
 LARGE_MEAN = 25.0  # a gene with such a mean is jumped over with a chance of 1e-11
 
 
-def draw_blocks(population: Population, *, threads: int = 1) -> Iterator[sparse.csr_matrix]:
+def draw_blocks(
+    population: Population, contexts: Contexts | None = None, *, threads: int = 1
+) -> Iterator[sparse.csr_matrix]:
     """The counts in blocks of cells x genes, in the order of the cell table. They do not depend on `threads`."""
     study = population.study
     block_cells = max(1, ENTRIES_AT_A_TIME // len(population.bcv_scale))
     common, trend = study.bcv_common * population.bcv_scale, study.bcv_trend * population.bcv_scale
+    first_cells = population.pools.n_cells.cumsum().reshape(population.pools.n_cells.shape) - population.pools.n_cells
 
     def draw(sample: int, cell_type: int, first: int, n_cells: int) -> sparse.csr_matrix:
         rng = stream(study.seed, "cells", sample, cell_type, first)
         sizes = rng.lognormal(-(study.library_sd**2) / 2, study.library_sd, n_cells)
-        return draw_counts(rng, population.sample_means(sample, cell_type), sizes, common, trend)
+        means = population.sample_means(sample, cell_type)
+        if contexts is None:
+            return draw_counts(rng, means, sizes, common, trend)
+        # Each gene is drawn at its highest mean among these cells, and then thinned to each cell's own.
+        cells = slice(start := first_cells[sample, cell_type] + first, start + n_cells)
+        log_factors = contexts.log_factors(cells, population.pools.donor[sample])
+        highest = log_factors.max(axis=0)
+        counts = draw_counts(rng, means * np.exp(highest), sizes * contexts.depth_factors(cells), common, trend)
+        return thinned(rng, counts, log_factors - highest)
 
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[sparse.csr_matrix]] = deque()

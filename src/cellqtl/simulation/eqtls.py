@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Eqtls:
     calls: np.ndarray  # eQTLs x donors
     effects: np.ndarray  # cell types x eQTLs: half the natural-log ratio of the two homozygotes
     truth: pd.DataFrame  # cell_type, gene_id, variant_id, effect_allele, effect
+    dynamic: pd.DataFrame = field(default_factory=pd.DataFrame)  # from `_draw_changes`, with the same names
 
 
 class _Causal(NamedTuple):
@@ -61,6 +62,12 @@ def plant_eqtls(study: Study, genes: pd.DataFrame, eligible: np.ndarray, chromos
     variants = [causal_of_gene[row][0] for row in rows]
     effects = _draw_effects(rng, study, len(rows))
 
+    dynamic = _draw_changes(study, len(rows))
+    effects[:, dynamic.index[::2]] = 0
+    dynamic["gene_id"] = genes["gene_id"].to_numpy()[rows[dynamic.index]]
+    dynamic["variant_id"] = [variants[at].variant_id for at in dynamic.index]
+    dynamic["effect_allele"] = [variants[at].effect_allele for at in dynamic.index]
+
     # A gene's second variant takes over its effect in some cell types, as a further eQTL.
     second = [eqtl for eqtl, row in enumerate(rows) if len(causal_of_gene[row]) > 1]
     is_taken_over = _some_of_the_active(stream(study.seed, "taken over"), effects[:, second])
@@ -79,7 +86,7 @@ def plant_eqtls(study: Study, genes: pd.DataFrame, eligible: np.ndarray, chromos
         "effect": effects[cell_type, eqtl],
     }
     calls = np.array([variant.calls for variant in variants], np.float32).reshape(len(rows), study.n_genotyped)
-    return Eqtls(rows, calls, effects, pd.DataFrame(truth))
+    return Eqtls(rows, calls, effects, pd.DataFrame(truth), dynamic.sort_index())
 
 
 def _require_possible_sharing(study: Study) -> None:
@@ -145,6 +152,28 @@ def _draw_effects(rng: np.random.Generator, study: Study, n_eqtls: int) -> np.nd
     effects = np.where(is_active, signs * sizes * relative_sizes, 0.0)
     is_opposite = _some_of_the_active(sharing_rng, effects) & (sharing_rng.random(n_eqtls) < study.opposite_share)
     return np.where(is_opposite, -effects, effects)
+
+
+def _draw_changes(study: Study, n_eqtls: int) -> pd.DataFrame:
+    """How the effects of some eQTLs change, indexed by eQTL in random order.
+
+    `column` is an axis of the state, or the condition, which follows the axes.
+    """
+    rng = stream(study.seed, "changes")
+    n_changing = round(study.dynamic_share * n_eqtls) if study.has_contexts else 0
+    terms = ["pseudotime"] if study.states == 1 else [f"X_state_{axis + 1}" for axis in range(study.states)]
+    column = rng.integers(max(study.states + (study.conditions > 1), 1), size=n_changing)
+    is_state = column < study.states
+    sizes = rng.gamma(study.effect_shape, study.mean_effect / study.effect_shape, n_changing)
+    changes = {
+        "column": column,
+        "term": np.array([*terms, "condition"])[column],
+        "shape": np.where(is_state & (rng.random(n_changing) < study.transient_share), "peak", "trend"),
+        "peak_at": rng.uniform(-0.5, 0.5, n_changing),
+        # An axis spans several units, and a condition one.
+        "effect": rng.choice([-1, 1], n_changing) * sizes * np.where(is_state, 0.25, 1),
+    }
+    return pd.DataFrame(changes, rng.permutation(n_eqtls)[:n_changing])
 
 
 def _some_of_the_active(rng: np.random.Generator, effects: np.ndarray) -> np.ndarray:

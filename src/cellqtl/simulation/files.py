@@ -78,12 +78,14 @@ def _widen_indices(matrix: h5py.Group) -> h5py.Dataset:
     return wide
 
 
-def write_cell_table(path: Path, cells: pd.DataFrame) -> None:
-    """Add `obs` to the h5ad file that `writing_counts` made."""
+def write_cell_table(path: Path, cells: pd.DataFrame, states: np.ndarray | None = None) -> None:
+    """Add `obs`, and any states (cells x axes), to the h5ad file that `writing_counts` made."""
     from anndata.io import write_elem
 
     with h5py.File(path, "r+") as file:
         write_elem(file, "obs", cells)
+        if states is not None and states.size:
+            write_elem(file, "obsm", {"X_state": states})
 
 
 def written_to_plink(bed: Path, chromosomes: Iterable[Chromosome], donors: Sequence[str]) -> Iterator[Chromosome]:

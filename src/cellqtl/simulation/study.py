@@ -69,6 +69,19 @@ class Study:
     eqtl_distances: Literal["realistic", "uniform"] = "realistic"
     eqtl_window: int | None = None
 
+    states: int = 0
+    """The axes of a cell state, each with an SD of 1."""
+    conditions: int = 1
+    """The levels of a condition, among which each sample's cells are dealt."""
+    dynamic_share: float = 0.4
+    """With states or conditions: the share of eQTLs whose effect changes with one. Half have no constant part."""
+    transient_share: float = 0.0
+    """Of those that change along an axis, the share that peaks in mid-course."""
+    course_sd: float = 0.15
+    """The SD over genes of the slope along an axis."""
+    slope_sd: float = 0.05
+    """The SD over donors of a gene's slope along an axis, and of its response to the condition."""
+
     mean_count: float = 0.06
     """The mean count of a gene in a cell, outliers aside."""
     mean_shape: float = 0.34
@@ -108,6 +121,10 @@ class Study:
             changes.setdefault("type_names", ())
             changes["cell_types"] = (1.0,) * cell_types if isinstance(cell_types, int) else tuple(cell_types)
         return replace(self, **changes)  # type: ignore[arg-type]
+
+    @property
+    def has_contexts(self) -> bool:
+        return self.states > 0 or self.conditions > 1
 
     @property
     def bulk_range(self) -> range:

@@ -12,7 +12,7 @@ from cellqtl.io.genes.annotation import annotation_from_var, read_annotation
 from cellqtl.running.reuse import reused
 from cellqtl.running.session import Session
 from cellqtl.samples.aggregation import aggregate_cells, cell_inputs, checked_cells, open_labelled
-from cellqtl.samples.cell_labels import CellLabels
+from cellqtl.samples.cell_labels import AS_IN_THE_RUN, CellLabels, Regrouping
 from cellqtl.samples.expression import Expression
 from cellqtl.samples.ldvae import ldvae_factors
 from cellqtl.samples.pseudobulk import Pseudobulk
@@ -22,9 +22,9 @@ from cellqtl.settings.samples import PseudobulkSettings
 from cellqtl.study.join import Inputs, Study
 
 
-def open_inputs(settings: RunSettings) -> Inputs:
+def open_inputs(settings: RunSettings, regrouping: Regrouping = AS_IN_THE_RUN) -> Inputs:
     """Open and check the inputs of `run`. The cells are aggregated only when their expression is asked for."""
-    cells, labels, study = open_study(settings)
+    cells, labels, study = open_study(settings, regrouping)
     model = settings.model_traits
 
     def aggregate(session: Session) -> tuple[CellLabels, dict[str, Pseudobulk]]:
@@ -49,12 +49,13 @@ def open_inputs(settings: RunSettings) -> Inputs:
             cell_factors = partial(ldvae_factors, cells, passed, settings, name)
             yield replace(pseudobulk, samples=_donors_as_labels(pseudobulk.samples), cell_factors=cell_factors)
 
-    return Inputs(study, expressions, cell_inputs(cells, settings) | study.files, has_counts=True)
+    files = cell_inputs(cells, settings) | study.files
+    return Inputs(study, expressions, files, has_counts=True, labelled_cells=(cells, labels))
 
 
-def open_study(settings: RunSettings) -> tuple[Cells, CellLabels, Study]:
+def open_study(settings: RunSettings, regrouping: Regrouping = AS_IN_THE_RUN) -> tuple[Cells, CellLabels, Study]:
     """Join the inputs and check all that can be checked without reading counts or genotypes."""
-    cells, labels = open_labelled(settings)
+    cells, labels = open_labelled(settings, regrouping)
     samples, gene_ids = _donors_as_labels(labels.samples), cells.genes["gene_id"].tolist()
     annotation = read_annotation(settings.genes) if settings.genes else annotation_from_var(cells.genes, cells.name)
     study = Study(

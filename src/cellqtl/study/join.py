@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,10 @@ from cellqtl.settings.limits import MOST_COVARIATES, MOST_DONORS, MOST_SAMPLES, 
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.positions import matching_builds, place_genes, require_chromosomes, warn_of_ungenotyped
 from cellqtl.study.relatedness import Relatedness
+
+if TYPE_CHECKING:
+    from cellqtl.io.cells import Cells
+    from cellqtl.samples.cell_labels import CellLabels
 
 logger = logging.getLogger(__name__)
 
@@ -160,6 +165,8 @@ class Inputs:
     """The files, or the data in memory, that are read, by setting."""
     has_counts: bool
     """Whether the expression comes as counts, which cellqtl normalises itself."""
+    labelled_cells: "tuple[Cells, CellLabels] | None" = None
+    """If the expression comes from cells: those, and their samples before any filter."""
 
 
 _MAP_DONORS = "Give --samples, a table whose column `sample` has the expression's names and `donor` the genotypes'."

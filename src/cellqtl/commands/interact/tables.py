@@ -19,33 +19,46 @@ INTERACTIONS = Table(
         *columns.GENE_AND_VARIANT,
         _optional("other_cell_type", "text", "between cell types: the one that `cell_type` is compared with"),
         Column("status", "text", "`tested`, or a reason as in `effects.tsv`"),
-        _optional("n_variants", "integer", "with a trait: the variants that were searched"),
+        _optional("n_variants", "integer", "with a trait or a state: the variants that were searched"),
         _optional(
             "term",
             "text",
-            "with a trait: its name if it is a number, or else `NAME=LEVEL` for the level most surely unlike the first",
+            "the trait's name if it is a number, or else `NAME=LEVEL` for the level most surely unlike the baseline. "
+            "With a state, the axis that carries most of the evidence",
+            can_be_missing=True,
+        ),
+        _optional(
+            "baseline",
+            "text",
+            "with a trait: the level that the others are compared with, or its mean",
+            can_be_missing=True,
+        ),
+        _optional(
+            "shape",
+            "text",
+            "with a state: how the effect best fits along `term`. It has a `trend`, or a peak or dip that is `early`, "
+            "in the `middle` or `late`",
             can_be_missing=True,
         ),
         _optional(
             "beta",
             "number",
-            "with a trait: the effect at its first level in sorted order, or at its mean. `interact.json` has that "
-            "`baseline`, and the effect's `unit`",
+            "with a trait, the effect at `baseline`; with a state, that over all cells. `interact.json` has its `unit`",
         ),
-        _optional("beta_se", "number", "with a trait: the standard error of `beta`"),
+        _optional("beta_se", "number", "the standard error of `beta`"),
         _optional("log2_afc", "number", "between cell types: the log2 allelic fold change in `cell_type`"),
         _optional("other_log2_afc", "number", "between cell types: that in `other_cell_type`"),
         Column(
             "difference",
             "number",
-            "the effect at `term` less that at the first level, or its change per unit of a numeric trait. Between "
-            "cell types, `log2_afc` less `other_log2_afc`, which is not corrected for the choice of the lead",
+            "the effect at `term` less that at `baseline`, or its change per unit of a number or an axis, which can be "
+            "0 for a peak. Between cell types, `log2_afc` less `other_log2_afc`. None is corrected for the lead's choice",
         ),
         columns.SE.meaning_here("the standard error of `difference`"),
         _optional(
             "p_nominal",
             "number",
-            "with a trait: this variant's test of all levels. It and the effects are missing if a level has no "
+            "this variant's test of all levels, or of `shape`. It and the effects are missing if a level has no "
             "carrier, or a fold change passes 2^10",
         ),
         Column("p_interaction", "number", "the gene's p-value; between cell types, given the lead's choice"),
@@ -54,11 +67,36 @@ INTERACTIONS = Table(
     ],
 )
 
-TABLES = [INTERACTIONS]
+READS = 10_000
+"""From counts, `mean_expression` is for this many reads."""
+
+INTERACTION_EFFECTS = Table(
+    "interaction_effects.tsv",
+    "tested gene of `interactions.tsv` and level of the trait. With a state, per gene with `is_interaction` and fifth "
+    "of the cells along its axis. A trait that is a number has none",
+    [
+        columns.CELL_TYPE,
+        *columns.GENE_AND_VARIANT,
+        Column("effect_allele_freq", "number", "the frequency of `effect_allele` among all the study's donors"),
+        _optional("level", "text", "with a trait: the level. A gene's rows are in the levels' order"),
+        _optional("baseline", "text", "with a trait: the level that the others are compared with"),
+        _optional("axis", "text", "with a state: the `term` of `interactions.tsv`"),
+        _optional("position", "number", "with a state: these cells' mean on that axis"),
+        Column(
+            "beta", "number", "the effect there, in the `unit` of `interact.json`: from counts, the log2 fold change"
+        ),
+        Column("beta_se", "number", "its standard error. `beta` plus or minus 1.96 times this is a 95% interval"),
+        _optional("difference", "number", "with a trait: `beta` less that at `baseline`"),
+        _optional("se", "number", "the standard error of `difference`"),
+        Column("mean_expression", "number", f"the mean over all donors there; from counts, in {READS:,} reads"),
+    ],
+)
+
+TABLES = [INTERACTIONS, INTERACTION_EFFECTS]
 
 
 class TraitRecord(TypedDict, total=False):
-    """How the trait was tested in one cell type."""
+    """How the trait or the state was tested in one cell type."""
 
     not_tested: str
     """The reason, if it could not be. The other keys are then absent."""
@@ -66,6 +104,11 @@ class TraitRecord(TypedDict, total=False):
     baseline: float | str
     """The level, or the mean, at which `beta` is the effect."""
     unit: Literal["log2_afc", "phenotype"]
+    n_cells: int
+    """With a state: the cells that were used."""
+    n_cells_without_state: int
+    axes: list[str]
+    """With a state: the axes that vary enough to be tested."""
 
 
 class InteractRecord(Record):
@@ -82,3 +125,5 @@ class Interactions(FollowUp[InteractRecord]):
 
     tests = FrameOf(INTERACTIONS)
     """A row per cell type and gene. Between cell types, a row per call's lead and other cell type."""
+    effects = FrameOf(INTERACTION_EFFECTS)
+    """Each gene's effect in each level of a trait, or each hit's along a state."""

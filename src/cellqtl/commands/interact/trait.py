@@ -1,4 +1,4 @@
-"""`interact --with COLUMN`: each cell type's genes against one trait."""
+"""`interact --with COLUMN`: each cell type's genes against one trait of its samples."""
 
 import logging
 from dataclasses import dataclass
@@ -7,34 +7,31 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cellqtl.association.clustered import Clusters
+from cellqtl.association.clustered import Clusters, Estimates
 from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
 from cellqtl.cis.plan import GeneBatch
+from cellqtl.commands.interact.context import Trait
+from cellqtl.commands.interact.rows import LEAST_FAMILIES, WantedGenes, variant_columns
 from cellqtl.commands.interact.settings import InteractSettings
 from cellqtl.commands.interact.statistics import TraitModel
-from cellqtl.commands.interact.tables import INTERACTIONS, TraitRecord
-from cellqtl.errors import InputError, examples, missing_name
+from cellqtl.commands.interact.tables import READS, TraitRecord
+from cellqtl.errors import examples
 from cellqtl.followup.abundances import Abundances, GeneCovariates
 from cellqtl.followup.egenes import batches_of
 from cellqtl.followup.families import sample_families, study_families
 from cellqtl.followup.reopen import Reopened
 from cellqtl.models.cell_type import CellType
-from cellqtl.results.columns import VARIANT_NAMES
-from cellqtl.running.checkpoints import read_checkpoints, run_with_checkpoints
+from cellqtl.running.checkpoints import run_with_checkpoints
 from cellqtl.running.session import Session
-from cellqtl.samples.covariates import encode, read_trait
+from cellqtl.samples.cell_columns import as_text
 from cellqtl.samples.expression import Expression
-from cellqtl.significance.gene_level import distance_penalties
 from cellqtl.study.join import Study
 
 logger = logging.getLogger(__name__)
 
-_COLUMNS = [*INTERACTIONS.names, "n_variants", "term", "beta", "beta_se", "p_nominal"]
-_LEAST_FAMILIES_PER_LEVEL = 10
-
 
 @dataclass(frozen=True)
-class _Trait:
+class _Encoded:
     """A trait of one cell type's samples, encoded for the model."""
 
     is_known: np.ndarray
@@ -42,129 +39,127 @@ class _Trait:
     clusters: Clusters
     """The donors and families of those samples."""
     columns: np.ndarray
-    """Those samples x terms: one standardised column for a number, or an indicator of each level but the first."""
+    """Those samples x terms: one standardised column for a number, or an indicator of each level but the baseline."""
     terms: list[str]
     scale: float
     """How much of the trait a change of 1 in a column stands for."""
     baseline: float | str
     """The mean or the level at which all columns are 0."""
+    levels: list[str]
+    """In order. A number has none."""
 
 
 def trait_tests(
-    session: Session, reopened: Reopened, wanted: pd.DataFrame, settings: InteractSettings
-) -> tuple[pd.DataFrame, dict[str, TraitRecord]]:
-    """The rows of `interactions.tsv` before the correction, and how the trait was tested in each cell type.
-
-    `wanted` are the rows of `genes.tsv` to test.
-    """
+    session: Session, reopened: Reopened, wanted: pd.DataFrame, trait: Trait, settings: InteractSettings
+) -> tuple[list[Path], dict[str, TraitRecord]]:
+    """The checkpoints of the `wanted` rows of `genes.tsv`, and how the trait was tested in each cell type."""
     study, families = reopened.study, study_families(reopened.study)
     checkpoints, records = [], {}
     for cell_type, expression, genes in reopened.cell_types_of(session, wanted):
-        values = _trait_values(cell_type, expression, study, settings)
-        family_of_sample = sample_families(cell_type, families)
-        if reason := _why_untestable(values, pd.Series(family_of_sample, values.index)):
-            logger.warning("%s is not tested: %s.", cell_type.name, reason)
-            records[cell_type.name] = TraitRecord(not_tested=reason)
+        values = trait.values_of(cell_type, expression)
+        encoded = _encode(values, trait, cell_type, sample_families(cell_type, families))
+        if isinstance(encoded, str):
+            logger.warning("%s is not tested: %s.", cell_type.name, encoded)
+            records[cell_type.name] = TraitRecord(not_tested=encoded)
             continue
-        trait = _encoded(values, cell_type, family_of_sample)
-        abundances = Abundances(cell_type, expression, study, settings.scale)
-        records[cell_type.name] = TraitRecord(n_samples=len(trait.columns), baseline=trait.baseline)
-        records[cell_type.name]["unit"] = "log2_afc" if abundances.multiplicative else "phenotype"
-        covariates_of = abundances.covariates(trait.is_known, trait.columns)
-        tester = _Tester(cell_type, study, abundances, covariates_of, trait, genes.set_index("gene_id"), settings.leads)
+        tester = _Tester(cell_type, expression, study, encoded, WantedGenes(genes, study, settings), settings.scale)
+        records[cell_type.name] = TraitRecord(n_samples=len(encoded.columns), baseline=encoded.baseline)
+        records[cell_type.name]["unit"] = "log2_afc" if tester.abundances.multiplicative else "phenotype"
         checkpoints += tester.run(session)
-    if records and all("not_tested" in record for record in records.values()):
-        name, record = next(iter(records.items()))
-        raise InputError(
-            f"No cell type can be tested; in {name!r}, {record['not_tested']}. Merge or blank rare levels in a "
-            "--traits table. If conditions were mapped as cell types, use --with cell-type."
-        )
-    return read_checkpoints(checkpoints, _COLUMNS), records
+    return checkpoints, records
 
 
-def _trait_values(cell_type: CellType, expression: Expression, study: Study, settings: InteractSettings) -> pd.Series:
-    """The trait of each of the cell type's samples, from `--traits` or else from the run's covariates."""
-    samples = cell_type.samples
-    if settings.traits is not None:
-        return read_trait(settings.traits, samples, settings.with_, as_given=study.settings.as_given)
-    covariates = pd.concat([expression.covariates.loc[samples.index], study.covariates_of(samples)], axis=1)
-    if settings.with_ not in covariates:
-        place = "the run's covariates (any other trait goes in a --traits table)"
-        raise missing_name(settings.with_, "column", place, covariates.columns)
-    # If the cells and the covariate table both have the name, the cells' column is taken.
-    return covariates[[settings.with_]].iloc[:, 0]
-
-
-def _why_untestable(values: pd.Series, families: pd.Series) -> str | None:
-    """Why too few families have the trait or one of its levels, or None. Both arguments have a value per sample."""
-    name, least = values.name, _LEAST_FAMILIES_PER_LEVEL
+def _encode(values: pd.Series, trait: Trait, cell_type: CellType, family_of_sample: np.ndarray) -> _Encoded | str:
+    """The trait's columns, or the reason why too few families have it."""
+    name, families = str(values.name), pd.Series(family_of_sample, values.index)
     if values.nunique() < 2:
         return f"{name!r} does not vary among its samples"
-    if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:
-        n_families = families[values.notna()].nunique()
-        if n_families < 2 * least:
-            return f"only {n_families} unrelated donors have a value of {name!r}, and {2 * least} are needed"
-        return None
-    families_per_level = families.groupby(values, observed=True).nunique()
-    if rare_levels := list(families_per_level.index[families_per_level < least]):
-        return f"the levels {examples(rare_levels)} of {name!r} have fewer than {least} unrelated donors"
-    return None
+    if n_lacking := values.isna().sum():
+        logger.warning("%s: left out %d samples that lack %r.", cell_type.name, n_lacking, name)
+    is_number = pd.api.types.is_numeric_dtype(values) and trait.baseline is None
+    if not is_number:
+        values = pd.Series(np.asarray(as_text(values)), values.index)
+    families_per_level = families.groupby(values).nunique()
+    rare = (
+        []
+        if is_number and values.nunique() > 2
+        else list(families_per_level.index[families_per_level < LEAST_FAMILIES])
+    )
+    too_rare = f"the levels {examples(rare)} of {name!r} have fewer than {LEAST_FAMILIES} unrelated donors"
+    levels = [level for level in trait.levels or families_per_level.index if level in families_per_level.index]
+    baseline = levels[0] if trait.baseline is None else trait.baseline
+    if baseline not in levels:
+        return f"no sample has the baseline {baseline!r}; the levels of {name!r} are {examples(levels)}"
+    if baseline in rare or len(levels) - len(rare) < 2:
+        return too_rare
+    if rare:
+        logger.warning("%s: %s, and are left out.", cell_type.name, too_rare)
+
+    is_known = (values.notna() & ~values.isin(rare)).to_numpy()
+    clusters, known = Clusters(cell_type.design.donor_of_sample[is_known], family_of_sample[is_known]), values[is_known]
+    if not is_number:
+        levels = [level for level in levels if level not in rare]
+        others = [level for level in levels if level != baseline]
+        columns = np.column_stack([known == level for level in others]).astype(np.float64)
+        return _Encoded(is_known, clusters, columns, [f"{name}={level}" for level in others], 1.0, baseline, levels)
+    if values.nunique() > 2 and (n_families := len(clusters.families)) < 2 * LEAST_FAMILIES:
+        return f"only {n_families} unrelated donors have a value of {name!r}, and {2 * LEAST_FAMILIES} are needed"
+    numbers = known.to_numpy(np.float64)[:, None]
+    mean, scale = float(numbers.mean()), float(numbers.std())  # the fit needs columns of a usual size
+    return _Encoded(is_known, clusters, (numbers - mean) / scale, [name], scale, mean, levels=[])
 
 
-def _encoded(values: pd.Series, cell_type: CellType, family_of_sample: np.ndarray) -> _Trait:
-    known, is_known = values.dropna(), values.notna().to_numpy()
-    if len(known) < len(values):
-        logger.warning("Left out %d samples that lack %r.", len(values) - len(known), values.name)
-    clusters = Clusters(cell_type.design.donor_of_sample[is_known], family_of_sample[is_known])
-    columns, terms = encode(known.to_frame())
-    if not pd.api.types.is_numeric_dtype(values):
-        return _Trait(is_known, clusters, columns, terms, scale=1.0, baseline=min(known))
-    scale = float(columns.std())  # the fit needs columns of a usual size
-    return _Trait(is_known, clusters, (columns - columns.mean()) / scale, terms, scale, baseline=float(known.mean()))
-
-
-@dataclass(frozen=True)
 class _Tester:
     """Tests one cell type's genes against the trait."""
 
-    cell_type: CellType
-    study: Study
-    abundances: Abundances
-    covariates_of: GeneCovariates
-    trait: _Trait
-    genes: pd.DataFrame
-    """The rows of `genes.tsv` to test, by gene ID."""
-    leads_only: bool
+    def __init__(
+        self,
+        cell_type: CellType,
+        expression: Expression,
+        study: Study,
+        trait: _Encoded,
+        wanted: WantedGenes,
+        scale: str | None,
+    ) -> None:
+        self.cell_type, self.study, self.trait, self.wanted = cell_type, study, trait, wanted
+        self.abundances = Abundances(cell_type, expression, study, scale)
+        self.expression_unit = 1 if expression.counts is None else READS
+        # Ancestries differ in allele frequencies, and may differ in their response to the trait.
+        ancestry = cell_type.genotype_covariance.axes[cell_type.design.donor_of_sample[trait.is_known]]
+        responses = (ancestry[:, :, None] * trait.columns[:, None]).reshape(len(ancestry), -1)
+        self.covariates_of: GeneCovariates = self.abundances.covariates(
+            lambda by_sample: by_sample[trait.is_known], np.column_stack([trait.columns, ancestry, responses])
+        )
 
     def run(self, session: Session) -> list[Path]:
         """Test all the genes, and return the checkpoints that hold their rows."""
         task, threads = f"Testing interactions in {self.cell_type.name}", self.study.settings.threads
-        batches = batches_of(self.cell_type, self.genes.index, self.study)
+        batches = batches_of(self.cell_type, self.wanted.ids, self.study)
         return run_with_checkpoints(session, task, batches, lambda _: self._test_batch, threads=threads)
 
     def _test_batch(self, batch: GeneBatch) -> pd.DataFrame:
         genotypes = read_batch(batch, self.cell_type, self.study)
         dosages = genotypes.dosages.as_given()[:, self.trait.clusters.donors]
-        variant_ids = genotypes.variants["variant_id"].to_pylist()
         pattern_of_variant = pd.factorize(np.array([variant.tobytes() for variant in dosages], object))[0]
         numbers = genotypes.genes.index.to_numpy()
-        models = map(self._model, numbers, self.abundances.of(numbers))
-        rows = []
-        for gene, (gene_id, model) in enumerate(zip(genotypes.genes["gene_id"], models, strict=True)):
-            in_run = self.genes.loc[gene_id]
-            row = {"cell_type": self.cell_type.name, "gene_id": gene_id, "gene_name": in_run["gene_name"]}
-            if model is None:
-                row["status"] = "low_expression"
-            elif self.leads_only and in_run["variant_id"] not in variant_ids:  # a borrowed call's variant
-                row |= in_run[VARIANT_NAMES].to_dict() | {"status": "no_genotypes"}
-            elif self.leads_only:
-                row |= self._test_pair(model, genotypes, dosages, variant_ids.index(in_run["variant_id"]))
-                status = "tested" if "p_nominal" in row else "unbounded"
-                row |= {"status": status, "n_variants": 1, "p_interaction": row.get("p_nominal")}
-            else:
-                row |= self._test_window(model, genotypes, dosages, pattern_of_variant, gene)
-            rows.append(row)
-        return pd.DataFrame(rows)
+        values = self.abundances.of(numbers)
+
+        def test_gene(gene: int, variants: range) -> dict[str, object]:
+            if (model := self._model(numbers[gene], values[gene])) is None:
+                return {"status": "low_expression"}
+            if not self.wanted.leads_only:
+                return self._test_window(model, genotypes, dosages, pattern_of_variant, gene)
+            pair = self._test_pair(model, genotypes, dosages, variants.start)
+            return pair | {
+                "status": "tested" if "p_nominal" in pair else "unbounded",
+                "p_interaction": pair.get("p_nominal"),
+            }
+
+        return self.wanted.rows(genotypes, test_gene).assign(baseline=self._baseline)
+
+    @property
+    def _baseline(self) -> str:
+        return str(self.trait.baseline) if self.trait.levels else f"{self.trait.baseline:.6g}"
 
     def _model(self, gene: int, values: np.ndarray) -> TraitModel | None:
         """The model of the study's gene with this number, given its values in all samples. None if it is too sparse."""
@@ -179,9 +174,7 @@ class _Tester:
     ) -> dict[str, object]:
         """The gene-level test and its lead. `patterns` has the same number for variants with equal dosages."""
         settings, window = self.study.settings, genotypes.windows[gene]
-        penalties = np.zeros(len(window))
-        if settings.gene_test == "distance":
-            penalties = distance_penalties(genotypes.distances(gene, window), genotypes.frequency[window])
+        penalties = self.wanted.penalties(genotypes, gene, window)
         candidates = _least_penalised(patterns[window], penalties)
         shape = settings.permutations, len(self.trait.clusters.families)
         signs = np.copysign(1, genotypes.generator(gene, settings.seed).random(shape, np.float32) - 0.5)
@@ -190,20 +183,19 @@ class _Tester:
             return {"status": "unbounded"}
         lead, p_gene = best
         pair = self._test_pair(model, genotypes, dosages, window[candidates[lead]])
-        return pair | {"status": "tested", "n_variants": len(window), "p_interaction": p_gene}
+        return pair | {"status": "tested", "p_interaction": p_gene}
 
     def _test_pair(
         self, model: TraitModel, genotypes: BatchGenotypes, dosages: np.ndarray, variant: int
     ) -> dict[str, object]:
         """The columns that name one variant and, if they can be estimated, its effects and nominal p-value."""
-        (row,) = genotypes.variants.select(VARIANT_NAMES).slice(variant, 1).to_pylist()
         fit = model.fit_pair(dosages[variant])
         if fit is None:
-            return row
+            return variant_columns(genotypes, variant)
         # The first estimate is the effect at the baseline, and the others are its changes with the terms.
         changes, errors = fit.values[1:], fit.se[1:]
         surest = int(np.abs(changes / errors).argmax())
-        return row | {
+        return variant_columns(genotypes, variant, self._by_level(model, fit)) | {
             "beta": fit.values[0],
             "beta_se": fit.se[0],
             "term": self.trait.terms[surest],
@@ -211,6 +203,19 @@ class _Tester:
             "se": errors[surest] / self.trait.scale,
             "p_nominal": model.p_of_pair(dosages[variant], fit),
         }
+
+    def _by_level(self, model: TraitModel, fit: Estimates) -> list[dict[str, object]]:
+        """Each level's effect, and its difference from the baseline's."""
+        trait, rows = self.trait, []
+        others = [level for level in trait.levels if level != trait.baseline]
+        for level in trait.levels:
+            columns = np.array([level == other for other in others], np.float64)
+            (beta, difference), (beta_se, se) = fit.sums(np.array([[1, *columns], [0, *columns]]))
+            in_level = (trait.columns == columns).all(axis=1)
+            mean = self.expression_unit * np.average(model.values[in_level], weights=model.depths[in_level])
+            row = {"level": level, "beta": beta, "beta_se": beta_se, "mean_expression": mean}
+            rows.append(row if level == trait.baseline else row | {"difference": difference, "se": se})
+        return rows
 
 
 def _least_penalised(patterns: np.ndarray, penalties: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from cellqtl.results import columns
 from cellqtl.results.table import Column, Table
 
-_SAMPLE = Column("sample", "text", "the sample's name: `donor:run`, or the donor")
+_SAMPLE = Column("sample", "text", "the sample's name: its donor, run and condition, joined by colons")
 
 CELL_TYPES = Table(
     "cell_types.tsv",
@@ -30,6 +30,7 @@ SAMPLES = Table(
         _SAMPLE,
         Column("donor", "text", "its donor, as the cells name them"),
         Column("run", "text", "its run, if samples are by run", optional=True),
+        Column("condition", "text", "its level of `--condition`", optional=True),
         Column("n_cells", "integer", "its cells"),
         Column("n_reads", "integer", "the sum of its counts"),
     ],
@@ -48,7 +49,7 @@ SUMMED_COUNTS = Table(
 )
 CELL_COVARIATES = Table(
     "covariates.tsv",
-    "sample; one in each cell type's folder if there are `--cell-covariates`, for `map --covariates`",
+    "sample; one in each cell type's folder under `--cell-covariates` or `--condition`, for `map --covariates`",
     [_SAMPLE],
     Column("COVARIATE", "text", "each covariate. Levels that look like numbers get the prefix `level_`"),
 )

@@ -1,5 +1,6 @@
 """What `run`, `map` and `merge` print."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -37,6 +38,12 @@ def summary(outcome: "Result | Shard") -> Iterator[str]:
         yield wrapped(joint.borrowing_rule())
     elif n_cell_types > 1:
         yield wrapped(advice_to_join(folder))
+    if "cells" in outcome.record and (condition := outcome.record["cells"].get("condition")):
+        yield wrapped(
+            f"These effects are averages over the levels of {condition['column']}, whose baseline is "
+            f"{condition['baseline']}. For the effect in each level, run:"
+        )
+        yield f"  cellqtl interact {shlex.quote(str(folder))} --with {shlex.quote(condition['column'])}"
     if outcome.settings.shuffle_donors:
         control = negative_control(View(outcome))
         yield wrapped(f"This is a negative control with shuffled genotypes: {control.outcome}. {control.detail}")

@@ -9,12 +9,13 @@ import pandas as pd
 
 from cellqtl.commands.simulate.inputs import RealCells, RealGenotypes, usable_genes
 from cellqtl.commands.simulate.settings import SimulateSettings
-from cellqtl.commands.simulate.tables import TRUTH, SimulateDetails
+from cellqtl.commands.simulate.tables import TRUE_INTERACTIONS, TRUTH, SimulateDetails
 from cellqtl.commands.simulate.thin import gene_totals, write_thinned
 from cellqtl.errors import InputError
 from cellqtl.io.genes.annotation import locate_genes, read_annotation
 from cellqtl.running.session import InputFiles, Launch, Progress, Session
 from cellqtl.simulation import files
+from cellqtl.simulation.contexts import Contexts
 from cellqtl.simulation.counts import draw_blocks
 from cellqtl.simulation.design import cell_table, draw_pools, numbered
 from cellqtl.simulation.eqtls import Eqtls, may_have_eqtl, plant_eqtls
@@ -61,6 +62,8 @@ def simulate(*, progress: Progress | None = None, **options: object) -> Simulati
     bulk = None if settings.bulk == "none" else settings.out / _BULK_FILE
     if bulk:
         outputs.append(bulk)
+    if settings.states or settings.conditions:
+        outputs.append(settings.out / TRUE_INTERACTIONS.file)
     if not settings.genotypes:
         outputs += [paths.genotypes.with_suffix(suffix) for suffix in (".bed", ".bim", ".fam")]
     with Launch("simulate", settings, progress) as launch:
@@ -112,13 +115,19 @@ class _Simulator:
         means, pools, donors = draw_gene_means(study), draw_pools(study), self._donors(study)
         eqtls = self._plant_eqtls(session, study, genes, may_have_eqtl(means), donors)
         population, staged = Population(study, pools, means, eqtls), files.files_in(session.folder.staged)
+        contexts = Contexts(study, pools, eqtls) if study.has_contexts else None
         n_cells, n_written = int(pools.n_cells.sum()), 0
         with session.stage("cells"), files.writing_counts(staged.cells, genes) as append:
-            for block in draw_blocks(population, threads=self.settings.threads):
+            for block in draw_blocks(population, contexts, threads=self.settings.threads):
                 append(block)
                 n_written += block.shape[0]
                 session.progress("Drawing cells", n_written / n_cells)
-        files.write_cell_table(staged.cells, cell_table(study, pools, donors))
+        cells = cell_table(study, pools, donors)
+        if contexts:
+            files.write_cell_table(staged.cells, cells.assign(**contexts.columns()), contexts.states)
+            TRUE_INTERACTIONS.write(eqtls.dynamic, session.folder.staged)
+        else:
+            files.write_cell_table(staged.cells, cells)
         files.write_gtf(staged.genes, genes)
         if study.bulk_range:
             names = [donors[number] for number in study.bulk_range]

@@ -7,10 +7,11 @@ from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
 from cellqtl.errors import InputError
 from cellqtl.settings.base import Group, Paths, WorkSettings, flag_of, option
+from cellqtl.settings.limits import MOST_AXES, MOST_LEVELS
 
 _ABOUT_DRAWN_CELLS = (
     *("like", "n_donors", "n_genes", "cells_per_sample", "cell_types", "donors_per_run", "repeated_share", "depth"),
-    *("run_sd", "hidden_factors", "hidden_sd", "type_correlation", "bulk_donors"),
+    *("run_sd", "hidden_factors", "hidden_sd", "type_correlation", "bulk_donors", "states", "conditions"),
 )
 
 
@@ -55,7 +56,14 @@ class SimulateSettings(WorkSettings):
         Group.CELLS, "add a bulk study, of the same donors or of others", "none"
     )
     bulk_donors: int | None = option(Group.CELLS, "donors of the bulk study (default: --n-donors)", None, ge=2)
+    states: int | None = option(
+        Group.CELLS, "axes of a cell state, in obsm as X_state; the first is also pseudotime", None, ge=1, le=MOST_AXES
+    )
+    conditions: int | None = option(
+        Group.CELLS, "levels of a condition, from a control to a full response", None, ge=2, le=MOST_LEVELS
+    )
 
+    slope_sd: float | None = _preset(Group.FACTORS, "SD of donors' own responses to those two", ge=0, le=1)
     run_sd: float | None = _preset(Group.FACTORS, "SD of a run's effect on a log mean", ge=0, le=2)
     hidden_factors: int | None = _preset(Group.FACTORS, "hidden factors of samples", ge=0)
     hidden_sd: float | None = _preset(Group.FACTORS, "SD of their joint effect on a log mean", ge=0, le=2)
@@ -82,6 +90,12 @@ class SimulateSettings(WorkSettings):
         ge=0,
         le=1,
     )
+    dynamic_share: float | None = _preset(
+        Group.VARIANTS, "share of eQTLs that change with a state or the condition", ge=0, le=1
+    )
+    transient_share: float | None = option(
+        Group.VARIANTS, "share of those along a state that peak in mid-course", None, ge=0, le=1
+    )
     mean_effect: float | None = _preset(Group.VARIANTS, "mean natural-log fold change for one allele", gt=0, le=2)
     eqtl_distances: Literal["realistic", "uniform"] = option(
         Group.VARIANTS, "causal variants lie mostly near the TSS, or anywhere around the gene's middle", "realistic"
@@ -104,6 +118,8 @@ class SimulateSettings(WorkSettings):
             else (),
             "without --lineage-share": () if self.lineage_share else ("lineages",),
             "without --like or --thin": () if has_real_cells else ("donor", "run", "cell_type", "layer"),
+            "without --states": () if self.states else ("transient_share",),
+            "without --states or --conditions": () if self.states or self.conditions else ("dynamic_share", "slope_sd"),
             "without --bulk": ("bulk_donors",) if self.bulk == "none" else (),
             "with --genotypes": ("variants_per_mb", "n_chromosomes") if self.genotypes else (),
             "with --genes": ("n_chromosomes",) if self.genes else (),

@@ -17,7 +17,26 @@ TRUTH = Table(
     ],
 )
 
-TABLES = [TRUTH]
+TRUE_INTERACTIONS = Table(
+    "truth_interactions.tsv",
+    "eQTL whose effect changes with `--states` or `--conditions`, in all cell types. `truth.tsv` then has the effects "
+    "in the control and at a state of 0",
+    [
+        *TRUTH.columns[1:4],
+        Column(
+            "term", "text", "`condition`; `pseudotime`; or, with several axes, one of `X_state` such as `X_state_2`"
+        ),
+        Column("shape", "text", "`trend` or `peak`"),
+        Column(
+            "effect",
+            "number",
+            "the change of `effect` in `truth.tsv`: from the control to the last level, for a unit of the axis, or for "
+            "an SD of the peak",
+        ),
+    ],
+)
+
+TABLES = [TRUTH, TRUE_INTERACTIONS]
 
 
 class SimulateDetails(TypedDict):

@@ -1,4 +1,4 @@
-"""AnnData in an h5ad file, in zarr or in memory. Only the tables and the chosen matrix are ever read."""
+"""AnnData in an h5ad file, in zarr or in memory. Only the tables, the chosen matrix and a named embedding are read."""
 
 from __future__ import annotations
 
@@ -8,18 +8,20 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from math import ceil
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 import h5py
+import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells.counts import Layer, choose_counts
 from cellqtl.io.cells.frames import read_frame
-from cellqtl.io.cells.source import Source
+from cellqtl.io.cells.source import Source, reading
 from cellqtl.io.counts.matrices import Compressed, DamagedMatrix, Matrix, Stored, as_matrix
 
 if TYPE_CHECKING:
@@ -37,7 +39,9 @@ def from_memory(adata: AnnData, layer: Layer | None) -> Source:
     matrices = {place: stored for place, stored in matrices.items() if stored is not None}
     place = choose_counts(matrices, layer, "the AnnData")
     obs, var = adata.obs.copy(), (adata.raw if place == "raw/X" else adata).var.copy()
-    return Source("the AnnData", [], obs, var, place, lambda: nullcontext(as_matrix(matrices[place])), is_anndata=True)
+    embeddings = {key: partial(_leading_axes, values) for key, values in adata.obsm.items()}
+    source = Source("the AnnData", [], obs, var, place, lambda: nullcontext(as_matrix(matrices[place])))
+    return replace(source, is_anndata=True, embeddings=embeddings)
 
 
 def from_h5ad(path: Path, name: str, layer: Layer | None) -> Source:
@@ -84,13 +88,32 @@ def _from_file(
     with open_root(path) as root:
         place = choose_counts(_stored_matrices(root), layer, name)
         obs, var = _stored_tables(root, is_raw=place == "raw/X")
+        obsm = root.get("obsm", {})
+        keys = list(obsm.keys()) if hasattr(obsm, "keys") else []  # before anndata 0.7, it was one array
 
     @contextmanager
     def open_matrix() -> Iterator[Matrix]:
         with open_root(path) as root:
             yield as_matrix(_stored_matrices(root)[place])
 
-    return Source(name, [path], obs, var, place, open_matrix, is_anndata=True)
+    @reading(name)
+    def read_embedding(key: str, n_axes: int) -> np.ndarray:
+        from anndata.io import read_elem
+
+        with open_root(path) as root:
+            stored = root["obsm"][key]
+            return _leading_axes(stored if hasattr(stored, "shape") else read_elem(stored), n_axes)
+
+    embeddings = {key: partial(read_embedding, key) for key in keys}
+    return Source(name, [path], obs, var, place, open_matrix, is_anndata=True, embeddings=embeddings)
+
+
+def _leading_axes(embedding: Stored, n_axes: int) -> np.ndarray:
+    """The first columns of an entry of `obsm`, which is an array, a sparse matrix or a table."""
+    if isinstance(embedding, pd.DataFrame):
+        return embedding.iloc[:, :n_axes].to_numpy(na_value=np.nan)
+    leading = embedding[:, :n_axes] if len(embedding.shape) > 1 else embedding[:][:, None]
+    return leading.toarray() if hasattr(leading, "toarray") else np.asarray(leading)
 
 
 @contextmanager

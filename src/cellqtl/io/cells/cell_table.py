@@ -74,7 +74,16 @@ def stack_cells(files: Sequence[FileCells]) -> tuple[pd.DataFrame, dict[str, np.
         pieces = [_numbers_in(file, name) for file in files]
         numeric = [piece for piece in pieces if piece is not None]
         from_table[name] = np.concatenate(numeric) if len(numeric) == len(pieces) else None
-    return obs.astype(dict.fromkeys(categorical, "category")), from_table
+    return obs.astype({name: _category(files, obs[name]) for name in categorical}), from_table
+
+
+def _category(files: Sequence[FileCells], column: pd.Series) -> pd.CategoricalDtype:
+    """The type of a stacked column. It is ordered if some file puts all the levels in order."""
+    for file in files:
+        dtype = file.obs.dtypes.get(column.name)
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered and column.dropna().isin(dtype.categories).all():
+            return dtype
+    return pd.CategoricalDtype()
 
 
 def is_quantity(text: str) -> bool:

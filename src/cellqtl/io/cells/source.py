@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError
@@ -35,6 +36,8 @@ class Source:
     """Only AnnData has cells' labels and layers. Cell Ranger's formats have neither."""
     doubtful_columns: dict[str, str] = field(default_factory=dict)
     """Columns of `obs` that may have lost a part, each with the reason to think so."""
+    embeddings: dict[str, Callable[[int], np.ndarray]] = field(default_factory=dict)
+    """For each key of `obsm`, a function that reads as many of its leading axes as it is told, as cells x axes."""
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from cellqtl.errors import InputError
+from cellqtl.errors import InputError, missing_name
 from cellqtl.io.cells.anndata_files import from_memory
 from cellqtl.io.cells.cell_table import describe_cells, stack_cells
 from cellqtl.io.cells.counts import Layer
@@ -80,6 +80,26 @@ class Cells:
     def by_gene(self) -> bool:
         """Whether every matrix is stored gene by gene (CSC)."""
         return all(file.by_gene for file in self._count_files)
+
+    @property
+    def embedding_names(self) -> list[str]:
+        """The keys of `obsm` in any of the files."""
+        return list(dict.fromkeys(key for file in self._count_files for key in file.source.embeddings))
+
+    def embedding(self, key: str, most_axes: int) -> np.ndarray:
+        """The leading axes of an entry of `obsm` that every file has, as cells x axes."""
+        by_file = []
+        for source in (file.source for file in self._count_files):
+            if key not in source.embeddings:
+                raise missing_name(key, "embedding", f"obsm of {source.name}", source.embeddings)
+            axes = source.embeddings[key](most_axes)
+            try:
+                by_file.append(axes.astype(np.float64).reshape(len(source.obs), axes.shape[1]))
+            except (ValueError, TypeError) as error:
+                raise InputError(f"{key!r} in obsm of {source.name} is not a table of numbers: {error}.") from error
+        if len({axes.shape[1] for axes in by_file}) > 1:
+            raise InputError(f"The files have different numbers of axes in {key!r}. Embed all their cells together.")
+        return np.concatenate(by_file)
 
     def for_each_block(
         self,

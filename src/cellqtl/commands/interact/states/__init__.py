@@ -1,0 +1,1 @@
+"""`interact` with a state of single cells: eQTLs whose effect changes along pseudotime or an embedding."""

@@ -1,0 +1,50 @@
+"""The levels of a condition, such as a stimulus or a time point: their order, and which is the baseline."""
+
+import re
+
+import pandas as pd
+
+from cellqtl.errors import InputError, examples, missing_name
+from cellqtl.results.record import ConditionRecord
+from cellqtl.samples.cell_columns import spelling
+from cellqtl.settings.limits import MOST_LEVELS
+
+_CONTROL = re.compile(
+    r"control|ctrl|ctl|baseline|mock|vehicle|dmso|pbs|resting|rest|none|ut|ns|"
+    r"(un|non|not?)[-_ ]?(stim|stimulated|treated|infected|exposed|activated)",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"((?:^-)?\d+(?:\.\d+)?)")
+
+
+def describe_condition(name: str, column: pd.Series, levels: list[str], baseline: str | None) -> ConditionRecord:
+    """Put the `levels` of this column of the cells in order, and choose the baseline unless it is given.
+
+    It is the first of an ordered category, or else the only level that is named like a control, or else the first.
+    """
+    if len(levels) > MOST_LEVELS:
+        raise InputError(
+            f"The column {name!r} has {len(levels):,} levels ({examples(levels)}), and a condition may have "
+            f"{MOST_LEVELS}. Merge some. A number of each cell, such as pseudotime, needs no --condition: store it as "
+            "numbers, and give it to `cellqtl interact --with`."
+        )
+    stated = stated_order(column, levels)
+    in_order = stated or sorted(levels, key=_numbers_by_value)
+    if baseline is None:
+        controls = [level for level in levels if _CONTROL.fullmatch(level)]
+        baseline = controls[0] if len(controls) == 1 and not stated else in_order[0]
+    elif baseline not in levels:
+        raise missing_name(baseline, "level", f"the column {name!r}", in_order)
+    return ConditionRecord(column=name, levels=in_order, baseline=baseline)
+
+
+def stated_order(column: pd.Series, levels: list[str]) -> list[str] | None:
+    """The levels in the order of an ordered category. None for any other column."""
+    if not (isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered):
+        return None
+    return [level for level in dict.fromkeys(map(spelling, column.cat.categories)) if level in levels]
+
+
+def _numbers_by_value(level: str) -> list[str | float]:
+    """A key by which `2h` comes before `16h`."""
+    return [float(part) if place % 2 else part for place, part in enumerate(_NUMBER.split(level))]
