@@ -105,7 +105,7 @@ class Estimates:
         return self.sums(np.eye(len(self.values)))[1]
 
     def sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Weighted sums of the estimates, one for each row of `weights`, and the larger of their two standard errors."""
+        """Weighted sums of the estimates, one for each row of `weights`, each with the larger standard error."""
         clustered = np.square(self.influence @ weights.T).sum(axis=0)
         pooled = np.einsum("ij,jk,ik->i", weights, self.pooled.sum(axis=0), weights)
         return weights @ self.values, np.sqrt(np.maximum(clustered, pooled))

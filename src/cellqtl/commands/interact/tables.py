@@ -52,7 +52,8 @@ INTERACTIONS = Table(
             "difference",
             "number",
             "the effect at `term` less that at `baseline`, or its change per unit of a number or an axis, which can be "
-            "0 for a peak. Between cell types, `log2_afc` less `other_log2_afc`. None is corrected for the lead's choice",
+            "0 for a peak. Between cell types, `log2_afc` less `other_log2_afc`. None is corrected for the lead's "
+            "choice",
         ),
         columns.SE.meaning_here("the standard error of `difference`"),
         _optional(

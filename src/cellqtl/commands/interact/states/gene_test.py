@@ -19,6 +19,8 @@ _SHARPNESS = 0.45
 _BAYES_FACTOR_AT_ZERO = (1 - 2 * _SHARPNESS) ** 0.5
 _SHARE_AT_CONSTANT_EQTL = 0.8
 """This share of the prior follows the evidence for a constant effect, and the rest the distance weights alone."""
+_Z_OF_CONSTANT_EQTL, _Z_OF_LEVEL_EFFECT = 3.5, 2.5
+"""These decide when the `_LevelEffect` is allowed for. Doing so for all genes would cost a tenth of the hits."""
 _DRAWS_AT_A_TIME = 128
 _ENOUGH_EXCEEDING = 20
 """The draws end once this many exceed the gene's statistic. With fewer, the p-value is extrapolated from as many."""
@@ -33,6 +35,8 @@ class GeneModel:
     term_priors: np.ndarray
     course_sds: np.ndarray
     """For each term, how much the gene changes along its axis."""
+    may_make_state: np.ndarray
+    """For each term, whether the gene's own reads may be a noticeable part of its axis."""
     expression: Regression
     """The run's phenotype, which shows any constant eQTL. The test changes its residuals."""
     log_levels: np.ndarray
@@ -57,14 +61,17 @@ def evaluate_states(
     if not is_testable.any():
         return None
     constant_z = model.expression.scan(region, rows).z
-    constant_eqtl = region.dosages(rows[np.argmax(_log_posterior(constant_z, weights))])
+    (constant_eqtl,) = region.dosages([rows[np.argmax(_log_posterior(constant_z, weights))]])
     priors = np.outer(model.term_priors, _variant_priors(model, region, rows, weights)) * is_testable
     priors /= priors.sum()
 
     z2 = np.empty(priors.shape)
+    may_make_state = model.may_make_state & (np.abs(constant_z).max() > _Z_OF_CONSTANT_EQTL)
     for term, (slopes, scan) in enumerate(zip(model.slopes, scans, strict=True)):
         level = _LevelEffect.fitted(slopes, model.log_levels, constant_eqtl, model.course_sds[term])
-        z2[term] = level.z2_without(scan, region.product((slopes.roots * level.residuals)[:, None], rows)[:, 0])
+        z2[term] = scan.z**2
+        if may_make_state[term] or abs(level.effect) > _Z_OF_LEVEL_EFFECT * level.se:
+            z2[term] = level.z2_without(scan, region.product((slopes.roots * level.residuals)[:, None], rows)[:, 0])
     with np.errstate(divide="ignore"):
         log_shares = np.log(priors) + _SHARPNESS * z2
     term, lead = np.unravel_index(log_shares.round(4).argmax(), log_shares.shape)
@@ -92,7 +99,10 @@ def _variant_priors(model: GeneModel, region: Region, rows: range, weights: np.n
     expression = model.expression
     slope_scores = np.column_stack([slopes.roots * slopes.residuals for slopes in model.slopes])
     scores = expression.roots * expression.residuals
-    scores -= slope_scores @ np.linalg.lstsq(slope_scores, scores, rcond=1e-6)[0]
+    explained = slope_scores @ np.linalg.lstsq(slope_scores, scores, rcond=1e-6)[0]
+    # Taking out what chance alone explains would favour variants that cannot change the slopes (James and Stein).
+    by_chance = len(model.slopes) / expression.freedom * (scores @ scores)
+    scores -= explained * (1 - by_chance / max(explained @ explained, by_chance, 1e-300))
     expression.residuals = np.divide(scores, expression.roots, np.zeros(len(scores)), where=expression.roots > 0)
     posterior = special.softmax(_log_posterior(expression.scan(region, rows).z, weights))
     return _SHARE_AT_CONSTANT_EQTL * posterior + (1 - _SHARE_AT_CONSTANT_EQTL) * weights / weights.sum()
@@ -127,10 +137,8 @@ class _LevelEffect:
 
         The adjusted test alone would fail where donors with a high level have steep slopes for another reason.
         """
-        adjusted = VariantScores(
-            scan.scores - self.effect * level_scores, scan.variances + (self.se * level_scores) ** 2
-        )
-        return np.where(scan.z * adjusted.z > 0, np.minimum(scan.z**2, adjusted.z**2), 0)
+        adjusted = (scan.scores - self.effect * level_scores) / np.sqrt(scan.variances + (self.se * level_scores) ** 2)
+        return np.where(scan.z * adjusted > 0, np.minimum(scan.z**2, adjusted**2), 0)
 
 
 def _flipped_statistics(
@@ -138,17 +146,21 @@ def _flipped_statistics(
 ) -> np.ndarray:
     totals = np.zeros(signs.shape[1])
     for slopes, scan, of_term in zip(model.slopes, scans, priors.astype(np.float32), strict=True):
-        factors = slopes.flipped_scores(region, rows, signs)
-        np.square(factors, out=factors)
-        factors *= (_SHARPNESS / scan.variances).astype(np.float32)[:, None]
+        factors = slopes.flipped_z2(region, rows, scan, signs)
+        factors *= _SHARPNESS
         totals += of_term @ np.exp(factors, out=factors)
     return np.log(totals)
 
 
 def _p_value(statistic: float, null: np.ndarray) -> float:
-    """Counted in the bulk. Beyond it, the tail falls no more slowly than that of one normal z-score."""
+    """Counted in the bulk, and extrapolated beyond it.
+
+    A large sum of Bayes factors is the usual sum and one large factor, whose tail is at most that of a normal z-score.
+    """
     n_exceeding = int((null >= statistic).sum())
     if n_exceeding >= _ENOUGH_EXCEEDING:
-        return (n_exceeding + 1) / (len(null) + 1)
+        return n_exceeding / len(null)
     start = np.sort(null)[-_ENOUGH_EXCEEDING]
-    return _ENOUGH_EXCEEDING / (len(null) + 1) * float(np.exp((start - statistic) / (2 * _SHARPNESS)))
+    usual_share = min(np.exp(np.median(null) - start), 0.5)
+    log_ratio = statistic - start + np.log1p(-usual_share * np.exp(start - statistic)) - np.log1p(-usual_share)
+    return _ENOUGH_EXCEEDING / len(null) * float(np.exp(-log_ratio / (2 * _SHARPNESS)))

@@ -1,5 +1,6 @@
 """Weighted regressions of donors' values, such as their slopes along a state, on each of many variants."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,8 @@ _RATIOS = np.array([0, 0.1, 0.3, 1, 3, 10, 30])
 _ALIASED = 1e-4
 """A variant is not tested if the covariates leave less than this share of its sum of squares."""
 _MOST_LEVERAGE = 0.99
+_FREEDOM_FOR_FIXED_VARIANCES = 100
+"""With fewer spare donors, the covariates mix their residuals so much that each draw needs its own variances."""
 
 
 class Region:
@@ -32,8 +35,8 @@ class Region:
         """These rows' dosages times a table of donors x columns."""
         return self.genotypes.product(tiled(table, np.float32), rows)[:, : table.shape[1]]
 
-    def dosages(self, row: int) -> np.ndarray:
-        return self.genotypes.dosages[[self.genotypes.variant_of_row[row]]][0].astype(np.float64)
+    def dosages(self, rows: Sequence[int]) -> np.ndarray:
+        return self.genotypes.dosages[self.genotypes.variant_of_row[rows]].astype(np.float64)
 
 
 def donor_weights(scores: np.ndarray, information: np.ndarray) -> np.ndarray:
@@ -57,8 +60,13 @@ class VariantScores:
     """The score tests of a range of rows of a `Region`."""
 
     scores: np.ndarray
-    variances: np.ndarray
-    """Infinite where the covariates explain the variant."""
+    clustered: np.ndarray
+    pooled: np.ndarray
+    """The scores' two variances. This one is infinite where the covariates explain the variant."""
+
+    @property
+    def variances(self) -> np.ndarray:
+        return np.maximum(self.clustered, self.pooled)
 
     @property
     def z(self) -> np.ndarray:
@@ -112,15 +120,24 @@ class Regression:
             clustered += _row_dots(by_family.T, by_family.T) - _row_dots(by_donor.T, by_donor.T)
         pooled = squares * (self.residuals @ self.residuals / self.freedom)
         is_testable = (squares > _ALIASED * total_squares) & (pooled > 0)
-        return VariantScores(scores.astype(np.float64), np.where(is_testable, np.maximum(clustered, pooled), np.inf))
+        return VariantScores(scores.astype(np.float64), clustered, np.where(is_testable, pooled, np.inf))
 
-    def flipped_scores(self, region: Region, rows: range, signs: np.ndarray) -> np.ndarray:
-        """Rows x draws: the scores if each donor's residual had the sign in `signs`, which is donors x draws."""
-        flipped = signs * (self.residuals * self._leverage_adjustment).astype(np.float32)[:, None]
-        basis = self.basis.astype(np.float32)
+    def flipped_z2(self, region: Region, rows: range, scan: VariantScores, signs: np.ndarray) -> np.ndarray:
+        """Rows x draws: z^2 if each donor's residual had the sign in `signs`, which is donors x draws."""
+        adjustment, basis = self._leverage_adjustment.astype(np.float32), self.basis.astype(np.float32)
+        flipped = signs * (self.residuals.astype(np.float32) * adjustment)[:, None]
         flipped -= basis @ (basis.T @ flipped)
-        flipped *= self.roots.astype(np.float32)[:, None]
-        return region.product(flipped, rows)
+        flipped *= np.float32(np.linalg.norm(self.residuals)) / np.linalg.norm(flipped, axis=0).clip(min=1e-30)
+        z2 = region.product(flipped * self.roots.astype(np.float32)[:, None], rows)
+        np.square(z2, out=z2)
+        if self.freedom >= _FREEDOM_FOR_FIXED_VARIANCES:
+            z2 *= (1 / scan.variances).astype(np.float32)[:, None]
+            return z2
+        genotypes = self.without_covariates(self.roots[:, None] * region.dosages(rows).T)
+        shares = np.square(genotypes.T * adjustment)
+        shares *= (scan.clustered / (shares @ self.residuals**2).clip(min=1e-30))[:, None]
+        z2 /= np.maximum(shares.astype(np.float32) @ np.square(flipped), scan.pooled.astype(np.float32)[:, None])
+        return z2
 
     def estimate(self, dosages: np.ndarray, family_of_donor: np.ndarray) -> tuple[float, float]:
         """The change of the values for each copy of one variant's allele, and its standard error."""

@@ -1,7 +1,7 @@
 """Reduces the cells to a few sums for each donor and gene. A genotype belongs to a donor, so the tests need no more.
 
-A donor's cells of one run form a group, which has its own intercept. That takes out any constant eQTL exactly, and leaves
-how the gene's counts are spread over the group's cells.
+A donor's cells of one run form a group, which has its own intercept. That takes out any constant eQTL exactly, and
+leaves how the gene's counts are spread over the group's cells.
 """
 
 from collections.abc import Callable
@@ -22,6 +22,7 @@ from cellqtl.io.counts.spill import ScratchFile
 _CELLS_FOR_COURSES = 40_000
 """About this many cells give the genes' mean courses. What error is left is shared by the donors, and fitted later."""
 _GENES_AT_A_TIME = 64
+_EXPLAINED_IN_A_MARKER, _NOTICEABLE_SHARE = 0.05, 3e-4
 _FITTING_SHARE = 0.3
 """For the progress."""
 
@@ -54,6 +55,8 @@ class GeneSums:
     """Axes x bins."""
     course_sds: np.ndarray
     """By axis, and not by donor: the SD over cells of the gene's log mean."""
+    may_make_state: np.ndarray
+    """By axis: whether the gene's own reads may be a noticeable part of it."""
 
 
 class DonorSums:
@@ -64,7 +67,7 @@ class DonorSums:
     ) -> None:
         self._cells, self._genes, self._spill = cells, genes, ScratchFile()
         self._mean_log_depth, self._n_kinds = np.log(cells.depths).mean(), cells.kind.max() + 1
-        self._coefficients, self._course_sds = self._fit_courses(pool)
+        self._coefficients, self._course_sds, self._may_make_state = self._fit_courses(pool)
         progress(_FITTING_SHARE)
 
         axes = cells.axes
@@ -86,9 +89,8 @@ class DonorSums:
         for position in positions:
             values = np.ascontiguousarray(by_donor[:, position - first].T, np.float64)
             scores, information, bin_counts = np.split(values, [n_terms, 2 * n_terms])
-            sums.append(
-                GeneSums(scores, information, bin_counts.reshape(-1, N_BINS, n_donors), self._course_sds[position])
-            )
+            by_axis = self._course_sds[position], self._may_make_state[position]
+            sums.append(GeneSums(scores, information, bin_counts.reshape(-1, N_BINS, n_donors), *by_axis))
         return sums
 
     def _basis(self, members: np.ndarray) -> np.ndarray:
@@ -102,19 +104,21 @@ class DonorSums:
         shape = len(block.indptr) - 1, len(self._cells.store.gene_ids)
         return sparse.csr_array((block.data.astype(np.float32), block.indices, block.indptr.astype(np.int32)), shape)
 
-    def _fit_courses(self, pool: Executor) -> tuple[np.ndarray, np.ndarray]:
-        """Each gene's coefficients of the `_basis`, and its `course_sds`."""
+    def _fit_courses(self, pool: Executor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each gene's coefficients of the `_basis`, its `course_sds` and its `may_make_state`."""
         cells = self._cells
         members = np.arange(0, len(cells.rows), ceil(len(cells.rows) / _CELLS_FOR_COURSES))
         _, group, sizes = np.unique(cells.group[members], return_inverse=True, return_counts=True)
         fitter = CourseFitter(self._basis(members), cells.depths[members], sizes)
         totals = np.zeros((len(sizes), len(self._genes)), np.float32)
         basis_sums = np.zeros((len(self._genes), fitter.basis.shape[1]))
+        squares = np.zeros(len(self._genes))
         for block in cells.store.batches(cells.rows[members]):
             counts, (groups, place) = self._counts(block), np.unique(group[block.lines], return_inverse=True)
             summing = sparse.csr_array((np.ones(len(place), np.float32), (place, np.arange(len(place)))))
             totals[groups] += (summing @ counts).toarray()[:, self._genes]
             basis_sums += (counts.T @ fitter.basis[block.lines])[self._genes]
+            squares += counts.power(2).sum(axis=0)[self._genes]
 
         chunks = [slice(first, first + _GENES_AT_A_TIME) for first in range(0, len(self._genes), _GENES_AT_A_TIME)]
         coefficients = np.vstack(
@@ -126,7 +130,11 @@ class DonorSums:
             along_axis = coefficients[:, columns]
             variances = (along_axis @ covariance[np.ix_(columns, columns)] * along_axis).sum(axis=1)
             sds.append(np.sqrt(variances.clip(min=0)))
-        return coefficients.astype(np.float32), np.column_stack(sds)
+        means, course_sds = totals.sum(axis=0) / len(members), np.column_stack(sds)
+        variances = (squares / len(members) - means**2).clip(min=1e-12)
+        by_chance = np.bincount(cells.axes.axis_of_column) / len(members)
+        explained = course_sds**2 * (means**2 / variances)[:, None] - by_chance
+        return coefficients.astype(np.float32), course_sds, _may_make_state(explained)
 
     def _add_donor(self, donor: int, first: int, stop: int) -> None:
         cells, axes = self._cells, self._cells.axes
@@ -162,3 +170,13 @@ class DonorSums:
         totals, term_sums, bin_counts = np.split(observed, [1, 1 + n_terms], axis=1)
         means, mean_squares = np.split(expected[:, 1:] / expected[:, :1], 2, axis=1)
         return np.hstack([term_sums - totals * means, totals * (mean_squares - means**2).clip(min=0), bin_counts])
+
+
+def _may_make_state(explained: np.ndarray) -> np.ndarray:
+    """Genes x axes, given the share of each gene's variance between cells that each axis explains.
+
+    A marker may make a short score. If an axis weighs all genes by their correlations with it, as a PC does, a gene's
+    own share of the axis is `explained` over the square of its sum.
+    """
+    own_shares = explained / explained.sum(axis=0).clip(min=1) ** 2
+    return (explained > _EXPLAINED_IN_A_MARKER) | (own_shares > _NOTICEABLE_SHARE)

@@ -1,4 +1,4 @@
-"""Tests each cell type's genes along a state: chooses its cells, reduces them to donors' sums, and scans the windows."""
+"""Tests a cell type's genes along a state: chooses its cells, reduces them to donors' sums, and scans the windows."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
@@ -179,6 +179,7 @@ class _Tester:
             slopes=[Regression(*of_term, covariates) for of_term in zip(sums.scores, sums.information, strict=True)],
             term_priors=np.array([term.shape.prior for term in terms]),
             course_sds=sums.course_sds[[term.axis for term in terms]],
+            may_make_state=sums.may_make_state[[term.axis for term in terms]],
             expression=Regression(self.donor_depths * expression, self.donor_depths, covariates),
             log_levels=np.log((sums.bin_counts[0].sum(axis=0) + 0.5) / depths.clip(min=1)),
         )
@@ -196,7 +197,7 @@ class _Tester:
             return {"status": "unbounded"}
 
         lead, term = variants[np.argmax(weights * (row_of_variant == test.row))], self.axes.terms[test.term]
-        dosages = region.dosages(test.row)
+        (dosages,) = region.dosages([test.row])
         if genotypes.dosages.flipped[lead]:
             dosages = 2 - dosages
         per_unit = _LOG2_AFC_PER_SLOPE / self.axes.sds[term.axis]

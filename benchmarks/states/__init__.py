@@ -1,0 +1,1 @@
+"""`interact` along cell states and between conditions."""
