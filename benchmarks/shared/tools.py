@@ -14,6 +14,7 @@ REQUIREMENTS = {
     "tensorqtl": ("tensorqtl==1.0.10", "torch", "pandas_plink", "pyarrow<21"),
     "pymatrixeqtl": ("pymatrixeqtl==0.1.0",),
     "scanpy": ("scanpy",),
+    "cellregmap": ("cellregmap==0.0.3",),
 }
 TENSORQTL_PREFIX = "result"
 # tensorQTL takes phenotypes as given, and cellqtl would rank-normalise them again with another offset.

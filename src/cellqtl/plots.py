@@ -24,7 +24,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cellqtl.commands.plot import panels
+from cellqtl.commands.plot import interaction_panels, panels
 from cellqtl.commands.plot.content import Content
 from cellqtl.commands.plot.figure import compose
 from cellqtl.commands.plot.settings import GeneSettings
@@ -47,6 +47,7 @@ __all__ = [
     "forest",
     "gene_figure",
     "guidance",
+    "interaction",
     "locus",
     "p_values",
     "qq",
@@ -163,6 +164,20 @@ def forest(
     ax.set_yticks(range(len(names)), [textwrap.fill(name, 32) for name in names], parse_math=False)
     ax.set_ylim(len(names) - 0.5, -0.7)
     ax.set_title(f"{content.subject.name} at {shortened(content.variant['variant_id'], 26)}", parse_math=False)
+    return ax
+
+
+def interaction(result: Result, cell_type: str, gene: str, *, effect: bool = False, ax: Axes | None = None) -> Axes:
+    """A hit of `interact`: expression by genotype in each level or along the state, or else the `effect`.
+
+    For pooled cell types, name any one of them.
+    """
+    found = _content(result, {}, gene=gene, cell_type=cell_type).interactions
+    if not found:
+        raise InputError(f"{result.folder} has no interaction of {gene} in {cell_type!r} with a condition or a state.")
+    ax = ax or _new_axes(4.6, 3.2)
+    (interaction_panels.draw_effect if effect else interaction_panels.draw_genotypes)(ax, found[0])
+    ax.set_title(f"{gene} at {shortened(found[0].rows['variant_id'].iloc[0], 26)}", parse_math=False)
     return ax
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cellqtl.cis.batch_genotypes import BatchGenotypes
 from cellqtl.commands.interact.settings import InteractSettings
-from cellqtl.commands.interact.tables import INTERACTION_EFFECTS, INTERACTIONS
+from cellqtl.commands.interact.tables import EXPRESSION_BY_COPIES, INTERACTION_EFFECTS, INTERACTIONS
 from cellqtl.results.columns import GENE_AND_VARIANT_NAMES, VARIANT_NAMES
 from cellqtl.running.checkpoints import read_checkpoints
 from cellqtl.significance.gene_level import distance_penalties
@@ -54,15 +54,26 @@ class WantedGenes:
 
 def variant_columns(genotypes: BatchGenotypes, variant: int, by_level: Iterable[dict] = ()) -> dict[str, object]:
     """The columns that name a batch's variant, and that carry its effects by level or along an axis."""
-    (row,) = genotypes.variants.select([*VARIANT_NAMES, "effect_allele_freq"]).slice(variant, 1).to_pylist()
+    (row,) = genotypes.variants.select(VARIANT_NAMES).slice(variant, 1).to_pylist()
     return row | {_BY_LEVEL: json.dumps(list(by_level))}
+
+
+def fitted_expression(mean: float, beta: float, mean_copies: float, *, is_fold_change: bool) -> dict[str, float]:
+    """Each genotype's expression, given that of all donors. No group's own mean is shown, as it may be one donor's."""
+    copies = np.arange(3)
+    if is_fold_change:
+        rise = (2**beta - 1) / 2
+        fitted = mean * (1 + rise * copies) / (1 + rise * mean_copies)
+    else:
+        fitted = mean + beta * (copies - mean_copies)
+    return dict(zip(EXPRESSION_BY_COPIES, fitted.tolist(), strict=True))
 
 
 def read_tests(checkpoints: Iterable[Path], wanted: pd.DataFrame, *, is_state: bool) -> pd.DataFrame:
     """A row for each `wanted` gene. One that the samples of a split or a pool do not express is `low_expression`."""
     own_columns = ["shape"] if is_state else ["baseline"]
     columns = [*INTERACTIONS.names, "n_variants", "term", *own_columns, "beta", "beta_se", "p_nominal"]
-    tests = read_checkpoints(checkpoints, [*columns, "effect_allele_freq", _BY_LEVEL])
+    tests = read_checkpoints(checkpoints, [*columns, _BY_LEVEL])
     key = ["cell_type", "gene_id"]
     lost = wanted[~pd.MultiIndex.from_frame(wanted[key]).isin(list(zip(*(tests[name] for name in key), strict=True)))]
     if lost.empty:
@@ -78,7 +89,7 @@ def effects_of(tests: pd.DataFrame) -> pd.DataFrame:
         tests = tests[tests["is_interaction"]]
     by_level = tests[_BY_LEVEL].dropna().map(json.loads).explode().dropna()
     effects = pd.DataFrame(by_level.tolist(), by_level.index)
-    shared = ["cell_type", *GENE_AND_VARIANT_NAMES, "effect_allele_freq", "term" if "shape" in tests else "baseline"]
+    shared = ["cell_type", *GENE_AND_VARIANT_NAMES, "term" if "shape" in tests else "baseline"]
     effects = tests.loc[by_level.index, shared].assign(**{str(name): values.array for name, values in effects.items()})
     always = [name for name in INTERACTION_EFFECTS.names if name not in effects]
     return effects.assign(**dict.fromkeys(always, np.nan)).rename(columns={"term": "axis"})

@@ -6,7 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from cellqtl.commands.interact.settings import CELL_TYPE, InteractSettings
-from cellqtl.commands.interact.tables import INTERACTION_EFFECTS, INTERACTIONS, Interactions, InteractRecord
+from cellqtl.commands.interact.tables import (
+    EXPRESSION_BY_COPIES,
+    INTERACTION_EFFECTS,
+    INTERACTIONS,
+    READS,
+    Interactions,
+    InteractRecord,
+)
 from cellqtl.reporting.listing import Listing, listing
 from cellqtl.reporting.markup import Section, tag
 from cellqtl.results.joint_results import call_noun
@@ -16,7 +23,8 @@ _SHOWN = ["gene_id", "cell_type", "other_cell_type", "is_interaction", "variant_
 _SHOWN += ["difference", "se", "p_interaction", "q", "status"]
 _HEADINGS = {"other_cell_type": "against", "is_interaction": "interaction", "p_interaction": "p"}
 _SHOWN_OF_EFFECTS = ["gene_id", "cell_type", "variant_id", "level", "baseline", "axis", "position", "beta", "beta_se"]
-_SHOWN_OF_EFFECTS += ["difference", "se", "mean_expression", "effect_allele_freq"]
+_SHOWN_OF_EFFECTS += ["difference", "se", *EXPRESSION_BY_COPIES]
+_COPIES = ("0 copies", "1 copy", "2 copies")
 _EFFECTS = {"log2_afc": "log2 fold change", "phenotype": "effect on the phenotype"}
 _CELL_TYPE_METHOD = (
     "Each lead's allelic fold change was compared between cell types with errors clustered by family, conditional on "
@@ -49,7 +57,7 @@ def section(folder: Path, record: InteractRecord) -> Section:
         method += f" {_WINDOW_METHOD}"
     text = " ".join([_headline(tests, folder, record), *_details(record)])
     rows = listing(_TITLE, tests, INTERACTIONS, _SHOWN, order="p_interaction", note=_note(record), headings=_HEADINGS)
-    content = [tag("p", text), rows, *_effects_of_hits(folder, tests, record)]
+    content: list[str | Listing] = [tag("p", text), rows, *_effects_of_hits(folder, tests, record)]
     return Section(_TITLE, content, method=_CELL_TYPE_METHOD if settings.with_ == CELL_TYPE else method)
 
 
@@ -66,6 +74,11 @@ def effect_name(record: InteractRecord) -> str:
     return " or ".join(dict.fromkeys(_EFFECTS[of_type["unit"]] for of_type in tested)) or "effect"
 
 
+def expression_name(record: InteractRecord) -> str:
+    """The unit of the fitted expression."""
+    return f"reads in {READS:,}" if record["inputs"].get("cells") else "expression"
+
+
 def _effects_of_hits(folder: Path, tests: pd.DataFrame, record: InteractRecord) -> Iterator[Listing]:
     if len(effects := effects_of_hits(folder, tests)):
         where = "each fifth of the cells along its axis" if _is_state(record) else "each level"
@@ -75,7 +88,11 @@ def _effects_of_hits(folder: Path, tests: pd.DataFrame, record: InteractRecord) 
             INTERACTION_EFFECTS,
             _SHOWN_OF_EFFECTS,
             note=f"Each interaction's effect in {where}. {INTERACTION_EFFECTS.file} has these rows.",
-            headings={"beta": effect_name(record), "beta_se": "its se", "effect_allele_freq": "frequency"},
+            headings={"beta": effect_name(record), "beta_se": "its se"}
+            | {
+                name: f"{expression_name(record)}, {copies}"
+                for name, copies in zip(EXPRESSION_BY_COPIES, _COPIES, strict=True)
+            },
         )
 
 

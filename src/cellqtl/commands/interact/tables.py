@@ -69,7 +69,8 @@ INTERACTIONS = Table(
 )
 
 READS = 10_000
-"""From counts, `mean_expression` is for this many reads."""
+"""From counts, expression is given for this many reads."""
+EXPRESSION_BY_COPIES = ["expression_0", "expression_1", "expression_2"]
 
 INTERACTION_EFFECTS = Table(
     "interaction_effects.tsv",
@@ -78,7 +79,6 @@ INTERACTION_EFFECTS = Table(
     [
         columns.CELL_TYPE,
         *columns.GENE_AND_VARIANT,
-        Column("effect_allele_freq", "number", "the frequency of `effect_allele` among all the study's donors"),
         _optional("level", "text", "with a trait: the level. A gene's rows are in the levels' order"),
         _optional("baseline", "text", "with a trait: the level that the others are compared with"),
         _optional("axis", "text", "with a state: the `term` of `interactions.tsv`"),
@@ -89,7 +89,14 @@ INTERACTION_EFFECTS = Table(
         Column("beta_se", "number", "its standard error. `beta` plus or minus 1.96 times this is a 95% interval"),
         _optional("difference", "number", "with a trait: `beta` less that at `baseline`"),
         _optional("se", "number", "the standard error of `difference`"),
-        Column("mean_expression", "number", f"the mean over all donors there; from counts, in {READS:,} reads"),
+        Column(
+            "expression_0",
+            "number",
+            "the expression there without `effect_allele`, as `beta` and all donors' mean imply. From counts, it is in "
+            f"{READS:,} reads",
+        ),
+        Column("expression_1", "number", "the same with one copy"),
+        Column("expression_2", "number", "and with two"),
     ],
 )
 

@@ -11,7 +11,7 @@ from cellqtl.association.clustered import Clusters, Estimates
 from cellqtl.cis.batch_genotypes import BatchGenotypes, read_batch
 from cellqtl.cis.plan import GeneBatch
 from cellqtl.commands.interact.context import Trait
-from cellqtl.commands.interact.rows import LEAST_FAMILIES, WantedGenes, variant_columns
+from cellqtl.commands.interact.rows import LEAST_FAMILIES, WantedGenes, fitted_expression, variant_columns
 from cellqtl.commands.interact.settings import InteractSettings
 from cellqtl.commands.interact.statistics import TraitModel
 from cellqtl.commands.interact.tables import READS, TraitRecord
@@ -195,7 +195,7 @@ class _Tester:
         # The first estimate is the effect at the baseline, and the others are its changes with the terms.
         changes, errors = fit.values[1:], fit.se[1:]
         surest = int(np.abs(changes / errors).argmax())
-        return variant_columns(genotypes, variant, self._by_level(model, fit)) | {
+        return variant_columns(genotypes, variant, self._by_level(model, fit, dosages[variant])) | {
             "beta": fit.values[0],
             "beta_se": fit.se[0],
             "term": self.trait.terms[surest],
@@ -204,7 +204,7 @@ class _Tester:
             "p_nominal": model.p_of_pair(dosages[variant], fit),
         }
 
-    def _by_level(self, model: TraitModel, fit: Estimates) -> list[dict[str, object]]:
+    def _by_level(self, model: TraitModel, fit: Estimates, dosages: np.ndarray) -> list[dict[str, object]]:
         """Each level's effect, and its difference from the baseline's."""
         trait, rows = self.trait, []
         others = [level for level in trait.levels if level != trait.baseline]
@@ -213,7 +213,8 @@ class _Tester:
             (beta, difference), (beta_se, se) = fit.sums(np.array([[1, *columns], [0, *columns]]))
             in_level = (trait.columns == columns).all(axis=1)
             mean = self.expression_unit * np.average(model.values[in_level], weights=model.depths[in_level])
-            row = {"level": level, "beta": beta, "beta_se": beta_se, "mean_expression": mean}
+            row = {"level": level, "beta": beta, "beta_se": beta_se}
+            row |= fitted_expression(mean, beta, dosages.mean(), is_fold_change=self.abundances.multiplicative)
             rows.append(row if level == trait.baseline else row | {"difference": difference, "se": se})
         return rows
 

@@ -10,7 +10,7 @@ import pandas as pd
 from cellqtl.commands.plot.content import Content
 from cellqtl.commands.plot.settings import PlotSettings
 from cellqtl.commands.plot.subject import Subject
-from cellqtl.commands.plot.tables import BOXES, EXPRESSION, FOREST, GWAS, LOCUS, TABLES
+from cellqtl.commands.plot.tables import BOXES, EXPRESSION, FOREST, GWAS, INTERACTION, LOCUS, TABLES
 from cellqtl.errors import InputError
 from cellqtl.io.tables import write_table
 from cellqtl.results.files import replacing
@@ -91,6 +91,8 @@ def source_data(content: Content) -> dict[str, pd.DataFrame]:
         frames.append((EXPRESSION, content.expression.dropna().assign(**of_variant)))
     if content.gwas is not None:
         frames.append((GWAS, content.gwas.assign(**of_locus)))
+    if content.interactions:
+        frames.append((INTERACTION, pd.concat(interaction.rows for interaction in content.interactions)))
     return {table.file: table.select(frame) for table, frame in frames}
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from cellqtl.commands.finemap.tables import CREDIBLE_SETS
 from cellqtl.commands.plot.donors import Donors, donors_of
 from cellqtl.commands.plot.forest import Forest, forest_of
+from cellqtl.commands.plot.interactions import Interaction, interactions_of
 from cellqtl.commands.plot.subject import Subject
 from cellqtl.genetics.ld import squared_correlations
 from cellqtl.io.chromosomes import chromosome_keys
@@ -123,6 +124,10 @@ class Content:
     @cached_property
     def forest(self) -> Forest:
         return forest_of(self.subject, self.donors.study)
+
+    @cached_property
+    def interactions(self) -> list[Interaction]:
+        return interactions_of(self.subject)
 
     @property
     def gaps(self) -> list[str]:

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D
 
-from cellqtl.commands.plot import panels
+from cellqtl.commands.plot import interaction_panels, panels
 from cellqtl.commands.plot.content import Content
 from cellqtl.commands.plot.words import describe_variant, genotype_names, shortened
 from cellqtl.figures.chart import INK
@@ -22,6 +22,7 @@ WIDTH = 7.2
 """Two columns of a journal's page."""
 _MARGIN = 0.1
 _LOCUS, _EXPRESSION, _FOREST = (0.55, 3.5), (4.5, 1.35), (6.0, 1.08)
+_GENOTYPES_ALONG, _EFFECT_ALONG = (0.55, 2.6), (4.5, 2.58)
 """Each column's left edge and width."""
 _LINE, _LANE = 0.125, 0.165
 _MOST_LANES, _GENE_SIZE, _GENE_LETTERS = 8, 5.5, 62
@@ -73,6 +74,8 @@ def notes(content: Content) -> list[str]:
             lines.append("Dosages are rounded to the nearest genotype.")
         if dosages.isna().any():
             lines.append("Donors without a call at the variant are left out.")
+    if content.interactions:
+        lines.append(interaction_panels.NOTE)
     if content.subject.chromosome in ("X", "Y", "MT"):
         lines.append("A haploid allele, as on a male's X, counts as two copies.")
     if not content.subject.run.model.has_sound_nominal_p:
@@ -100,6 +103,7 @@ class _Page:
             self.y += 0.9
         self._cell_types()
         left_out = self._genes()
+        self._interactions()
         self._write(" ".join(notes(content) + left_out), _NOTE_LETTERS, size=6, color=panels.FAINT)
         self._write(" ".join(content.gaps), _NOTE_LETTERS, size=6, color=INK)
 
@@ -171,6 +175,15 @@ class _Page:
         self.y += max(height + 0.52, 0.9)  # the forest's label beside it may take six lines
         n_left_out = len(self.content.genes) - len(lanes)
         return [f"The track has no room for {n_left_out:,} of the window's genes."] if n_left_out else []
+
+    def _interactions(self) -> None:
+        for interaction in self.content.interactions:
+            self.y += 0.05
+            self._write(interaction.title, 100, left=_LOCUS[0], weight="bold")
+            left, right = (self._axes(column, self.y + 0.06, 1.1) for column in (_GENOTYPES_ALONG, _EFFECT_ALONG))
+            interaction_panels.draw_genotypes(left, interaction)
+            interaction_panels.draw_effect(right, interaction)
+            self.y += 2.1 if left.get_xticklabels()[0].get_rotation() else 1.55
 
     def _locus(self, points: pd.DataFrame, credible_sets: pd.DataFrame | None, height: float) -> None:
         ax = self._axes(_LOCUS, self.y, height)

@@ -1,5 +1,6 @@
 """The source data of a figure. For `--out fig.pdf`, `source_locus.tsv` is written as `fig.source_locus.tsv`."""
 
+from cellqtl.commands.interact.tables import INTERACTION_EFFECTS
 from cellqtl.results import columns
 from cellqtl.results.table import Column, Table
 
@@ -77,4 +78,8 @@ FOREST = Table(
     ],
 )
 
-TABLES = [LOCUS, GWAS, EXPRESSION, BOXES, FOREST]
+INTERACTION = Table(
+    "source_interaction.tsv", "row of `interaction_effects.tsv` that the figure draws", INTERACTION_EFFECTS.columns
+)
+
+TABLES = [LOCUS, GWAS, EXPRESSION, BOXES, FOREST, INTERACTION]

@@ -21,7 +21,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells.counts import Layer, choose_counts
 from cellqtl.io.cells.frames import read_frame
-from cellqtl.io.cells.source import Source, reading
+from cellqtl.io.cells.source import Embeddings, Source, reading
 from cellqtl.io.counts.matrices import Compressed, DamagedMatrix, Matrix, Stored, as_matrix
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def from_memory(adata: AnnData, layer: Layer | None) -> Source:
     matrices = {place: stored for place, stored in matrices.items() if stored is not None}
     place = choose_counts(matrices, layer, "the AnnData")
     obs, var = adata.obs.copy(), (adata.raw if place == "raw/X" else adata).var.copy()
-    embeddings = {key: partial(_leading_axes, values) for key, values in adata.obsm.items()}
+    embeddings: Embeddings = {key: partial(_leading_axes, values) for key, values in adata.obsm.items()}
     source = Source("the AnnData", [], obs, var, place, lambda: nullcontext(as_matrix(matrices[place])))
     return replace(source, is_anndata=True, embeddings=embeddings)
 
@@ -104,7 +104,7 @@ def _from_file(
             stored = root["obsm"][key]
             return _leading_axes(stored if hasattr(stored, "shape") else read_elem(stored), n_axes)
 
-    embeddings = {key: partial(read_embedding, key) for key in keys}
+    embeddings: Embeddings = {key: partial(read_embedding, key) for key in keys}
     return Source(name, [path], obs, var, place, open_matrix, is_anndata=True, embeddings=embeddings)
 
 

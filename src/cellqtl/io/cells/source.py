@@ -13,6 +13,7 @@ from cellqtl.io.cells.matrix_market import MatrixMarket
 from cellqtl.io.counts.matrices import Matrix
 
 AnyMatrix = Matrix | MatrixMarket
+Embeddings = dict[str, Callable[[int], np.ndarray]]
 
 # HDF5, anndata, zarr and numcodecs have no exception in common for an unknown encoding, so their messages must tell.
 _SIGNS_OF_UNKNOWN_ENCODING = ("plugin", "not registered", "No read method", "Unknown codec", "codec not available")
@@ -36,7 +37,7 @@ class Source:
     """Only AnnData has cells' labels and layers. Cell Ranger's formats have neither."""
     doubtful_columns: dict[str, str] = field(default_factory=dict)
     """Columns of `obs` that may have lost a part, each with the reason to think so."""
-    embeddings: dict[str, Callable[[int], np.ndarray]] = field(default_factory=dict)
+    embeddings: Embeddings = field(default_factory=dict)
     """For each key of `obsm`, a function that reads as many of its leading axes as it is told, as cells x axes."""
 
 

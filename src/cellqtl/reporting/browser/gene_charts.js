@@ -12,6 +12,12 @@ const FIRST_CHARACTER = "#".codePointAt(0);
 
 const shortAllele = (allele) => (allele.length > 8 ? `${allele.slice(0, 4)}…(${allele.length})` : allele);
 
+/** For 0, 1 and 2 copies of the effect allele. */
+function genotypeNames(effectAllele, otherAllele) {
+  const [effect, other] = [effectAllele, otherAllele].map(shortAllele);
+  return [`${other}/${other}`, `${other}/${effect}`, `${effect}/${effect}`];
+}
+
 /** The text in lines that fit this width, broken at spaces. */
 function wrapped(text, width) {
   const letters = Math.floor(width / LETTER_WIDTH);
@@ -95,8 +101,7 @@ export function locus(plot, gene, members, window, width) {
 
 /** The quartiles of one cell type's expression for each genotype. */
 export function expression(plot, gene, width) {
-  const [effect, other] = [plot.effect_allele, plot.other_allele].map(shortAllele);
-  const names = [`${other}/${other}`, `${other}/${effect}`, `${effect}/${effect}`];
+  const names = genotypeNames(plot.effect_allele, plot.other_allele);
   const quartiles = plot.quartiles.split(" ").map(Number);
   const [boxes, hidden] = [[], []];
   for (const copies of [0, 1, 2]) {
@@ -151,4 +156,41 @@ export function forest(rows, gene, { effect, isCall, unit, call }, width) {
       Plot.dot(rows, { y: place, x: effect, r: 4, fill: colour }),
     ],
   });
+}
+
+/** One interaction's rows of `interaction_effects.tsv`: each genotype's expression, and the effect with its interval. */
+export function interaction(rows, gene, headings, width) {
+  const { cell_type, variant_id, axis, effect_allele, other_allele } = rows[0];
+  const place = axis === undefined ? "level" : "position";
+  const isCrowded = place === "level" && LETTER_WIDTH * d3.sum(rows, (row) => row.level.length + 2) > width - 60;
+  const levels = { type: "point", label: null, domain: rows.map((row) => row.level), tickRotate: isCrowded ? -35 : 0 };
+  const shared = {
+    width,
+    height: isCrowded ? 215 : 175,
+    marginLeft: 52,
+    ...(isCrowded && { marginBottom: 76 }),
+    x: place === "level" ? levels : { ...axisLabel(axis), ticks: 5, inset: 8 },
+  };
+  const title = `${gene.name} and ${variant_id} in ${cell_type}`;
+  const colours = [BLUE, GREY, ORANGE];
+  const legend = d3.zip(genotypeNames(effect_allele, other_allele), colours);
+  const [low, high] = [-1.96, 1.96].map((z) => (row) => (row.beta === null ? null : row.beta + z * row.beta_se));
+  return [
+    figure(title, legend, {
+      ...shared,
+      y: { ...axisLabel(headings.expression_0.replace(", 0 copies", "")), ticks: 4, inset: 4 },
+      marks: colours.map((stroke, copies) =>
+        Plot.line(rows, { x: place, y: `expression_${copies}`, stroke, marker: "dot" }),
+      ),
+    }),
+    figure(title, [[`${shortAllele(effect_allele)} against ${shortAllele(other_allele)}`]], {
+      ...shared,
+      y: { ...axisLabel(headings.beta), ticks: 4, inset: 4 },
+      marks: [
+        Plot.ruleY([0], { strokeOpacity: 0.4 }),
+        Plot.ruleX(rows, { x: place, y1: low, y2: high }),
+        Plot.line(rows, { x: place, y: "beta", marker: "dot" }),
+      ],
+    }),
+  ];
 }

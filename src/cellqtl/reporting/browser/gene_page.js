@@ -2,7 +2,7 @@
 
 import { contents, genes, hasColumn, records, rowsOfGene, size } from "cellqtl/data.js";
 import { counted, format, link, make, note, position } from "cellqtl/dom.js";
-import { expression, forest, locus } from "cellqtl/gene_charts.js";
+import { expression, forest, interaction, locus } from "cellqtl/gene_charts.js";
 import { partTable } from "cellqtl/table.js";
 
 const RUN_TABLES = ["genes", "sharing", "joint"];
@@ -34,6 +34,7 @@ export async function genePage(number, width) {
       ...(contents.isControl ? [make("p", { className: "failed" }, CONTROL_NOTE)] : []),
       make("p", { className: "verdict" }, verdict(own, sharing, joint), " ", ...direction(own, sharing)),
       ...forests(gene, sharing, Math.min(width, 560)),
+      ...interactions(gene, records(rowsOf.interaction_effects ?? {}), Math.min(width, 380)),
       ...panels(gene, own, records(rowsOf.plots), records(rowsOf.credible_sets ?? {}), width),
       ...[...ofRun, ...ofAnalyses].flatMap(section),
     ],
@@ -95,6 +96,20 @@ function forests(gene, sharing, width) {
   return [
     make("h2", {}, "Fold changes"),
     note("Posterior means with 95% intervals, from all cell types together. Above 0, the first allele gives more."),
+    make("div", { className: "row" }, ...charts),
+  ];
+}
+
+function interactions(gene, effects, width) {
+  if (!effects.length) return [];
+  const { columns } = contents.listings.find(({ name }) => name === "interaction_effects");
+  const headings = Object.fromEntries(columns.map(({ name, heading }) => [name, heading]));
+  const charts = d3
+    .groups(effects, (row) => row.cell_type)
+    .flatMap(([, rows]) => interaction(rows, gene, headings, width));
+  return [
+    make("h2", {}, "Effects that change"),
+    note("Each effect has a 95% interval. The genotypes' lines follow from it and the mean expression."),
     make("div", { className: "row" }, ...charts),
   ];
 }

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from cellqtl.association.clustered import Clusters
 from cellqtl.association.fold_change import fold_changes
+from cellqtl.commands.interact.rows import fitted_expression
 from cellqtl.commands.interact.states.axes import N_BINS
 from cellqtl.commands.interact.tables import READS
 from cellqtl.followup.abundances import Abundances, GeneCovariates
@@ -42,11 +43,11 @@ class EffectsAlong:
         return self._fit(gene, bin_counts, dosages, 0, range(N_BINS))
 
     def by_bin(self, gene: int, bin_counts: np.ndarray, dosages: np.ndarray, axis: int) -> Iterator[tuple[int, dict]]:
-        """The same in each bin that has cells, with its `mean_expression`."""
+        """The same in each bin that has cells, with the expression of each genotype."""
         for number in np.flatnonzero(self._bin_depths[axis].sum(axis=1)).tolist():
             mean = READS * bin_counts[axis, number].sum() / self._bin_depths[axis, number].sum()
             fit = self._fit(gene, bin_counts, dosages, axis, range(number, number + 1))
-            yield number, fit | {"mean_expression": mean}
+            yield number, fit | fitted_expression(mean, fit.get("beta", np.nan), dosages.mean(), is_fold_change=True)
 
     def _fit(self, gene: int, bin_counts: np.ndarray, dosages: np.ndarray, axis: int, bins: range) -> dict[str, float]:
         donors, covariates_of, clusters = self._model_of(axis, bins.start, bins.stop)

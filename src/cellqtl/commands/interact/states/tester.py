@@ -66,8 +66,13 @@ def state_tests(
             logger.warning("%s is not tested: %s.", cell_type.name, reason)
             records[cell_type.name] = TraitRecord(not_tested=reason)
             continue
-        records[cell_type.name] = TraitRecord(n_samples=len(set(sample_of_cell[rows].tolist())), unit="log2_afc")
-        records[cell_type.name].update(n_cells=len(rows), n_cells_without_state=n_lacking, axes=chosen.axis_names)
+        records[cell_type.name] = TraitRecord(
+            n_samples=len(np.unique(sample_of_cell[rows])),
+            unit="log2_afc",
+            n_cells=len(rows),
+            n_cells_without_state=n_lacking,
+            axes=chosen.axis_names,
+        )
         tester = _Tester(cell_type, study, chosen, WantedGenes(genes, study, settings), settings)
         checkpoints += tester.run(session, expression)
     return checkpoints, records
