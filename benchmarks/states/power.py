@@ -34,7 +34,7 @@ def with_bins(cohort: Cohort, folder: Path, shape: str) -> pd.DataFrame:
     return cohort.interact(cohort.run(folder / "bins", condition="bin"), "bin_score")
 
 
-def told_the_variant(cohort: Cohort, folder: Path) -> pd.DataFrame:
+def told_the_variant(cohort: Cohort, folder: Path, with_: str, **options: object) -> pd.DataFrame:
     """The same test, with each gene's window shrunk to its causal variant, or to any common one if it has none."""
     common = cohort.calls.index[(cohort.calls.mean(axis=1) - 1).abs() < 0.8]
     variants = pd.Series(np.random.default_rng(0).choice(common, cohort.cells.n_vars), cohort.cells.var_names)
@@ -43,7 +43,8 @@ def told_the_variant(cohort: Cohort, folder: Path) -> pd.DataFrame:
     places = variants.str.split(":", expand=True)
     genes = pd.DataFrame({"chrom": places[0], "start": places[1], "end": places[1], "strand": "+"})
     genes.rename_axis("gene_id").to_csv(folder / "at-variants.tsv", sep="\t")
-    return cohort.interact(cohort.run(folder / "oracle", genes=folder / "at-variants.tsv", window=1), "X_state")
+    run = cohort.run(folder / "oracle", genes=folder / "at-variants.tsv", window=1, **options)
+    return cohort.interact(run, with_, **options)
 
 
 def bins(n_genes: int = 1200, replicates: int = 2, seed: int = 600) -> Sections:
@@ -71,7 +72,7 @@ def oracle(n_genes: int = 1200, replicates: int = 3, seed: int = 600) -> Section
             hits = tests.query("is_interaction").merge(cohort.dynamic, on="gene_id", suffixes=("", "_planted"))
             counts.update(planted=len(cohort.dynamic), right_axis=int((hits["term"] == hits["term_planted"]).sum()))
             counts.update(count("scan", tests, cohort))
-            counts.update(count("oracle", told_the_variant(cohort, folder), cohort))
+            counts.update(count("oracle", told_the_variant(cohort, folder, "X_state"), cohort))
     row = {
         "planted": counts["planted"],
         "`--with X_state`": describe(counts, "scan"),
