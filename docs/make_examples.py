@@ -289,6 +289,18 @@ def draw_interact(figure: Figure) -> None:
     scatter(ax, rows["log2_afc"], rows["other_log2_afc"], rows["is_interaction"], labels, diagonal=True, **titles)
 
 
+def draw_stimulation(figure: Figure) -> None:
+    for ax, effect in zip(panels(figure, 2), [False, True], strict=True):
+        plots.interaction(cellqtl.open("response"), "T_cell", "Gene025", effect=effect, ax=ax)
+
+
+def draw_trajectories(figure: Figure) -> None:
+    figure.set_size_inches(7.8, 5.4)
+    for (left, right), gene in zip(figure.subplots(2, 2), ["Gene232", "Gene075"], strict=True):
+        plots.interaction(cellqtl.open("dynamic"), "T_cell", gene, ax=left)
+        plots.interaction(cellqtl.open("dynamic"), "T_cell", gene, effect=True, ax=right)
+
+
 def draw_conditional(figure: Figure) -> None:
     (ax,) = panels(figure, 1, width=6)
     result = cellqtl.open("results")
