@@ -51,8 +51,7 @@ class Reopened:
         """A run of cells with other samples. Their models have the run's settings and numbers of factors."""
         from cellqtl.study import from_cells  # its readers take long to import
 
-        assert isinstance(self.study.settings, RunSettings)
-        return Reopened(self.run, from_cells.open_inputs(self.study.settings, regrouping), regrouping)
+        return Reopened(self.run, from_cells.regrouped_inputs(self.study, regrouping), regrouping)
 
     def require_same_inputs(self, fingerprints: Fingerprints) -> None:
         """Refuse input files whose content is not what the run read. Data in memory cannot be compared."""

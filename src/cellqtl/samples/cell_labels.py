@@ -163,6 +163,11 @@ def _samples(labels: dict[str, pd.Categorical], labelled: np.ndarray) -> tuple[n
     return sample_of_cell, samples.assign(n_cells=np.bincount(rows))
 
 
+def whole_samples(parts: pd.Series) -> list[str]:
+    """The names that samples had before `Regrouping.split_by` divided them."""
+    return [name.rpartition(":")[0] for name in parts]
+
+
 def _covariate(column: pd.Series, name: str, sample_of_cell: np.ndarray, samples: pd.Series) -> pd.Series:
     """A covariate's value in each sample. A number is averaged over the sample's cells."""
     found = by_sample(column, sample_of_cell, len(samples))

@@ -1,6 +1,7 @@
 """The inputs of `run`, whose expression comes from cells."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +13,7 @@ from cellqtl.io.genes.annotation import annotation_from_var, read_annotation
 from cellqtl.running.reuse import reused
 from cellqtl.running.session import Session
 from cellqtl.samples.aggregation import aggregate_cells, cell_inputs, checked_cells, open_labelled
-from cellqtl.samples.cell_labels import AS_IN_THE_RUN, CellLabels, Regrouping
+from cellqtl.samples.cell_labels import CellLabels, Regrouping, whole_samples
 from cellqtl.samples.expression import Expression
 from cellqtl.samples.ldvae import ldvae_factors
 from cellqtl.samples.pseudobulk import Pseudobulk
@@ -22,9 +23,22 @@ from cellqtl.settings.samples import PseudobulkSettings
 from cellqtl.study.join import Inputs, Study
 
 
-def open_inputs(settings: RunSettings, regrouping: Regrouping = AS_IN_THE_RUN) -> Inputs:
+def open_inputs(settings: RunSettings) -> Inputs:
     """Open and check the inputs of `run`. The cells are aggregated only when their expression is asked for."""
-    cells, labels, study = open_study(settings, regrouping)
+    return _inputs(settings, *open_study(settings))
+
+
+def regrouped_inputs(study: Study, regrouping: Regrouping) -> Inputs:
+    """Other samples of the same study. It keeps its donors, and so its variants, frequencies and kinship."""
+    assert isinstance(study.settings, RunSettings)
+    regrouped = copy(study)
+    if regrouping.split_by:
+        # Each part has its whole sample's row of `--covariates`.
+        regrouped.covariates_of = lambda parts: study.covariates_of(parts.assign(sample=whole_samples(parts["sample"])))
+    return _inputs(study.settings, *open_labelled(study.settings, regrouping), regrouped)
+
+
+def _inputs(settings: RunSettings, cells: Cells, labels: CellLabels, study: Study) -> Inputs:
     model = settings.model_traits
 
     def aggregate(session: Session) -> tuple[CellLabels, dict[str, Pseudobulk]]:
@@ -53,9 +67,9 @@ def open_inputs(settings: RunSettings, regrouping: Regrouping = AS_IN_THE_RUN) -
     return Inputs(study, expressions, files, has_counts=True, labelled_cells=(cells, labels))
 
 
-def open_study(settings: RunSettings, regrouping: Regrouping = AS_IN_THE_RUN) -> tuple[Cells, CellLabels, Study]:
+def open_study(settings: RunSettings) -> tuple[Cells, CellLabels, Study]:
     """Join the inputs and check all that can be checked without reading counts or genotypes."""
-    cells, labels = open_labelled(settings, regrouping)
+    cells, labels = open_labelled(settings)
     samples, gene_ids = _donors_as_labels(labels.samples), cells.genes["gene_id"].tolist()
     annotation = read_annotation(settings.genes) if settings.genes else annotation_from_var(cells.genes, cells.name)
     study = Study(
