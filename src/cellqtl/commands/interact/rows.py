@@ -58,9 +58,12 @@ def variant_columns(genotypes: BatchGenotypes, variant: int, by_level: Iterable[
     return row | {_BY_LEVEL: json.dumps(list(by_level))}
 
 
-def fitted_expression(mean: float, beta: float, mean_copies: float, *, is_fold_change: bool) -> dict[str, float]:
-    """Each genotype's expression, given that of all donors. No group's own mean is shown, as it may be one donor's."""
-    copies = np.arange(3)
+def fitted_expression(mean: float, beta: float, frequency: float, *, is_fold_change: bool) -> dict[str, float]:
+    """Each genotype's expression, given that of all donors. No group's own mean is shown, as it may be one donor's.
+
+    `frequency` is the whole study's. The tested donors' own would tell the genotypes of those who were left out.
+    """
+    copies, mean_copies = np.arange(3), 2 * frequency
     if is_fold_change:
         rise = (2**beta - 1) / 2
         fitted = mean * (1 + rise * copies) / (1 + rise * mean_copies)

@@ -195,7 +195,7 @@ class _Tester:
         # The first estimate is the effect at the baseline, and the others are its changes with the terms.
         changes, errors = fit.values[1:], fit.se[1:]
         surest = int(np.abs(changes / errors).argmax())
-        return variant_columns(genotypes, variant, self._by_level(model, fit, dosages[variant])) | {
+        return variant_columns(genotypes, variant, self._by_level(model, fit, genotypes.frequency[variant])) | {
             "beta": fit.values[0],
             "beta_se": fit.se[0],
             "term": self.trait.terms[surest],
@@ -204,7 +204,7 @@ class _Tester:
             "p_nominal": model.p_of_pair(dosages[variant], fit),
         }
 
-    def _by_level(self, model: TraitModel, fit: Estimates, dosages: np.ndarray) -> list[dict[str, object]]:
+    def _by_level(self, model: TraitModel, fit: Estimates, frequency: float) -> list[dict[str, object]]:
         """Each level's effect, and its difference from the baseline's."""
         trait, rows = self.trait, []
         others = [level for level in trait.levels if level != trait.baseline]
@@ -214,7 +214,7 @@ class _Tester:
             in_level = (trait.columns == columns).all(axis=1)
             mean = self.expression_unit * np.average(model.values[in_level], weights=model.depths[in_level])
             row = {"level": level, "beta": beta, "beta_se": beta_se}
-            row |= fitted_expression(mean, beta, dosages.mean(), is_fold_change=self.abundances.multiplicative)
+            row |= fitted_expression(mean, beta, frequency, is_fold_change=self.abundances.multiplicative)
             rows.append(row if level == trait.baseline else row | {"difference": difference, "se": se})
         return rows
 

@@ -42,12 +42,14 @@ class EffectsAlong:
         """`beta` and `beta_se`, unless the counts do not bound them. `gene` is its number in the study."""
         return self._fit(gene, bin_counts, dosages, 0, range(N_BINS))
 
-    def by_bin(self, gene: int, bin_counts: np.ndarray, dosages: np.ndarray, axis: int) -> Iterator[tuple[int, dict]]:
+    def by_bin(
+        self, gene: int, bin_counts: np.ndarray, dosages: np.ndarray, frequency: float, axis: int
+    ) -> Iterator[tuple[int, dict]]:
         """The same in each bin that has cells, with the expression of each genotype."""
         for number in np.flatnonzero(self._bin_depths[axis].sum(axis=1)).tolist():
             mean = READS * bin_counts[axis, number].sum() / self._bin_depths[axis, number].sum()
             fit = self._fit(gene, bin_counts, dosages, axis, range(number, number + 1))
-            yield number, fit | fitted_expression(mean, fit.get("beta", np.nan), dosages.mean(), is_fold_change=True)
+            yield number, fit | fitted_expression(mean, fit.get("beta", np.nan), frequency, is_fold_change=True)
 
     def _fit(self, gene: int, bin_counts: np.ndarray, dosages: np.ndarray, axis: int, bins: range) -> dict[str, float]:
         donors, covariates_of, clusters = self._model_of(axis, bins.start, bins.stop)

@@ -209,7 +209,8 @@ class _Tester:
         slope, se = model.slopes[term.axis].estimate(dosages, region.family_of_donor)
         number, by_level = genotypes.genes.index[gene], []
         if test.p_gene <= self.largest_p_of_hit:
-            for place, effect in self.effects.by_bin(number, sums.bin_counts, dosages, term.axis):
+            frequency = genotypes.frequency[lead]
+            for place, effect in self.effects.by_bin(number, sums.bin_counts, dosages, frequency, term.axis):
                 by_level.append(effect | {"position": self.axes.bin_positions[term.axis, place]})
         return {
             **variant_columns(genotypes, lead, by_level),
