@@ -20,6 +20,12 @@ from benchmarks.states.cohorts import Cohort
 from benchmarks.states.power import DYNAMIC, told_the_variant
 
 
+def small_cohort(folder: Path, **changes: object) -> Cohort:
+    """The cohort whose mixed models are stored for the tests."""
+    design = {"seed": 7, "n_genes": 200, "states": 1, "cells_per_sample": 60, "depth": 1}
+    return cohorts.simulate(folder, **DYNAMIC | design | changes)
+
+
 def causal_pairs(cohort: Cohort, folder: Path, n_pairs: int, **options: object) -> pd.DataFrame:
     """The tests of some planted pairs. They are not chosen by their results."""
     tests = told_the_variant(cohort, folder, "pseudotime", **options)

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 from pypdf import PdfReader
 from small_study import SmallStudy
+from state_study import StateStudy, interact
 
 import cellqtl
 from benchmarks.shared import firefox
@@ -298,6 +299,30 @@ def test_a_genes_page_in_a_negative_control_says_so(visit, run, strongest, tmp_p
     control = SmallStudy(tmp_path).map(shuffle_donors=True, threads=1)
     assert "negative control" in visit(control, "#gene=G0").locator("#page").inner_text()
     assert "negative control" not in visit(run, f"#gene={strongest['gene_id']}").locator("#page").inner_text()
+
+
+def test_a_genes_page_draws_its_interaction_by_level_and_along_a_state(visit, tmp_path):
+    result = StateStudy(tmp_path).run(tmp_path / "run", cell_type="stage")
+    for gene, options, n_points, labels in [
+        ("time_course_minor", {"with_": "hours", "baseline": 0}, 3, {"0", "2", "16", "baseline: 0"}),
+        ("peak_minor", {"with_": "pseudotime", "pool": ["early", "late"]}, 5, {"pseudotime"}),
+    ]:
+        effects = interact(result, **options).effects.query("gene_id == @gene")
+        page = visit(result)
+        assert search(page, gene) == gene
+        charts = page.locator("#page h2:text-is('Effects that change') ~ .row").first.locator("svg[aria-label]")
+        assert charts.count() == 2 * effects["cell_type"].nunique()
+        genotypes, effect = charts.nth(0), charts.nth(1)
+        assert labels | {"A/A", "A/G", "G/G"} <= {
+            text.strip() for text in genotypes.locator("text").all_text_contents()
+        }
+        assert genotypes.locator("[aria-label=line] path").count() == 3
+        heights = [
+            float(y) for y in re.findall(r",([\d.]+)", effect.locator("[aria-label=line] > path").get_attribute("d"))
+        ]
+        assert np.corrcoef(heights, effects["beta"][:n_points])[0, 1] < -0.999
+        search(page, "none_minor")
+        assert "Effects that change" not in page.locator("#page").inner_text()
 
 
 def test_labels_stay_text(visit, tmp_path):

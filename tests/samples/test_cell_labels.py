@@ -8,10 +8,10 @@ from cellqtl.io.cells import open_cells
 from cellqtl.samples.cell_labels import label_cells
 
 
-def labels_of(*, covariates=(), **obs):
+def labels_of(*, covariates=(), condition=None, **obs):
     cells = open_cells(make_adata(np.ones((len(obs["donor"]), 2)), **obs))
     roles = {role: role if role in obs else None for role in ("donor", "run", "cell_type")}
-    return label_cells(cells, covariates=covariates, **roles)
+    return label_cells(cells, covariates=covariates, condition=condition, **roles)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,34 @@ def test_covariates_are_numbers_or_text():
     assert labels.covariates.to_dict("list") == {"age": [41, 30], "pool": ["1", "2"], "ill": [0, 1], "sex": ["M", "F"]}
 
 
+def test_a_number_of_each_cell_is_averaged_over_the_cells_that_have_it(caplog):
+    labels = labels_of(donor=list("aaabb"), covariates=["mito"], mito=[0.1, 0.4, np.nan, 0.2, 0.2])
+    assert labels.covariates["mito"].tolist() == [0.25, 0.2]
+    assert "varies within 1 samples, whose cells are averaged" in caplog.text
+
+
+def test_a_condition_divides_samples_and_is_a_covariate():
+    labels = labels_of(donor=list("aaabb"), condition="stimulus", stimulus=["LPS", "a:b", "LPS", None, "LPS"])
+    assert labels.samples[["sample", "n_cells"]].to_numpy().tolist() == [["a:LPS", 2], ["a:a%3Ab", 1], ["b:LPS", 1]]
+    assert labels.covariates["stimulus"].tolist() == ["LPS", "a:b", "LPS"]
+    assert labels.n_unlabelled == 1
+
+
+@pytest.mark.parametrize(
+    ("levels", "in_order", "baseline"),
+    [
+        (["unstimulated", "IFN", "LPS"], ["unstimulated", "IFN", "LPS"], "unstimulated"),
+        (["16h", "2h", "0.5h"], ["0.5h", "2h", "16h"], "0.5h"),
+        ([16.0, 2.0, -1.0], ["-1", "2", "16"], "-1"),
+        ([True, False, True], ["False", "True"], "False"),
+        (pd.Categorical(["b", "ctrl", "z"], ["unused", "z", "ctrl", "b"], ordered=True), ["z", "ctrl", "b"], "z"),
+    ],
+)
+def test_levels_are_put_in_order_and_one_is_the_baseline(levels, in_order, baseline):
+    condition = labels_of(donor=list("aaa"), condition="x", x=levels).condition
+    assert condition == {"column": "x", "levels": in_order, "baseline": baseline}
+
+
 def test_numbered_batches_are_categories():
     labels = labels_of(donor=list("abcabc"), covariates=["batch", "age"], batch=[3, 1, 2] * 2, age=[3, 1, 2] * 2)
     assert labels.covariates.to_dict("list") == {"batch": ["3", "1", "2"], "age": [3, 1, 2]}
@@ -55,8 +83,7 @@ def test_numbered_batches_are_categories():
 @pytest.mark.parametrize(
     ("x", "covariate", "message"),
     [
-        ([1, 2, 3], "x", r"'x' .* varies within 1 sample\(s\): 'a'"),
-        (["F", "M", "M"], "x", "'x' .* varies within"),
+        (["F", "M", "M"], "x", r"'x' .* varies within 1 sample\(s\): 'a'. Give it as --condition"),
         ([1, 1, np.nan], "x", "'x' .* is missing .* 'b'"),
         (["F", "", "M"], "x", "'x' .* is missing .* 'a'"),
         ([40, 40, -9], "x", "'x' .* is missing .* 'b'"),

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"((?:^-)?\d+(?:\.\d+)?)")
 def describe_condition(name: str, column: pd.Series, levels: list[str], baseline: str | None) -> ConditionRecord:
     """Put the `levels` of this column of the cells in order, and choose the baseline unless it is given.
 
-    It is the first of an ordered category, or else the only level that is named like a control, or else the first.
+    It is the first. Unless the column is an ordered category, the only level that is named like a control comes first.
     """
     if len(levels) > MOST_LEVELS:
         raise InputError(
@@ -28,11 +28,9 @@ def describe_condition(name: str, column: pd.Series, levels: list[str], baseline
             f"{MOST_LEVELS}. Merge some. A number of each cell, such as pseudotime, needs no --condition: store it as "
             "numbers, and give it to `cellqtl interact --with`."
         )
-    stated = stated_order(column, levels)
-    in_order = stated or sorted(levels, key=_numbers_by_value)
+    in_order = stated_order(column, levels) or _likely_order(levels)
     if baseline is None:
-        controls = [level for level in levels if _CONTROL.fullmatch(level)]
-        baseline = controls[0] if len(controls) == 1 and not stated else in_order[0]
+        baseline = in_order[0]
     elif baseline not in levels:
         raise missing_name(baseline, "level", f"the column {name!r}", in_order)
     return ConditionRecord(column=name, levels=in_order, baseline=baseline)
@@ -43,6 +41,11 @@ def stated_order(column: pd.Series, levels: list[str]) -> list[str] | None:
     if not (isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered):
         return None
     return [level for level in dict.fromkeys(map(spelling, column.cat.categories)) if level in levels]
+
+
+def _likely_order(levels: list[str]) -> list[str]:
+    controls = [level for level in levels if _CONTROL.fullmatch(level)]
+    return sorted(levels, key=lambda level: ([level] != controls, _numbers_by_value(level)))
 
 
 def _numbers_by_value(level: str) -> list[str | float]:

@@ -17,6 +17,7 @@ from cellqtl.samples.cell_labels import CellLabels, Regrouping
 from cellqtl.samples.conditions import describe_condition, stated_order
 from cellqtl.samples.covariates import read_trait
 from cellqtl.samples.expression import Expression
+from cellqtl.settings.limits import MOST_LEVELS
 
 _USUAL_AXES = 5
 
@@ -113,6 +114,8 @@ def _from_cells(reopened: Reopened, settings: InteractSettings, in_run: CellLabe
     if name in labels.covariates and not pd.api.types.is_numeric_dtype(labels.covariates[name]):
         column = pd.Series(label_column(cells, name, as_given=as_given))  # the run's numbered runs are categories
     is_number = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+    if is_number and settings.baseline is not None and column.nunique() > MOST_LEVELS:
+        raise InputError(f"{name!r} is a number with too many values to be taken as levels. Leave --baseline out.")
     found = by_sample(column, labels.sample_of_cell, len(labels.samples))
     # A number that varies in only a few samples, as an age may, still belongs to the samples.
     varies_in_most = 2 * found["varies"].sum() > found["value"].notna().sum()

@@ -41,8 +41,10 @@ def draw_effect(ax: Axes, interaction: Interaction) -> None:
 
 def _along(ax: Axes, interaction: Interaction) -> np.ndarray:
     """Set up the axes, and give each row's place on the horizontal one."""
-    rows = interaction.rows
-    ax.set_xlabel(shortened(interaction.context, _LETTERS_ACROSS), parse_math=False)
+    rows, context = interaction.rows, shortened(interaction.context, _LETTERS_ACROSS)
+    if "baseline" in rows:
+        context = f"{shortened(context, 20)} (baseline: {shortened(rows['baseline'].iloc[0], 14)})"
+    ax.set_xlabel(context, parse_math=False)
     ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     ax.spines[["top", "right"]].set_visible(False)
     if "position" in rows:

@@ -160,10 +160,10 @@ export function forest(rows, gene, { effect, isCall, unit, call }, width) {
 
 /** One interaction's rows of `interaction_effects.tsv`: each genotype's expression, and the effect with its interval. */
 export function interaction(rows, gene, headings, width) {
-  const { cell_type, variant_id, axis, effect_allele, other_allele } = rows[0];
+  const { cell_type, variant_id, axis, baseline, effect_allele, other_allele } = rows[0];
   const place = axis === undefined ? "level" : "position";
   const isCrowded = place === "level" && LETTER_WIDTH * d3.sum(rows, (row) => row.level.length + 2) > width - 60;
-  const levels = { type: "point", label: null, domain: rows.map((row) => row.level), tickRotate: isCrowded ? -35 : 0 };
+  const levels = { ...axisLabel(`baseline: ${baseline}`), type: "point", domain: rows.map((row) => row.level), tickRotate: isCrowded ? -35 : 0 };
   const shared = {
     width,
     height: isCrowded ? 215 : 175,
