@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from shared_files import public_data
 
 from benchmarks.states import null
 from benchmarks.states.peers import causal_pairs, small_cohort
@@ -38,8 +37,8 @@ def test_null_genes(design):
 
 
 @pytest.mark.slow
-def test_real_cells_along_their_own_components():
-    for p_values in null.real_p_values(public_data(), seed=3, with_eqtls=True, threads=1).values():
+def test_real_cells_along_their_own_components(public_data):
+    for p_values in null.real_p_values(public_data, seed=3, with_eqtls=True, threads=1).values():
         assert_calibrated(p_values)
 
 

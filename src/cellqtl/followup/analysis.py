@@ -112,6 +112,8 @@ class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
 
     reopened: "Reopened"
     """Set before `open_inputs` is called."""
+    takes_new_columns: ClassVar[bool] = False
+    """Whether it reads columns that may have been added to the cells since the run."""
 
     @property
     def needs_permutations(self) -> bool:
@@ -126,11 +128,11 @@ class ReopeningAnalysis(Analysis[ReopeningSettingsType, RecordType]):
         # Imported here, since the models take half a second to load, and other analyses do not need them.
         from cellqtl.followup.reopen import reopen
 
-        self.reopened = reopen(self.run, self.settings)
+        self.reopened = self._as_mapped = reopen(self.run, self.settings)
         return {**self.reopened.inputs.files, **super()._all_inputs()}
 
     def _start_work(self, session: Session) -> Mapping[str, object]:
-        self.reopened.require_same_inputs(session.fingerprints)
+        self._as_mapped.require_same_inputs(session, takes_new_columns=self.takes_new_columns)
         return super()._start_work(session)
 
 

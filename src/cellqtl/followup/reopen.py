@@ -14,7 +14,7 @@ from cellqtl.models.cell_type import CellType, PreparedCellType
 from cellqtl.models.model import with_model
 from cellqtl.models.prepare import prepare_cell_type
 from cellqtl.results.first_format import donors_by_cell_type
-from cellqtl.results.record import Fingerprint, Fingerprints
+from cellqtl.results.record import Fingerprint
 from cellqtl.results.result import Result, has_first_format
 from cellqtl.running.locations import locate
 from cellqtl.running.session import Session
@@ -53,10 +53,24 @@ class Reopened:
 
         return Reopened(self.run, from_cells.regrouped_inputs(self.study, regrouping), regrouping)
 
-    def require_same_inputs(self, fingerprints: Fingerprints) -> None:
-        """Refuse input files whose content is not what the run read. Data in memory cannot be compared."""
+    def require_same_inputs(self, session: Session, *, takes_new_columns: bool = False) -> None:
+        """Refuse input files whose content is not what the run read. Data in memory cannot be compared.
+
+        With `takes_new_columns`, the cells' files may have changed as long as they still give the run's models.
+        """
         for setting in self.inputs.files:
-            require_same_content(self.run, setting, fingerprints.get(setting, []))
+            try:
+                require_same_content(self.run, setting, session.fingerprints.get(setting, []))
+            except InputError:
+                if not (takes_new_columns and setting == "cells" and self._gives_same_models(session)):
+                    raise
+
+    def _gives_same_models(self, session: Session) -> bool:
+        mapped = {name for name, record in self.run.record["cell_types"].items() if "not_mapped" not in record}
+        try:
+            return {cell_type.name for cell_type, _ in self.cell_types(session)} == mapped
+        except InputError:
+            return False
 
     def cell_types(
         self, session: Session, only: Collection[str] | None = None

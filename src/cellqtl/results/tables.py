@@ -64,7 +64,7 @@ SAMPLES = Table(
     "cell type and sample that the model used",
     [
         columns.CELL_TYPE,
-        Column("sample", "text", "the sample's name; from cells, `donor:run` or the donor"),
+        Column("sample", "text", "the sample's name; from cells, its donor with any run and condition"),
         Column("donor", "text", "its donor, as the genotypes name them"),
         Column("run", "text", "its run, if samples are by run", optional=True),
         Column("n_cells", "number", "its cells, if they are known", optional=True),

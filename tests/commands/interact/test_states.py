@@ -203,3 +203,21 @@ def test_bad_input_is_explained(study, run_in_memory, tmp_path, with_, options, 
     cells.obsm["X_words"] = np.full((N_CELLS, 2), "word")
     with pytest.raises(InputError, match=message):
         interact(run_in_memory, with_, cells=cells, out=tmp_path, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"pool": ["early", "late"]}])
+def test_a_state_can_be_added_after_the_run_but_the_counts_must_stay(tmp_path, options):
+    study = StateStudy(tmp_path)
+    run = study.run(tmp_path / "run", cell_type="stage")
+    expected = interact(run, "pseudotime", **options).tests
+    cells = study.cells()
+    cells.obs["added_later"] = cells.obs["pseudotime"]
+    study.write(cells, study.file.name)
+    found = interact(run, "added_later", **options).tests
+    assert found["p_interaction"].tolist() == expected["p_interaction"].tolist()
+
+    study.write(cells[cells.obs["mito"] < 0.09].copy(), study.file.name)
+    with pytest.raises(InputError, match="content of --cells has changed"):
+        interact(run, "added_later", **options)
+    with pytest.raises(InputError, match="use --with cell-type"):
+        interact(run, "stage")

@@ -39,6 +39,7 @@ def interact(folder: Path | str | None = None, *, progress: Progress | None = No
 
 class InteractionTesting(ReopeningAnalysis[InteractSettings, InteractRecord]):
     name = "interact"
+    takes_new_columns = True
 
     @property
     def needs_permutations(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cellqtl.commands.interact.settings import InteractSettings
+from cellqtl.commands.interact.settings import CELL_TYPE, InteractSettings
 from cellqtl.errors import InputError, missing_name
 from cellqtl.followup.analysis import mapped_cell_types
 from cellqtl.followup.reopen import Reopened
@@ -105,6 +105,11 @@ def _from_cells(reopened: Reopened, settings: InteractSettings, in_run: CellLabe
     if name not in cells.obs:
         return reopened, _embedding(reopened, settings, in_run)
     name = find_column(cells, name)
+    if name == getattr(reopened.study.settings, "cell_type", None) and not settings.pool:
+        raise InputError(
+            f"{name!r} holds the run's cell types, so it does not vary within one. To compare the cell types, use "
+            f"--with {CELL_TYPE}."
+        )
     if (condition := labels.condition) and name == condition["column"]:
         baseline = condition["baseline"] if settings.baseline is None else settings.baseline
         condition = describe_condition(name, cells.obs[name], condition["levels"], baseline)

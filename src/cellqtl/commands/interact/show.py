@@ -128,5 +128,7 @@ def _details(record: InteractRecord) -> Iterator[str]:
     if _is_state(record):
         n_cells = sum(of_type.get("n_cells", 0) for of_type in by_type)
         n_lacking = sum(of_type.get("n_cells_without_state", 0) for of_type in by_type)
-        yield f"They used {n_cells:,} cells" + (f", and left out {n_lacking:,} without a value." if n_lacking else ".")
+        yield f"The tests used {n_cells:,} cells" + (
+            f", and left out {n_lacking:,} without a value." if n_lacking else "."
+        )
     yield from record["notes"]

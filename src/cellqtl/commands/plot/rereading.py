@@ -32,10 +32,11 @@ def reread_study(run: Result, settings: ReopeningSettings, cache: PlotCache, pro
         study, states = reopened.study, file_states(reopened.study.genotypes.files)
         progress(task := "Checking the run's inputs", 0)
         fingerprints = {name: fingerprints_of(files) for name, files in reopened.inputs.files.items()}
-        reopened.require_same_inputs(fingerprints)
+        session = Session(OutputFolder(Path(scratch)), progress, fingerprints)
+        reopened.require_same_inputs(session)
         progress(task, 1)
         expressions = {}
-        for cell_type, _ in reopened.cell_types(Session(OutputFolder(Path(scratch)), progress, fingerprints)):
+        for cell_type, _ in reopened.cell_types(session):
             genes = cell_type.genes[cell_type.genes["status"] == ""]
             values = cell_type.adjusted_expression(genes["row"].to_numpy()).astype(np.float16)
             expressions[cell_type.name] = donor_expression(cell_type, genes["gene_id"].tolist(), values, study)

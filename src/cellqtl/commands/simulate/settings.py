@@ -63,7 +63,7 @@ class SimulateSettings(WorkSettings):
         Group.CELLS, "levels of a condition, from a control to a full response", None, ge=2, le=MOST_LEVELS
     )
 
-    slope_sd: float | None = _preset(Group.FACTORS, "SD of donors' own responses to those two", ge=0, le=1)
+    slope_sd: float | None = _preset(Group.FACTORS, "SD of donors' own responses to a state or condition", ge=0, le=1)
     run_sd: float | None = _preset(Group.FACTORS, "SD of a run's effect on a log mean", ge=0, le=2)
     hidden_factors: int | None = _preset(Group.FACTORS, "hidden factors of samples", ge=0)
     hidden_sd: float | None = _preset(Group.FACTORS, "SD of their joint effect on a log mean", ge=0, le=2)
