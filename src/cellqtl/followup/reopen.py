@@ -20,7 +20,7 @@ from cellqtl.running.locations import locate
 from cellqtl.running.session import Session
 from cellqtl.samples.expression import Expression
 from cellqtl.settings.base import as_list, flag_of
-from cellqtl.settings.mapping import RunSettings, class_of_settings
+from cellqtl.settings.mapping import class_of_settings
 from cellqtl.settings.reopening import INPUTS, ReopeningSettings
 from cellqtl.study.inputs import open_inputs
 from cellqtl.study.join import Inputs, Study

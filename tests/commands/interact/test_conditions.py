@@ -90,9 +90,9 @@ def test_a_time_course_in_which_donors_lack_levels(study, tmp_path):
     run = study.run(tmp_path, cells=cells, condition="hours", baseline=2)
     outcome = interact(run, "hours", cells=cells)
     assert outcome.record["cell_types"]["all"]["n_samples"] == 3 * N_DONORS - 20
-    assert hits(outcome)[["term", "baseline"]].to_dict("index") == dict.fromkeys(
-        TIMED, {"term": "hours=16", "baseline": "2"}
-    )
+    assert hits(outcome)[["term", "baseline"]].to_dict("index") == {
+        key: {"term": "hours=16", "baseline": "2"} for key in TIMED
+    }
     betas = by_level(outcome, TIMED)
     assert betas.columns.tolist() == ["0", "2", "16"]
     np.testing.assert_allclose(betas, [PER_HOUR * np.array([0, 2, 16])] * 2, atol=0.3)
