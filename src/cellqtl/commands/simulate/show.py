@@ -21,7 +21,7 @@ def summary(outcome: Simulation) -> Iterator[str]:
     genotypes = outcome.genotypes if isinstance(outcome.genotypes, list) else [outcome.genotypes]
     files = ["--cells", outcome.cells, "--genotypes", *genotypes, "--genes", outcome.genes]
     labels = "--donor donor --run run --cell-type cell_type"
-    if record["settings"].get("conditions"):
+    if record and record["settings"].get("conditions"):
         labels += " --condition condition"
     yield "To map the cells:"
     yield f"  cellqtl run {shlex.join(map(str, files))} {labels} --out DIR"
