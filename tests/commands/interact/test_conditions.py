@@ -103,7 +103,8 @@ def test_a_number_has_levels_only_with_a_baseline(plain_run):
     assert set(as_levels["term"]) == {"hours=16"}
     np.testing.assert_allclose(as_levels["difference"], 16 * PER_HOUR, rtol=0.2)
     assert set(as_number["term"]) == {"hours"}
-    np.testing.assert_allclose(as_number["difference"], PER_HOUR, atol=3 * as_number["se"].max())
+    assert caplog.text.count("'hours' is taken as a cell state, though it has only 3 values") == 1
+    np.testing.assert_allclose(as_number["difference"], PER_HOUR, rtol=0.2)
 
 
 def test_an_ordered_category_gives_the_baseline_also_over_several_files(study, tmp_path):

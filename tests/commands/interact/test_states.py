@@ -52,6 +52,16 @@ def test_rising_falling_and_peaked_effects_are_found_whichever_allele_is_rarer(a
     assert along_pseudotime.tests["status"].tolist() == ["tested"] * len(GENES)
 
 
+def test_the_change_of_a_strong_eqtl_is_right_whichever_allele_is_rarer(tmp_path, monkeypatch):
+    constants = {"rising": 2, "falling": -2}
+    monkeypatch.setattr(
+        "state_study.true_effect", lambda kind, state, *_: constants[kind] + SLOPE * state if kind in constants else 0
+    )
+    monkeypatch.setattr("state_study.CELLS_PER_DONOR", 200)
+    tests = interact(StateStudy(tmp_path).run(tmp_path / "run"), "pseudotime", leads=True).tests
+    np.testing.assert_allclose(tests.set_index("gene_id").loc[TRENDS, "difference"], SLOPE, rtol=0.17)
+
+
 def test_each_hit_has_its_effect_and_expression_along_the_axis(study, along_pseudotime):
     effects, cells = along_pseudotime.effects, study.cells()
     assert set(effects["gene_id"]) == set(along_pseudotime.tests.query("is_interaction")["gene_id"])

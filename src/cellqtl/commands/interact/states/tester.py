@@ -206,15 +206,17 @@ class _Tester:
         if genotypes.dosages.flipped[lead]:
             dosages = 2 - dosages
         per_unit = _LOG2_AFC_PER_SLOPE / self.axes.sds[term.axis]
-        slope, se = model.slopes[term.axis].estimate(dosages, region.family_of_donor)
         number, by_level = genotypes.genes.index[gene], []
+        overall = self.effects.overall(number, sums.bin_counts, dosages)
+        copies = _expressed_copies(dosages, overall.get("beta", 0))
+        slope, se = model.slopes[term.axis].estimate(copies, region.family_of_donor)
         if test.p_gene <= self.largest_p_of_hit:
             frequency = genotypes.frequency[lead]
             for place, effect in self.effects.by_bin(number, sums.bin_counts, dosages, frequency, term.axis):
                 by_level.append(effect | {"position": self.axes.bin_positions[term.axis, place]})
         return {
             **variant_columns(genotypes, lead, by_level),
-            **self.effects.overall(number, sums.bin_counts, dosages),
+            **overall,
             "status": "tested",
             "term": self.chosen.axis_names[term.axis],
             "shape": term.shape.name,
@@ -223,3 +225,12 @@ class _Tester:
             "p_nominal": test.p_nominal,
             "p_interaction": test.p_gene,
         }
+
+
+def _expressed_copies(dosages: np.ndarray, log2_afc: float) -> np.ndarray:
+    """Twice the effect allele's share of each donor's reads. A change of the fold change moves only that share.
+
+    With the dosage itself, the change at a strong eQTL would depend on which allele is the rarer.
+    """
+    of_effect_allele = dosages * 2**log2_afc
+    return 2 * of_effect_allele / (2 - dosages + of_effect_allele)
