@@ -137,6 +137,8 @@ def _cells(record: RunRecord, settings: RunSettings) -> Iterator[str]:
             f"Cells were normalised with {_NORMALISERS[settings.normaliser]}, and the {settings.aggregate} of "
             f"the {values} was taken by {sample}."
         )
+    if "cells" in record and (condition := record["cells"].get("condition")):
+        yield f"The condition was {condition['column']}, whose baseline is {condition['baseline']}."
     filters = []
     if settings.min_detected > 0:
         filters.append(f"detected in at least {_percent(settings.min_detected)} of samples")

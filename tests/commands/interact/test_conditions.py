@@ -158,6 +158,7 @@ def test_the_command_line_names_the_baseline_and_the_next_step(study, tmp_path, 
     flags = [word for name, value in study.options.items() for word in (f"--{name.replace('_', '-')}", str(value))]
     main(["run", *flags, "--condition", "hours", "--baseline", "16", "--out", str(tmp_path)])
     assert f"cellqtl interact {tmp_path} --with hours" in capsys.readouterr().out
+    assert "The condition was hours, whose baseline is 16." in (tmp_path / "report.html").read_text()
     main(["interact", str(tmp_path), "--with", "hours", "--leads", "--threads", "1"])
     assert "Differences are from the baseline, 16." in capsys.readouterr().out
 
