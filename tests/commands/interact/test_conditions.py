@@ -98,7 +98,14 @@ def test_a_time_course_in_which_donors_lack_levels(study, tmp_path):
     np.testing.assert_allclose(betas, [PER_HOUR * np.array([0, 2, 16])] * 2, atol=0.3)
 
 
-def test_a_number_has_levels_only_with_a_baseline(plain_run):
+def test_cells_without_a_level_are_counted(study, tmp_path, caplog):
+    cells = study.cells()
+    cells.obs["stimulus"] = cells.obs["stimulus"].mask(np.arange(cells.n_obs) % 10 == 0)
+    interact(study.run(tmp_path, cells=cells), "stimulus", cells=cells, leads=True)
+    assert f"Left out {cells.n_obs // 10} cells that lack a value of 'stimulus'" in caplog.text
+
+
+def test_a_number_has_levels_only_with_a_baseline(plain_run, caplog):
     as_levels, as_number = (hits(interact(plain_run, "hours", baseline=level)).loc[TIMED] for level in (0, None))
     assert set(as_levels["term"]) == {"hours=16"}
     np.testing.assert_allclose(as_levels["difference"], 16 * PER_HOUR, rtol=0.2)

@@ -134,6 +134,14 @@ def test_cells_and_donors_without_a_value_are_left_out_and_counted(study, run_in
     np.testing.assert_allclose(hits(outcome).loc[TRENDS, "difference"], SLOPES, atol=0.15)
 
 
+def test_the_report_names_a_cell_type_that_has_no_state(study, tmp_path):
+    cells = study.cells()
+    cells.obs["branch"] = cells.obs["pseudotime"].where(cells.obs["stage"] == "late")
+    outcome = interact(study.run(tmp_path, cells=cells, cell_type="stage"), "branch", cells=cells, leads=True)
+    assert set(outcome.tests["cell_type"]) == {"late"}
+    assert "early was not tested: " in (tmp_path / "report.html").read_text()
+
+
 def test_a_score_that_is_mostly_zero_and_an_axis_that_never_varies(study, run_in_memory):
     cells = study.cells()
     cells.obsm["X_scores"] = np.column_stack([np.ones(N_CELLS), (cells.obs["pseudotime"] - 0.5).clip(lower=0)])
@@ -199,8 +207,8 @@ def test_an_interrupted_scan_resumes(study, tmp_path, monkeypatch):
         ("stimulus", {"baseline": "resting"}, "Did you mean 'rest'"),
         ("as_text", {}, "store it as numbers"),
         ("donor", {}, "100 levels"),
-        ("empty", {}, "does not vary"),
-        ("same", {}, "does not vary"),
+        ("empty", {}, "has no values. Name another"),
+        ("same", {}, "does not vary. Name another"),
         ("in_few_donors", {}, "fewer than 20 unrelated donors"),
     ],
 )

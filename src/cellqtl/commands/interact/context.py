@@ -1,5 +1,6 @@
 """What `--with` names: a trait of samples, a condition that divides them, or a state of single cells."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,8 @@ from cellqtl.samples.conditions import describe_condition, stated_order
 from cellqtl.samples.covariates import read_trait
 from cellqtl.samples.expression import Expression
 from cellqtl.settings.limits import MOST_LEVELS
+
+logger = logging.getLogger(__name__)
 
 _USUAL_AXES = 5
 
@@ -118,13 +121,19 @@ def _from_cells(reopened: Reopened, settings: InteractSettings, in_run: CellLabe
     column = covariate_column(cells, name, as_given=as_given)
     if name in labels.covariates and not pd.api.types.is_numeric_dtype(labels.covariates[name]):
         column = pd.Series(label_column(cells, name, as_given=as_given))  # the run's numbered runs are categories
+    if (n_values := column.nunique()) < 2:
+        fault = "does not vary" if n_values else "has no values"
+        raise InputError(f"The column {name!r} of {cells.name} {fault}. Name another.")
     is_number = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
-    if is_number and settings.baseline is not None and column.nunique() > MOST_LEVELS:
+    if is_number and settings.baseline is not None and n_values > MOST_LEVELS:
         raise InputError(f"{name!r} is a number with too many values to be taken as levels. Leave --baseline out.")
     found = by_sample(column, labels.sample_of_cell, len(labels.samples))
     # A number that varies in only a few samples, as an age may, still belongs to the samples.
     varies_in_most = 2 * found["varies"].sum() > found["value"].notna().sum()
     if is_number and settings.baseline is None and varies_in_most:
+        if n_values <= MOST_LEVELS:
+            message = "%r is taken as a cell state, though it has only %d values. For levels, name a --baseline."
+            logger.warning(message, name, n_values)
         values = column.to_numpy(np.float64, na_value=np.nan)[:, None]
         return reopened, State(name, cells, values, [name], _kinds(in_run))
     is_numeric_covariate = name in labels.covariates and not found["varies"].any()
@@ -147,6 +156,8 @@ def _levels(reopened: Reopened, name: str, baseline: str | None) -> tuple[Reopen
     found = by_sample(pd.Series(column), labels.sample_of_cell, len(labels.samples))
     values = found["value"]
     if (found["varies"] | (found["has_gaps"] & values.notna())).any():
+        if n_lacking := np.count_nonzero(column.isna() & (labels.sample_of_cell >= 0)):
+            logger.warning("Left out %d cells that lack a value of %r.", n_lacking, name)
         reopened = reopened.regrouped(replace(reopened.regrouping or Regrouping(), split_by=name))
         assert reopened.inputs.labelled_cells is not None
         labels = reopened.inputs.labelled_cells[1]

@@ -120,7 +120,7 @@ def _headline(tests: pd.DataFrame, folder: Path, record: InteractRecord) -> str:
 
 
 def _details(record: InteractRecord) -> Iterator[str]:
-    """The baseline or the cells, and the notes."""
+    """The baseline or the cells, the cell types that were not tested, and the notes."""
     by_type = record.get("cell_types", {}).values()
     baselines = dict.fromkeys(of_type.get("baseline") for of_type in by_type)
     if levels := [level for level in baselines if isinstance(level, str)]:
@@ -131,4 +131,7 @@ def _details(record: InteractRecord) -> Iterator[str]:
         yield f"The tests used {n_cells:,} cells" + (
             f", and left out {n_lacking:,} without a value." if n_lacking else "."
         )
+    for name, of_type in record.get("cell_types", {}).items():
+        if "not_tested" in of_type:
+            yield f"{name} was not tested: {of_type['not_tested']}."
     yield from record["notes"]
