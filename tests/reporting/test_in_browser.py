@@ -304,12 +304,13 @@ def test_a_genes_page_in_a_negative_control_says_so(visit, run, strongest, tmp_p
 def test_a_genes_page_draws_its_interaction_by_level_and_along_a_state(visit, tmp_path):
     result = StateStudy(tmp_path).run(tmp_path / "run", cell_type="stage")
     for gene, options, n_points, labels in [
-        ("time_course_minor", {"with_": "hours", "baseline": 0}, 3, {"0", "2", "16", "baseline: 0"}),
+        ("time_course_minor", {"with_": "hours", "baseline": 0}, 3, {"0", "2", "16", "hours (baseline: 0)"}),
         ("peak_minor", {"with_": "pseudotime", "pool": ["early", "late"]}, 5, {"pseudotime"}),
     ]:
         effects = interact(result, **options).effects.query("gene_id == @gene")
         page = visit(result)
         assert search(page, gene) == gene
+        assert f"depends on {options['with_']} in early" in page.locator("#page .verdict").inner_text()
         charts = page.locator("#page h2:text-is('Effects that change') ~ .row").first.locator("svg[aria-label]")
         assert charts.count() == 2 * effects["cell_type"].nunique()
         genotypes, effect = charts.nth(0), charts.nth(1)

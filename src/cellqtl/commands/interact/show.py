@@ -82,13 +82,14 @@ def expression_name(record: InteractRecord) -> str:
 def _effects_of_hits(folder: Path, tests: pd.DataFrame, record: InteractRecord) -> Iterator[Listing]:
     if len(effects := effects_of_hits(folder, tests)):
         where = "each fifth of the cells along its axis" if _is_state(record) else "each level"
+        trait = InteractSettings.as_recorded(record["settings"]).with_
         yield listing(
             "Effects of the interactions",
             effects,
             INTERACTION_EFFECTS,
             _SHOWN_OF_EFFECTS,
             note=f"Each interaction's effect in {where}. {INTERACTION_EFFECTS.file} has these rows.",
-            headings={"beta": effect_name(record), "beta_se": "its se"}
+            headings={"beta": effect_name(record), "beta_se": "its se", "level": trait}
             | {
                 name: f"{expression_name(record)}, {copies}"
                 for name, copies in zip(EXPRESSION_BY_COPIES, _COPIES, strict=True)

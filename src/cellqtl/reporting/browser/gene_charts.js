@@ -163,13 +163,20 @@ export function interaction(rows, gene, headings, width) {
   const { cell_type, variant_id, axis, baseline, effect_allele, other_allele } = rows[0];
   const place = axis === undefined ? "level" : "position";
   const isCrowded = place === "level" && LETTER_WIDTH * d3.sum(rows, (row) => row.level.length + 2) > width - 60;
-  const levels = { ...axisLabel(`baseline: ${baseline}`), type: "point", domain: rows.map((row) => row.level), tickRotate: isCrowded ? -35 : 0 };
+  const levels = {
+    ...axisLabel(`${headings.level} (baseline: ${baseline})`),
+    type: "point",
+    domain: rows.map((row) => row.level),
+    tickRotate: isCrowded ? -35 : 0,
+  };
+  const marginBottom = isCrowded ? 79 : 39;
+  const labelOffset = marginBottom - 6; // at the very edge, a name's underscores are cut off
   const shared = {
     width,
     height: isCrowded ? 215 : 175,
     marginLeft: 52,
-    ...(isCrowded && { marginBottom: 76 }),
-    x: place === "level" ? levels : { ...axisLabel(axis), ticks: 5, inset: 8 },
+    marginBottom,
+    x: { ...(place === "level" ? levels : { ...axisLabel(axis), ticks: 5, inset: 8 }), labelOffset },
   };
   const title = `${gene.name} and ${variant_id} in ${cell_type}`;
   const colours = [BLUE, GREY, ORANGE];

@@ -23,6 +23,7 @@ export async function genePage(number, width) {
     await Promise.all(names.map(async (name) => [name, await rowsOfGene(name, number)])),
   );
   const [own, sharing, [joint]] = RUN_TABLES.map((name) => records(rowsOf[name] ?? {}));
+  const changes = records(rowsOf.interaction_effects ?? {});
 
   const section = (listing) => tableSection(listing, rowsOf[listing.name]);
   const ofRun = RUN_TABLES.flatMap((name) => listings.filter((listing) => listing.name === name));
@@ -32,9 +33,16 @@ export async function genePage(number, width) {
     content: [
       note(whereIs(number)),
       ...(contents.isControl ? [make("p", { className: "failed" }, CONTROL_NOTE)] : []),
-      make("p", { className: "verdict" }, verdict(own, sharing, joint), " ", ...direction(own, sharing)),
+      make(
+        "p",
+        { className: "verdict" },
+        verdict(own, sharing, joint),
+        " ",
+        ...direction(own, sharing),
+        ...dependence(changes),
+      ),
       ...forests(gene, sharing, Math.min(width, 560)),
-      ...interactions(gene, records(rowsOf.interaction_effects ?? {}), Math.min(width, 380)),
+      ...interactions(gene, changes, Math.min(width, 380)),
       ...panels(gene, own, records(rowsOf.plots), records(rowsOf.credible_sets ?? {}), width),
       ...[...ofRun, ...ofAnalyses].flatMap(section),
     ],
@@ -100,10 +108,25 @@ function forests(gene, sharing, width) {
   ];
 }
 
+/** By column. That of `level` is the trait's name. */
+function headingsOfEffects() {
+  const { columns } = contents.listings.find(({ name }) => name === "interaction_effects");
+  return Object.fromEntries(columns.map(({ name, heading }) => [name, heading]));
+}
+
+/** An effect that changes sign can leave a gene without any call, so the verdict alone would mislead. */
+function dependence(effects) {
+  return d3
+    .groups(effects, (row) => row.axis ?? headingsOfEffects().level)
+    .map(([context, rows]) => {
+      const cellTypes = [...new Set(rows.map((row) => row.cell_type))].join(", ");
+      return ` It has an effect that depends on ${context} in ${cellTypes}.`;
+    });
+}
+
 function interactions(gene, effects, width) {
   if (!effects.length) return [];
-  const { columns } = contents.listings.find(({ name }) => name === "interaction_effects");
-  const headings = Object.fromEntries(columns.map(({ name, heading }) => [name, heading]));
+  const headings = headingsOfEffects();
   const charts = d3
     .groups(effects, (row) => row.cell_type)
     .flatMap(([, rows]) => interaction(rows, gene, headings, width));
