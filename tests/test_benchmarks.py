@@ -12,7 +12,7 @@ import pytest
 from benchmarks.shared import pages
 
 ROOT = Path(__file__).parents[1]
-IN_OTHER_ENVIRONMENTS = {"matrix_eqtl", "scanpy_sums"}
+IN_OTHER_ENVIRONMENTS = {"cellregmap_pairs", "matrix_eqtl", "scanpy_sums"}
 SCRIPTS = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts)
     for path in sorted(ROOT.glob("benchmarks/*/*.py"))

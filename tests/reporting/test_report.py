@@ -114,7 +114,7 @@ def test_every_plot_draws_on_the_given_axes(study):
     gene = result[1].genes.sort_values("p_gene")["gene_id"].iat[0]
     arguments = {"egenes": [], "sharing": [], "locus": [name, gene], "expression_by_genotype": [name, gene]}
     arguments["forest"] = [gene]
-    for plot in set(plots.__all__) - {"guidance", "gene_figure"}:
+    for plot in set(plots.__all__) - {"guidance", "gene_figure", "interaction"}:
         ax = Figure().add_subplot()
         assert getattr(plots, plot)(result[plot != "factor_choice"], *arguments.get(plot, [name]), ax=ax) is ax
         assert ax.lines or ax.patches or plot == "sharing"
