@@ -36,10 +36,10 @@ class StateStudy:
     Each gene's causal variant has the gene's name.
     """
 
-    def __init__(self, folder):
+    def __init__(self, folder, minor_frequency=0.3):
         rng, self.folder = np.random.default_rng(0), folder
         donors = [f"D{number:02}" for number in range(N_DONORS)]
-        frequencies = np.repeat([0.3, 0.7] * len(KINDS), VARIANTS_PER_GENE)
+        frequencies = np.repeat([minor_frequency, 1 - minor_frequency] * len(KINDS), VARIANTS_PER_GENE)
         names = [f"{gene}{other or ''}" for gene in GENES for other in range(VARIANTS_PER_GENE)]
         self.calls = pd.DataFrame(rng.binomial(2, frequencies[:, None], (len(names), N_DONORS)), names, donors)
         starts = 100_000 * np.arange(1, len(GENES) + 1)

@@ -40,6 +40,13 @@ def prepare_call(name: str, options: dict[str, Any]) -> Callable[[], Any]:
     """The call to time. Its result is opened, or its AnnData read, beforehand."""
     if name == "Pseudobulks[cell type]":
         return partial(cellqtl.Pseudobulks(Path(options["folder"])).__getitem__, CELL_TYPE)
+    if name == "interaction":
+        from matplotlib.figure import Figure
+
+        result = cellqtl.open(options["folder"])
+        hit = result.table("interaction_effects").iloc[0]
+        plot = partial(cellqtl.plots.interaction, result, hit["cell_type"], hit["gene_id"])
+        return lambda: plot(ax=Figure().add_subplot()).figure.savefig(io.BytesIO())
     if name in READERS or name in PLOTS:
         genes = cellqtl.open(options["folder"]).genes
         lead = genes[genes["cell_type"] == CELL_TYPE].sort_values(["p_gene", "p_nominal", "gene_id"]).iloc[0]

@@ -77,6 +77,7 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
             with_="sex",
             traits=pseudobulk / "covariates.tsv",
             scale="log2",
+            fdr=0.9,  # so that there is a hit to draw
         ),
         row("replicate", **run, reference=inputs / "reference"),
         row("ase", **run, allele_counts=inputs / "allele_counts.tsv", genotypes=inputs / "phased.vcf"),
@@ -107,6 +108,7 @@ def rows(inputs: Path, out: Path, design: dict[str, Any]) -> list[Row]:
         python("`open`, and a result's slowest method", ["open", *READERS], **run),
         python("a cell type of a `Pseudobulks`", ["Pseudobulks[cell type]"], folder=out / "samples"),
         python(f"the slowest of {len(PLOTS)} `plots`, as PNG", list(PLOTS), folder=out / "guided"),
+        python("`plots.interaction`, as PNG", ["interaction"], folder=out / "map"),
     ]
 
 

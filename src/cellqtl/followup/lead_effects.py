@@ -12,6 +12,7 @@ from cellqtl.association.fold_change import fold_changes
 from cellqtl.followup.abundances import Abundances
 from cellqtl.followup.families import sample_families, study_families
 from cellqtl.followup.reopen import Reopened
+from cellqtl.genetics.filters import may_be_absent
 from cellqtl.models.cell_type import CellType
 from cellqtl.running.checkpoints import Work, read_checkpoints, run_with_checkpoints
 from cellqtl.running.session import Session
@@ -77,10 +78,12 @@ def _fitter(cell_type: CellType, abundances: Abundances, study: Study, families:
     constant_effect = np.ones((len(cell_type.samples), 1))
     gene_ids = cell_type.genes["gene_id"].drop_duplicates()
 
-    def fit_lead(gene: int, values: np.ndarray, dosages: np.ndarray) -> FoldChange:
+    def fit_lead(gene: int, values: np.ndarray, dosages: np.ndarray, is_rare: bool) -> FoldChange:
         covariates = covariates_of(gene, values)
         if covariates is None:
             return FoldChange("low_expression")
+        if is_rare:  # to say that it is constant would give away these donors' genotypes
+            return FoldChange("rare_allele")
         if not dosages.any():
             return FoldChange("no_genotypes")
         fit = fold_changes(values, abundances.depths, covariates, dosages, constant_effect, clusters)
@@ -94,6 +97,8 @@ def _fitter(cell_type: CellType, abundances: Abundances, study: Study, families:
     def fit_batch(leads: pd.DataFrame) -> pd.DataFrame:
         genes = gene_ids.index.to_numpy()[pd.Index(gene_ids).get_indexer(pd.Index(leads["gene_id"]))]
         dosages = dosages_of(study, leads["variant_row"].to_numpy(), cell_type.donors)
-        return pd.DataFrame(map(fit_lead, genes, abundances.of(genes), dosages[:, clusters.donor_of_sample]))
+        is_rare = may_be_absent(leads["effect_allele_freq"].to_numpy(), len(cell_type.donors), len(study.donors))
+        is_rare &= (leads["cell_type"] != cell_type.name).to_numpy()
+        return pd.DataFrame(map(fit_lead, genes, abundances.of(genes), dosages[:, clusters.donor_of_sample], is_rare))
 
     return fit_batch

@@ -99,6 +99,13 @@ def least_maf_in_subset(n_tested: int, n_donors: int) -> float:
     return max(n_copies, 2) / n_alleles
 
 
+def may_be_absent(frequency: np.ndarray, n_tested: int, n_donors: int) -> np.ndarray:
+    """Whether each allele, by its frequency among all donors, is rarer than `least_maf_in_subset`."""
+    least = least_maf_in_subset(n_tested, n_donors) if n_tested < n_donors else 0
+    # A quarter of a copy is more than a table's rounding of the frequency.
+    return np.minimum(frequency, 1 - frequency) < least - 0.125 / n_donors
+
+
 @kernel
 def _tally(dosages: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """All that the filters need of `dosages` (variants x donors, NaN if missing), in one pass.

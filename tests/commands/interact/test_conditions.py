@@ -219,3 +219,24 @@ def test_simulated_interactions_are_found_with_their_true_sizes(tmp_path):
         ratios = found["difference"] / (found["effect"] * 2 / np.log(2))
         assert ratios.min() > 0.5
         assert ratios.median() == pytest.approx(1, abs=0.2)
+
+
+def test_a_small_group_gets_no_test_of_an_allele_that_it_may_lack(study, tmp_path):
+    """Eleven donors almost surely have an allele of frequency 0.3, but may lack one of 0.12."""
+    rare = StateStudy(tmp_path, minor_frequency=0.12)
+    cells = rare.cells()
+    is_in_group = cells.obs["donor"] < "D11"
+    cells.obs["group"] = np.where(is_in_group, "few", "many")
+    cells.obs["kind"] = np.where(is_in_group & (cells.obs["mito"] < 0.05), "small", "large")
+    for which, expected in ((rare, "rare_allele"), (study, "tested")):
+        own = which.cells()
+        own.obs = cells.obs
+        run = which.run(tmp_path / expected, cells=own, cell_type="kind", min_donors=10)
+        tests = interact(run, "group", cells=own, leads=True).tests.set_index("gene_id")
+        assert tests.loc["constant_minor", "status"] == expected
+        cellqtl.effects(run.folder, cells=own, threads=1)
+        in_small = (
+            cellqtl.open(run.folder).table("effects").query("cell_type == 'small' and gene_id == 'constant_minor'")
+        )
+        assert (in_small["status"] == "rare_allele").all() == (which is rare)
+        assert len(in_small)

@@ -16,8 +16,8 @@ EFFECTS = Table(
             "status",
             "text",
             "`estimated`; `low_expression` (fewer than 10 non-zero samples beyond the covariates); `no_genotypes` (the "
-            "variant is constant or poorly called there); or `unbounded` (the fold change is beyond 2^10, or cannot be "
-            "told apart from the covariates)",
+            "variant is constant or poorly called there); `rare_allele` (so few donors may all lack the minor allele); "
+            "or `unbounded` (the fold change is beyond 2^10, or cannot be told apart from the covariates)",
         ),
         Column("log2_afc", "number", "log2 of a chromosome's expression with the effect allele over that without"),
         columns.SE,

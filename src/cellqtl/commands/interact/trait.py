@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from cellqtl.followup.abundances import Abundances, GeneCovariates
 from cellqtl.followup.egenes import batches_of
 from cellqtl.followup.families import sample_families, study_families
 from cellqtl.followup.reopen import Reopened
+from cellqtl.genetics.filters import may_be_absent
 from cellqtl.models.cell_type import CellType
 from cellqtl.running.checkpoints import run_with_checkpoints
 from cellqtl.running.session import Session
@@ -47,6 +49,14 @@ class _Encoded:
     """The mean or the level at which all columns are 0."""
     levels: list[str]
     """In order. A number has none."""
+
+    @cached_property
+    def fewest_donors(self) -> int:
+        """The donors of the smallest level. A number counts as one level, unless it has only two values."""
+        level = np.unique(self.columns, axis=0, return_inverse=True)[1].ravel()
+        if not self.levels and level.max() > 1:
+            return len(self.clusters.donors)
+        return int(pd.Series(self.clusters.donor_of_sample).groupby(level).nunique().min())
 
 
 def trait_tests(
@@ -143,12 +153,15 @@ class _Tester:
         pattern_of_variant = pd.factorize(np.array([variant.tobytes() for variant in dosages], object))[0]
         numbers = genotypes.genes.index.to_numpy()
         values = self.abundances.of(numbers)
+        is_rare = may_be_absent(genotypes.frequency, self.trait.fewest_donors, len(self.study.donors))
 
         def test_gene(gene: int, variants: range) -> dict[str, object]:
             if (model := self._model(numbers[gene], values[gene])) is None:
                 return {"status": "low_expression"}
             if not self.wanted.leads_only:
                 return self._test_window(model, genotypes, dosages, pattern_of_variant, gene)
+            if is_rare[variants.start]:  # a failed fit would tell that no donor of a level has the allele
+                return variant_columns(genotypes, variants.start) | {"status": "rare_allele"}
             pair = self._test_pair(model, genotypes, dosages, variants.start)
             return pair | {
                 "status": "tested" if "p_nominal" in pair else "unbounded",
