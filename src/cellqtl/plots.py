@@ -13,8 +13,8 @@ variant : str
     The ID of a variant that was tested for the gene, or its position, as `chr1:100`.
 ax : matplotlib.axes.Axes
     Where to draw. The default is a new figure.
-**inputs
-    Further keywords of `cellqtl.plot`: `cache`, `gwas_columns`, or where an input of the run has moved.
+other keywords
+    Those of `cellqtl.plot`: `cache`, `gwas_columns`, or where an input of the run has moved.
 """
 
 import textwrap
