@@ -133,7 +133,7 @@ class _Tester:
         self.cell_type, self.study, self.chosen, self.wanted = cell_type, study, chosen, wanted
         self.clusters = Clusters(np.arange(len(cell_type.donors)), chosen.family_of_donor)
         # All expressed genes are summed, so that the hidden factors do not depend on which are tested.
-        self.summed = cell_type.genes.index[cell_type.genes["row"] >= 0]
+        self.summed = cell_type.genes.index[cell_type.genes["row"] >= 0].to_numpy()
         self.largest_p_of_hit = settings.fdr if settings.fdr_method in ("bh", "bonferroni") else 1.0
 
     def run(self, session: Session, expression: Expression) -> list[Path]:
@@ -150,7 +150,7 @@ class _Tester:
         cells = self.chosen.with_depths(abundances.depths)
         progress = partial(session.progress, f"Summing the cells of {cell_type.name}")
         with ThreadPoolExecutor(self.study.settings.threads) as pool:
-            self.sums = DonorSums(cells, self.summed.to_numpy(), n_donors, pool, progress)
+            self.sums = DonorSums(cells, self.summed, n_donors, pool, progress)
         self.axes, donors = cells.axes, cell_type.design.donor_of_sample
         self.donor_depths = np.bincount(donors, abundances.depths)
         averaging = sparse.csr_array((abundances.depths / self.donor_depths[donors], (donors, np.arange(len(donors)))))
@@ -166,7 +166,8 @@ class _Tester:
         if genotypes.genes.empty:
             return pd.DataFrame()
         region = Region(RegionGenotypes(genotypes.dosages), self.clusters)
-        sums = self.sums.of(self.summed.get_indexer(genotypes.genes.index))
+        # The index is this thread's own: pandas can fail if two threads make the first look-up in one.
+        sums = self.sums.of(pd.Index(self.summed).get_indexer(genotypes.genes.index))
         expression = self.cell_type.adjusted_expression(genotypes.genes["row"].to_numpy())
 
         def test_gene(gene: int, variants: range) -> dict[str, object]:
