@@ -3,6 +3,7 @@ import pytest
 from dense_model import random_design
 
 from cellqtl.association.covariance import Basis
+from cellqtl.association.low_rank import weighted_products
 
 
 @pytest.mark.parametrize(("n_covariates", "tabulated"), [(3, True), (40, False)])
@@ -17,7 +18,7 @@ def test_low_rank_products_equal_the_plain_ones_at_any_ratio(n_covariates, tabul
     quick_products = zip(
         low_rank.covariates_at_donors(weights),
         low_rank.covariates_rotated_back(weights),
-        low_rank.crossed(weights, columns, 2),
+        np.tensordot(weights @ basis.vectors.T, weighted_products(basis.vectors, covariates[:, :2], columns), 1),
         np.column_stack(low_rank.traces(weights)),
         strict=True,
     )

@@ -7,6 +7,7 @@ For N samples of D donors, with Z mapping donors to samples,
 K is the kinship and S is diag(1 / cells) or diag(1 / reads), each scaled to a mean diagonal of 1. For a fixed
 sampling share u, V splits into contrasts within donors, which the ratio does not touch, and D weighted donor means,
 which one D x D eigendecomposition makes independent at every ratio. So the cost grows with donors, not samples.
+A sparse K needs only one small eigendecomposition for each family.
 """
 
 from collections import defaultdict
@@ -15,12 +16,20 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from scipy import linalg
 
-from cellqtl.association.low_rank import LowRankWeights, weighted_products
+from cellqtl.association.low_rank import LowRankWeights, singular_vectors, weighted_products
 from cellqtl.jit import kernel
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+    from cellqtl.association.blocks import FamilyRotation
+
+KinshipMatrix: TypeAlias = "np.ndarray | sparse.csr_array"
+"""Donors x donors. A sparse one is zero between small families. Most runs have none, and never import its library."""
 
 N_SAMPLING_SHARES = 11
 """How many values of u are tried. Each needs a basis."""
@@ -44,7 +53,7 @@ class Design:
     """N x C, orthonormal, spanning the intercept."""
     donor_effect: bool = False
     """Whether V has the term Z K Z'."""
-    kinship: np.ndarray | None = None
+    kinship: "KinshipMatrix | None" = None
     """D x D covariance of the donor effect; None for independent donors."""
     sampling_variance: np.ndarray | None = None
     """Each sample's sampling variance, up to a common factor."""
@@ -95,14 +104,21 @@ class Basis:
         self.precision = 1 / noise
         self.donor_precision = design.sum_by_donor(self.precision)
         self.rotation: np.ndarray | None = None
-        """R, or None where it is the diagonal matrix of the roots of `donor_precision`."""
+        """R, for a full kinship."""
+        self.families: FamilyRotation | None = None
+        """R, for a sparse kinship. Without either, R is the diagonal matrix of the roots of `donor_precision`."""
         self.eigenvalues = self.donor_precision
-        if design.kinship is not None:
-            root = np.sqrt(self.donor_precision)[:, None]
-            weighted = root * design.kinship * root.T
+        root = np.sqrt(self.donor_precision)
+        if isinstance(design.kinship, np.ndarray):
+            weighted = root[:, None] * design.kinship * root
             eigenvalues, vectors = _float32_eigh(weighted.astype(np.float32)) if rough else np.linalg.eigh(weighted)
             self.eigenvalues = np.maximum(eigenvalues, 0, dtype=np.float64)
-            self.rotation = root * vectors
+            self.rotation = root[:, None] * vectors
+        elif design.kinship is not None:
+            from cellqtl.association import blocks
+
+            self.families = blocks.FamilyRotation(design.kinship, root)
+            self.eigenvalues = self.families.eigenvalues
         self.ratios = np.zeros(1) if ratios is None else ratios
         # With one sample a donor, only a kinship or single cells can tell the donor effect from the residual.
         identifiable = design.kinship is not None or len(noise) > design.n_donors or design.n_cells is not None
@@ -112,11 +128,12 @@ class Basis:
         self.covariates_between, self.covariates_within = self.split(design.covariates)
         self.gram_within = self.covariates_within.T @ self.covariates_within
         self.weights = self.weights_at(self.ratios[:, None])
+        between_grid = np.sqrt(self.ratios[1:] * self.ratios[:-1])
+        self.vectors = singular_vectors(self.weights_at(np.append(self.ratios, between_grid)[:, None]))
+        """The weights at any ratio are a combination of these few rows."""
         self.low_rank: LowRankWeights | None = None
         if self.rotation is not None:
-            between_grid = np.sqrt(self.ratios[1:] * self.ratios[:-1])
-            possible = self.weights_at(np.append(self.ratios, between_grid)[:, None])
-            self.low_rank = LowRankWeights(self.rotation, self.covariates_between, possible)
+            self.low_rank = LowRankWeights(self.rotation, self.covariates_between, self.vectors)
         self.whiteners = _whiteners(self.gram_within + self.crossed(self.covariates_between))
         self.log_det_covariance = np.log(noise).sum() - np.log(self.weights).sum(axis=1)
 
@@ -147,12 +164,16 @@ class Basis:
 
     def rotate(self, by_donor: np.ndarray) -> np.ndarray:
         """R' times a matrix."""
+        if self.families:
+            return self.families.transposed @ by_donor
         if self.rotation is None:
             return np.sqrt(self.donor_precision)[:, None] * by_donor
         return (by_donor.T @ self.rotation).T
 
     def to_donors(self, rotated: np.ndarray) -> np.ndarray:
         """R times a matrix."""
+        if self.families:
+            return self.families.matrix @ rotated
         return self.rotate(rotated) if self.rotation is None else self.rotation @ rotated
 
     def weights_at(self, ratio: float | np.ndarray) -> np.ndarray:
@@ -165,16 +186,27 @@ class Basis:
 
     def crossed(self, between: np.ndarray) -> np.ndarray:
         """The donor means' part of X' V^-1 times these columns, at each ratio."""
-        if self.low_rank is None:
-            return weighted_products(self.weights, self.covariates_between, between)
-        return self.low_rank.crossed(self.weights, between, self.covariates_between.shape[1])
+        by_vector = weighted_products(self.vectors, self.covariates_between, between)
+        return np.tensordot(self.weights @ self.vectors.T, by_vector, 1)
+
+    @property
+    def relatives(self) -> np.ndarray:
+        """2 x pairs: the donors of each pair that a sparse kinship puts in one family."""
+        return self.families.pairs if self.families else np.empty((2, 0), np.intp)
+
+    def entries(self, weights: np.ndarray) -> np.ndarray:
+        """Z' V^-1 Z for each row of weights: its diagonal, and then its entries for the `relatives`.
+
+        The other entries are 0, unless a full kinship has a part in V.
+        """
+        return self.families.entries(weights) if self.families else weights * self.donor_precision
 
     def traces(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The traces of Z' V^-1 Z and of its square, for each row of weights."""
         if self.low_rank is not None:
             return self.low_rank.traces(weights)
-        diagonal = weights * self.donor_precision
-        return diagonal.sum(axis=-1), np.square(diagonal).sum(axis=-1)
+        diagonal, of_relatives = np.split(self.entries(weights), [self.design.n_donors], axis=-1)
+        return diagonal.sum(axis=-1), np.square(diagonal).sum(axis=-1) + 2 * np.square(of_relatives).sum(axis=-1)
 
 
 @kernel
@@ -234,9 +266,12 @@ def basis_makers(design: Design) -> list[Callable[[], Basis]]:
     return [partial(Basis, mix, 1.0) for mix in mixes]
 
 
-def mixed_kinship(kinship: np.ndarray, independent_share: float) -> np.ndarray:
+def mixed_kinship(kinship: KinshipMatrix, independent_share: float) -> KinshipMatrix:
     """The D x D kinship, with a share of it replaced by the identity."""
-    return (1 - independent_share) * kinship + independent_share * np.eye(len(kinship))
+    mixed = (1 - independent_share) * kinship
+    diagonal = np.diag_indices(kinship.shape[0])
+    mixed[diagonal] += independent_share
+    return mixed
 
 
 def sampling_shares(sampling: np.ndarray) -> np.ndarray:
@@ -261,23 +296,27 @@ def sampling_shares(sampling: np.ndarray) -> np.ndarray:
     return np.interp(np.linspace(0, total_change[-1], N_SAMPLING_SHARES), total_change, fine)
 
 
-def scaled_kinship(kinship: np.ndarray, donor_of_sample: np.ndarray) -> np.ndarray:
+def scaled_kinship(kinship: KinshipMatrix, donor_of_sample: np.ndarray) -> KinshipMatrix:
     """The model's K: the kinship with negative eigenvalues set to 0, and a mean diagonal of 1 over samples.
 
     Parameters
     ----------
     kinship : (D, D)
-        Symmetric, on any scale.
+        Symmetric, on any scale. A sparse one needs no change.
     donor_of_sample : (N,)
 
     Returns
     -------
     (D, D)
     """
+    if not isinstance(kinship, np.ndarray):
+        return kinship
     clipped = kinship
     try:  # A Cholesky factorisation rules out negative eigenvalues ten times as quickly as a search for them.
         np.linalg.cholesky(kinship + _ROUNDING * kinship.diagonal().mean() * np.eye(len(kinship)))
     except np.linalg.LinAlgError:
+        from scipy import linalg
+
         negative, eigenvectors = linalg.eigh(kinship, subset_by_value=(-np.inf, 0))
         clipped = kinship - (eigenvectors * negative) @ eigenvectors.T
     scaled = clipped / clipped.diagonal()[donor_of_sample].mean()

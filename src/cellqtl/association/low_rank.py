@@ -36,7 +36,7 @@ def _once(compute: Callable[["LowRankWeights"], np.ndarray]) -> Callable[["LowRa
 
 
 class LowRankWeights:
-    """The singular vectors of one basis's weights, and their products. Methods take `weights` as genes or ratios x D.
+    """The products of one basis's singular vectors with its full R. Methods take `weights` as genes or ratios x D.
 
     Parameters
     ----------
@@ -44,23 +44,15 @@ class LowRankWeights:
         The basis's R.
     covariates : (D, C)
         X, as rotated donor means.
-    possible_weights : (ratios, D)
-        The weights on a grid that covers every ratio that a gene can have.
+    vectors : (vectors, D)
+        From `singular_vectors`.
     """
 
-    def __init__(self, rotation: np.ndarray, covariates: np.ndarray, possible_weights: np.ndarray) -> None:
-        self.rotation, self.covariates = rotation, covariates
-        scaled = possible_weights / np.linalg.norm(possible_weights, axis=1, keepdims=True)
-        vectors, singular_values, _ = np.linalg.svd(scaled.T, full_matrices=False)
-        self.vectors = np.ascontiguousarray(vectors.T[singular_values > _LEFT_OUT])
+    def __init__(self, rotation: np.ndarray, covariates: np.ndarray, vectors: np.ndarray) -> None:
+        self.rotation, self.covariates, self.vectors = rotation, covariates, vectors
         self.tabulated = len(self.vectors) * covariates.shape[1] <= _MOST_COLUMNS_PER_DONOR * len(rotation)
         self.lock = RLock()
         self.computed: dict[object, np.ndarray] = {}
-
-    def crossed(self, weights: np.ndarray, rotated: np.ndarray, n_covariates: int) -> np.ndarray:
-        """X' diag(weights) times a matrix: weights x leading covariates x its columns."""
-        by_vector = weighted_products(self.vectors, self.covariates[:, :n_covariates], rotated)
-        return self._combine(weights, by_vector)
 
     def covariates_at_donors(self, weights: np.ndarray) -> np.ndarray:
         """R diag(weights) X, as weights x covariates x donors."""
@@ -103,6 +95,15 @@ class LowRankWeights:
         gram = self.rotation.T @ self.rotation
         single_traces = self.vectors @ gram.diagonal()
         return np.vstack([self.vectors @ np.square(gram, out=gram) @ self.vectors.T, single_traces])
+
+
+def singular_vectors(possible_weights: np.ndarray) -> np.ndarray:
+    """Orthonormal rows that span the weights (ratios x D) of a grid that covers every ratio that a gene can have."""
+    scaled = possible_weights / np.linalg.norm(possible_weights, axis=1, keepdims=True)
+    if len(scaled) == 1:
+        return scaled
+    vectors, singular_values, _ = np.linalg.svd(scaled.T, full_matrices=False)
+    return np.ascontiguousarray(vectors.T[singular_values > _LEFT_OUT])
 
 
 def weighted_products(weights: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ Axes of ancestry are taken out of the genotypes first: the LD that they cause is
 A variant's variance differs between ancestries, and on X between the sexes, so donors are permuted within such groups.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from math import ceil
@@ -28,6 +29,9 @@ _LEAST_VARIANCE_LEFT = 1e-3
 """A variant that ancestry all but explains is scaled as if it kept this share of its variance."""
 _LEAST_ROUNDED_R2 = 0.98
 """Hard calls stand in for dosages whose r^2 with them is above this. Rounding others would weaken their LD."""
+
+_SAFE_SDS = 16
+"""A permuted g' r lies further from its mean than this many times the scores' norm with a chance under 1e-25."""
 
 _Donors = TypeVar("_Donors", float, np.ndarray)
 
@@ -116,7 +120,7 @@ class Permutations:
         -------
         (permutations,)
         """
-        rounded = integer_scores(scores)
+        rounded = integer_scores(scores, self.members)
         tables = self._arrange_groups(rounded, generator)
         score_squares = np.square(rounded, dtype=np.float64).sum()
         # The largest penalised z^2 has the smallest (1 - r^2) * penalty factor, which needs no logarithm.
@@ -187,13 +191,17 @@ def _minimise_dense(lowest: np.ndarray, penalty_factors: np.ndarray, correlation
             lowest[column] = min(lowest[column], (np.float32(1) - row[column] * row[column]) * penalty_factor)
 
 
-def integer_scores(scores: np.ndarray) -> np.ndarray:
-    """Scores scaled and rounded to int16 with a sum of exactly 0.
+def integer_scores(scores: np.ndarray, groups: Sequence[np.ndarray | slice] = (slice(None),)) -> np.ndarray:
+    """Scores scaled and rounded to int16 with a sum of exactly 0, so that their products with genotypes fit too.
 
-    Then g' r = (g - 1)' r for calls of 0, 1 and 2, so it cannot exceed the sum of absolute scores, which fits.
+    g' r = (g - 1)' r for calls of 0, 1 and 2, so it cannot exceed the sum of absolute scores. With thousands of donors
+    that would leave few digits. But under permutation within `groups` of donors, Hoeffding's inequality keeps g' r near
+    the groups' sums. A partial sum may overflow, since it wraps around and back.
     """
     centred = scores - scores.mean()
-    scaled = centred * ((np.iinfo(np.int16).max - len(scores)) / np.abs(centred).sum())
+    largest = np.iinfo(np.int16).max
+    probable_bound = sum(abs(centred[donors].sum()) for donors in groups) + _SAFE_SDS * np.linalg.norm(centred)
+    scaled = centred * max((largest - len(scores)) / np.abs(centred).sum(), largest / 2 / probable_bound)
     rounded = np.floor(scaled)
     # Round up again those that lost most, until the sum is 0.
     rounded[np.argsort(rounded - scaled, kind="stable")[: -int(rounded.sum())]] += 1

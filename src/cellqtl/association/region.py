@@ -10,9 +10,12 @@ from cellqtl.association.forest import BLOCK
 from cellqtl.association.forest_growth import grow_forest
 from cellqtl.association.packed import PackedDosages, pack
 from cellqtl.association.simd import tiled
+from cellqtl.jit import kernel
 
 _GENES_TOGETHER = 16
 """How many genes' dense products are in memory at once."""
+_TERMS_AT_A_TIME = 2**16
+"""This many terms of quadratic forms stay in the processor's cache."""
 _MOST_FRACTIONAL = 0.25
 """With a larger share of fractional dosages, a dense product beats adding their remainders one by one."""
 
@@ -62,6 +65,19 @@ class RegionGenotypes:
         dosages -= dosages.mean(axis=1, keepdims=True)
         return dosages
 
+    def quadratic_forms(self, rows: range, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Weighted sums of each row's `centred` dosages: their squares, and then the products of some pairs of donors.
+
+        `pairs` are 2 x pairs, and `weights` are genes x (donors + pairs). The result is genes x rows.
+        """
+        sums, variants = np.empty((len(weights), len(rows))), self.variant_of_row[rows.start : rows.stop]
+        terms = np.empty((max(_TERMS_AT_A_TIME // weights.shape[1], 32), weights.shape[1]))
+        for start in range(0, len(rows), len(terms)):
+            dosages = self.dosages[variants[start : start + len(terms)]]
+            _centred_products(dosages, pairs, terms)
+            sums[:, start : start + len(dosages)] = weights @ terms[: len(dosages)].T
+        return sums
+
     def product(self, strips: np.ndarray, rows: range) -> np.ndarray:
         """The rows' dosages times a `tiled` table, in the table's precision. The first row must start a block."""
         if len(self.dosages.remainder) == 0:
@@ -96,3 +112,19 @@ class RegionGenotypes:
                 products[gene][row : row + len(block)] = joined[:, column : column + width]
                 column += width
         return products
+
+
+@kernel
+def _centred_products(dosages: np.ndarray, pairs: np.ndarray, terms: np.ndarray) -> None:
+    """Fill in the first rows of `terms`: each variant's squared centred dosages, then their products for the pairs."""
+    n_donors = dosages.shape[1]
+    for variant in range(len(dosages)):
+        row, out = dosages[variant], terms[variant]
+        total = 0  # in fixed point, since a sum of integers vectorises
+        for donor in range(n_donors):
+            total += np.int64(np.float64(row[donor]) * 2.0**40)
+        mean = total / 2.0**40 / n_donors
+        for donor in range(n_donors):
+            out[donor] = (row[donor] - mean) ** 2
+        for pair in range(pairs.shape[1]):
+            out[n_donors + pair] = (row[pairs[0, pair]] - mean) * (row[pairs[1, pair]] - mean)

@@ -144,17 +144,22 @@ def _weighted_squares(region: RegionGenotypes, models: Sequence[NullModel], rows
     """g' Z' V^-1 Z g of each gene's rows of centred genotypes. Genes that chose one basis share its rotation."""
     genes_of_basis: dict[LowRankWeights | None, list[int]] = defaultdict(list)
     for gene, model in enumerate(models):
-        # Without a kinship's part in V, donors are independent and the genotypes need no rotation.
+        # Without a full kinship's part in V, the genotypes need no rotation.
         genes_of_basis[model.basis.low_rank if model.ratio else None].append(gene)
     totals = [np.empty(len(gene_rows)) for gene_rows in rows]
     for low_rank, genes in genes_of_basis.items():
+        relatives = models[genes[0]].basis.relatives
         if low_rank is None:
-            weights = np.stack([models[gene].weights * models[gene].basis.donor_precision for gene in genes])
+            weights = np.stack([models[gene].basis.entries(models[gene].weights) for gene in genes])
+            weights[:, region.dosages.n_donors :] *= 2  # a pair has an entry on each side of the diagonal
         else:
             weights = np.stack([models[gene].weights for gene in genes], dtype=np.float32)
         for block, sharing in region.shared_blocks([rows[gene] for gene in genes]):
-            rotated = region.product(low_rank.genotype_rotation(), block) if low_rank else region.centred(block)
-            sums = weights[sharing] @ np.square(rotated, out=rotated)[:, : weights.shape[1]].T
+            if low_rank is None:
+                sums = region.quadratic_forms(block, relatives, weights[sharing])
+            else:
+                rotated = region.product(low_rank.genotype_rotation(), block)
+                sums = weights[sharing] @ np.square(rotated, out=rotated)[:, : weights.shape[1]].T
             for place, gene_sums in zip(sharing, sums, strict=True):
                 gene = genes[place]
                 totals[gene][block.start - rows[gene].start : block.stop - rows[gene].start] = gene_sums

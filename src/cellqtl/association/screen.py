@@ -87,7 +87,7 @@ class PairScreen:
             block = range(start, stop)
             for basis, groups in self._groups.items():
                 if basis.rotation is None:
-                    rotated = region.centred(block) * np.sqrt(basis.donor_precision)
+                    rotated = basis.rotate(region.centred(block).T).T
                 else:
                     rotated = region.product(self._rotations[basis], block)[:, : self.design.n_donors]
                 totals = np.stack([group.least_weights for group in groups]) @ np.square(rotated).T

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cellqtl.association.covariance import KinshipMatrix
+
 _MOST_AXES = 8
 _LEAST_AXIS_SHARE = 0.02
 """An axis of ancestry has this share of the genotypes' variance, over and above an average direction's."""
 _SPLITTING_AXES = 3
 """How many leading axes of ancestry are used to group the donors. Each cuts one group in two."""
 _SMALLEST_GROUP = 5
+_ENOUGH_VARIANTS = 1000
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class GenotypeCovariance:
     """The variance along each axis that the other two terms leave."""
     identity: float = 1.0
     kinship: float = 0.0
-    matrix: np.ndarray | None = None
+    matrix: "KinshipMatrix | None" = None
     """K itself, for a model whose bases are made without it."""
 
     @classmethod
@@ -60,10 +63,10 @@ def _best_split(coordinates: np.ndarray) -> tuple[float, float]:
 class SampleCovariance:
     """The sample covariance among donors of standardised variants from all over the genome."""
 
-    products: np.ndarray | None
-    """Donors x donors, with a mean eigenvalue of 1. None if the variants are too few to tell anything."""
+    centred: np.ndarray | None
+    """Variants x donors. centred' centred has a mean eigenvalue of 1. None if the variants are too few to tell."""
     axes: np.ndarray
-    """Donors x axes of ancestry: the outlying eigenvectors of `products`, with the leading one last."""
+    """Donors x axes of ancestry: the outlying eigenvectors of that product, with the leading one last."""
     variances: np.ndarray
     """The axes' eigenvalues."""
 
@@ -80,15 +83,18 @@ def sample_covariance(dosages: np.ndarray, *, one_locus: bool = False) -> Sample
     """
     n_variants, n_donors = dosages.shape
     no_axes = np.empty((n_donors, 0)), np.empty(0)
-    if n_variants < n_donors // 4:
+    if n_variants < min(n_donors // 4, _ENOUGH_VARIANTS):
         return SampleCovariance(None, *no_axes)
     centred = dosages - dosages.mean(axis=1, keepdims=True, dtype=np.float64)
     centred *= np.sqrt((n_donors - 1) / n_variants / np.einsum("ij,ij->i", centred, centred))[:, None]
-    return SampleCovariance(centred.T @ centred, *(no_axes if one_locus else _axes_of_ancestry(centred)))
+    if one_locus:
+        return SampleCovariance(centred, *no_axes)
+    least_variance = 1 + max(1, _LEAST_AXIS_SHARE * n_donors)
+    return SampleCovariance(centred, *axes_of_ancestry(centred, least_variance=least_variance, most=_MOST_AXES))
 
 
 def fit_genotype_covariance(
-    seen: SampleCovariance, kinship: np.ndarray | None, *, least_eigenvalue: float = 0.0
+    seen: SampleCovariance, kinship: "KinshipMatrix | None", *, least_eigenvalue: float = 0.0
 ) -> GenotypeCovariance:
     """Fit the donors' sample covariance as a sum of the identity, the kinship and axes of ancestry, by least squares.
 
@@ -108,7 +114,7 @@ def fit_genotype_covariance(
     The fitted covariance; that of exchangeable donors if too few variants were seen.
     """
     axes, variances, n_donors = seen.axes, seen.variances, len(seen.axes)
-    if seen.products is None:
+    if seen.centred is None:
         return GenotypeCovariance.of_exchangeable(n_donors)
     if kinship is None:
         identity = (n_donors - 1 - variances.sum()) / (n_donors - 1 - len(variances))
@@ -116,37 +122,41 @@ def fit_genotype_covariance(
 
     # Regress the sample covariance on the kinship and the identity, with the mean and the axes projected out of both.
     removed = np.column_stack([np.full(n_donors, n_donors**-0.5), axes])
-    related_part = kinship - removed @ (removed.T @ kinship)
-    related_part -= (related_part @ removed) @ removed.T
-    predictors = np.stack([related_part, np.eye(n_donors) - removed @ removed.T]).reshape(2, -1)
-    related, identity = np.linalg.lstsq(predictors @ predictors.T, predictors @ seen.products.ravel())[0]
+    kinship_removed, seen_removed = kinship @ removed, seen.centred @ removed
+    among_removed, n_left = removed.T @ kinship_removed, n_donors - removed.shape[1]
+    kinship_trace = kinship.trace() - among_removed.trace()
+    kinship_squares = (kinship * kinship).sum() - 2 * np.square(kinship_removed).sum() + np.square(among_removed).sum()
+    seen_trace = np.vdot(seen.centred, seen.centred) - np.square(seen_removed).sum()
+    crossed = sum(np.vdot(block @ kinship, block) for block in np.array_split(seen.centred, 16))
+    crossed += np.vdot(seen_removed @ among_removed - 2 * seen.centred @ kinship_removed, seen_removed)
+    gram = [[kinship_squares, kinship_trace], [kinship_trace, n_left]]
+    related, identity = np.linalg.lstsq(gram, [crossed, seen_trace], rcond=1e-12)[0]
     related = max(related, 0)
     identity = max(identity, -related * least_eigenvalue)
     explained = identity + related * np.einsum("ik,ik->k", axes, kinship @ axes)
     return GenotypeCovariance(axes, np.maximum(variances - explained, 0), identity, related)
 
 
-def _axes_of_ancestry(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Outlying eigenvectors of centred' centred, whose mean eigenvalue is 1, and their eigenvalues.
+def axes_of_ancestry(centred: np.ndarray, *, least_variance: float, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Outlying eigenvectors of centred' centred, whose mean eigenvalue is 1, and their eigenvalues, ascending.
 
     Ancestry that is found in one half of the genome shows in the other. Blocks of LD, which may hold eQTLs, do not.
     """
-    least = 1 + max(1, _LEAST_AXIS_SHARE * centred.shape[1])
-    vectors, variances = _leading_axes(centred)
+    vectors, variances = _leading_axes(centred, most)
     halves = np.array_split(centred, 2)
-    outlying = np.minimum(*(2 * np.square(half @ vectors).sum(axis=0) for half in halves)) > least
+    outlying = np.minimum(*(2 * np.square(half @ vectors).sum(axis=0) for half in halves)) > least_variance
     if outlying.any():
         # An axis must also stand out in each half when it is estimated from the other half alone.
         for training, held_out in (halves, halves[::-1]):
-            half_axes = _leading_axes(training)[0]
-            outlying &= 2 * np.square(held_out @ half_axes @ (half_axes.T @ vectors)).sum(axis=0) > least
+            half_axes = _leading_axes(training, most)[0]
+            outlying &= 2 * np.square(held_out @ half_axes @ (half_axes.T @ vectors)).sum(axis=0) > least_variance
     return vectors[:, outlying], variances[outlying]
 
 
-def _leading_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _leading_axes(centred: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The leading eigenvectors and eigenvalues of centred' centred, ascending, by a few steps of subspace iteration."""
     n_donors = centred.shape[1]
-    vectors = np.random.default_rng(0).normal(size=(n_donors, min(_MOST_AXES, n_donors // 4)))
+    vectors = np.random.default_rng(0).normal(size=(n_donors, min(most, n_donors // 4))).astype(centred.dtype)
     for _ in range(6):
         vectors = np.linalg.qr(centred.T @ (centred @ vectors))[0]
     projected = centred @ vectors

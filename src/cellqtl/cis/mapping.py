@@ -90,6 +90,9 @@ def prepare_study(inputs: Inputs, session: Session) -> Iterator[JoinedCellType]:
         session.record["genotypes"] = study.genotypes.notes
         session.record["donors"] = {"given": study.n_donors_given, "in_all_inputs": len(study.donors)}
         session.record |= {"builds": study.builds, "kinship": study.relatedness.source}
+        if kinship := study.relatedness.sparse:
+            n_related, n_axes = int((np.diff(kinship.families.indptr) > 1).sum()), kinship.axes.shape[1]
+            session.record["sparse_kinship"] = {"n_donors_with_relatives": n_related, "n_axes": n_axes}
         if (is_male := study.relatedness.is_male(study.donors)) is not None:
             session.record["sex"] = {"n_males": int(is_male.sum()), "n_females": int((~is_male).sum())}
 

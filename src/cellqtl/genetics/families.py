@@ -4,13 +4,15 @@ import numpy as np
 from scipy import linalg, stats
 from scipy.sparse.csgraph import connected_components
 
+from cellqtl.association.covariance import KinshipMatrix
+
 _CLOSE = 2**-2.5
 """The least relationship that links two donors: between those of second (1/4) and third degree (1/8)."""
 _MOST_CLOSE_RELATIVES = 20
 _ANCESTRY_AXES = 5
 
 
-def families_of(kinship: np.ndarray) -> np.ndarray:
+def families_of(kinship: KinshipMatrix) -> np.ndarray:
     """Group donors into families: the connected components of the graph of close relatives.
 
     Two donors are linked if they are about second-degree relatives or closer. A donor's background, the relationship
@@ -19,12 +21,14 @@ def families_of(kinship: np.ndarray) -> np.ndarray:
     Parameters
     ----------
     kinship : (donors, donors)
-        On any scale.
+        On any scale. A sparse one has a diagonal of 1, and is free of ancestry and noise already.
 
     Returns
     -------
     (donors,) family numbers from 0. A donor without relatives is a family of one.
     """
+    if not isinstance(kinship, np.ndarray):
+        return connected_components(kinship > _CLOSE, directed=False)[1]
     roots = np.sqrt(kinship.diagonal()).clip(1e-9)
     related = kinship / roots / roots[:, None]
     rank = len(related) - 1 - min(_MOST_CLOSE_RELATIVES + 1, len(related) // 2)

@@ -29,11 +29,8 @@ def relationship_matrix(blocks: Iterable[np.ndarray], *, n_donors: int) -> np.nd
     products = np.zeros((n_donors, n_donors))
     n_shared = np.zeros((n_donors, n_donors))
     for block in blocks:
-        centred, mean = _centre(block)
-        variance = mean * (1 - mean / 2)
-        varies = variance > 0
-        standardised = centred[varies] / np.sqrt(variance[varies, None])
-        products += standardised.T @ standardised
+        scaled, varies = standardised(block)
+        products += scaled.T @ scaled
 
         called = ~np.isnan(block[varies])
         incomplete = called[~called.all(axis=1)].astype(np.float64)
@@ -41,6 +38,14 @@ def relationship_matrix(blocks: Iterable[np.ndarray], *, n_donors: int) -> np.nd
         if len(incomplete):
             n_shared += incomplete.T @ incomplete
     return np.divide(products, n_shared, out=np.full_like(products, np.nan), where=n_shared > 0)
+
+
+def standardised(dosages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(g - 2f) / sqrt(2f(1 - f)) of the variants that have both alleles, with 0 for a missing call; and which have."""
+    centred, mean = _centre(dosages)
+    variance = mean * (1 - mean / 2)
+    varies = variance > 0
+    return centred[varies] / np.sqrt(variance[varies, None]), varies
 
 
 def prune_by_ld(dosages: np.ndarray, *, max_r2: float = 0.2, window: int = 50) -> np.ndarray:

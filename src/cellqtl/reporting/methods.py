@@ -168,6 +168,8 @@ def _model(record: RunRecord, settings: MappingSettings, mapped: list[CellTypeRe
         # The record's kinship is the one that was used: too few variants leave a donor effect only.
         by_descent = record["kinship"] == "genotypes" and settings.kinship == "ibd"
         effects = _KINSHIPS["ibd" if by_descent else record["kinship"]]
+        if sparse := record.get("sparse_kinship"):
+            effects += f" and kept within families ({sparse['n_donors_with_relatives']:,} donors had a relative)"
         if (sampling := mapped[0]["sampling"]) != "none":
             effects += f", and for sampling noise inversely proportional to the number of {sampling}"
         fit = "maximum likelihood" if settings.test == "lrt" else "REML"
@@ -177,9 +179,13 @@ def _model(record: RunRecord, settings: MappingSettings, mapped: list[CellTypeRe
 def _covariates(settings: MappingSettings, mapped: list[CellTypeRecord]) -> str:
     # A categorical covariate is recorded once for each level, as name=level.
     names = dict.fromkeys(name.partition("=")[0] for cell_type in mapped for name in cell_type["covariates"])
-    known = [name for name in names if not name.startswith("genotype_pc_")]
-    if n_genotype_pcs := len(names) - len(known):
-        known.append(f"{n_genotype_pcs} genotype principal components")
+    known = list(names)
+    for prefix, words in {
+        "genotype_pc_": "genotype principal components",
+        "ancestry_axis_": "axes of ancestry",
+    }.items():
+        if n_of_kind := sum(name.startswith(prefix) for name in names):
+            known = [name for name in known if not name.startswith(prefix)] + [f"{n_of_kind} {words}"]
     known = ["sex inferred from the genotypes" if name == "sex_from_genotypes" else name for name in known]
     terms = []
     if known:

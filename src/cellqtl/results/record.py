@@ -194,6 +194,13 @@ class JointSummary(TypedDict, total=False):
     """The digests of the tables that this describes, by file name. `joint` replaces the tables that `run` wrote."""
 
 
+class SparseKinshipCounts(TypedDict):
+    """Recorded where `--kinship auto` took the form of families and axes of ancestry."""
+
+    n_donors_with_relatives: int
+    n_axes: int
+
+
 class StudyRecord(TypedDict, total=False):
     """What the stages from cells to eGenes add to a record."""
 
@@ -203,6 +210,7 @@ class StudyRecord(TypedDict, total=False):
     """The genome build of the `genes` and of the `genotypes`, where their files show it."""
     kinship: str
     """Where the kinship came from: `file`, `genotypes`, or `none`."""
+    sparse_kinship: SparseKinshipCounts
     sex: SexCounts
     cells: CellsRecord
     samples_left_out: dict[str, list[str]]

@@ -46,12 +46,12 @@ class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):
     zinb_part: Literal["mean", "zeros", "both"] = option(
         Group.MODEL, "what --model zinb tests: the counts' mean, the share of extra zeros, or both", "mean"
     )
-    kinship: Literal["auto", "ibd", "none"] | Path = option(
+    kinship: Literal["auto", "full", "ibd", "none"] | Path = option(
         Group.MODEL,
-        "estimate kinship from standardised genotypes (auto) or by descent (ibd), read it from a matrix file, "
-        "or take donors as unrelated (none)",
+        "estimate kinship from standardised genotypes, as families and ancestry in a large study (auto) or for all "
+        "pairs (full); estimate it by descent (ibd); read a matrix file; or take donors as unrelated (none)",
         "auto",
-        metavar="auto|ibd|none|FILE",
+        metavar="auto|full|ibd|none|FILE",
         union_mode="left_to_right",
     )
     sampling: Literal["auto", "cells", "reads", "none"] = option(

@@ -9,6 +9,7 @@ _CUOMO: dict[str, object] = {
     "recipe": "none",
     "pca": "plain",
     "model": "lmm",
+    "kinship": "full",
     "test": "lrt",
     "anchor": "body",
     "window": 100_000,

@@ -75,13 +75,18 @@ def fixed_effects(expression: Expression, samples: pd.DataFrame, phenotypes: np.
 
 
 def _known_covariates(expression: Expression, samples: pd.DataFrame, study: Study) -> tuple[np.ndarray, list[str]]:
-    """The given covariates, the genotype PCs and sex, as a matrix of samples x columns; and the columns' names."""
+    """The given covariates, genotype PCs, axes of ancestry and sex, as samples x columns; and their names."""
     columns, names = encode(pd.concat([expression.covariates.loc[samples.index], study.covariates_of(samples)], axis=1))
+    donor_of_sample, donors = pd.factorize(samples["donor"])
+    from_genotypes = {}
     if study.settings.genotype_pcs:
-        donor_of_sample, donors = pd.factorize(samples["donor"])
-        by_donor = study.relatedness.principal_components(list(donors), study.settings.genotype_pcs)
+        from_genotypes["genotype_pc"] = study.relatedness.principal_components(
+            list(donors), study.settings.genotype_pcs
+        )
+    from_genotypes["ancestry_axis"] = study.relatedness.ancestry(list(donors))
+    for kind, by_donor in from_genotypes.items():
         columns = np.column_stack([columns, by_donor[donor_of_sample]])
-        names += [f"genotype_pc_{number + 1}" for number in range(by_donor.shape[1])]
+        names += [f"{kind}_{number + 1}" for number in range(by_donor.shape[1])]
     if (sex := _sex_to_add(columns, samples, study)) is not None:
         columns = np.column_stack([columns, sex])
         names.append(SEX_COVARIATE)

@@ -18,7 +18,13 @@ from cellqtl.latent.mofa import require_mofa
 from cellqtl.running.session import Session
 from cellqtl.samples.covariates import encoded_width, open_covariates
 from cellqtl.samples.expression import Expression
-from cellqtl.settings.limits import MOST_COVARIATES, MOST_DONORS, MOST_SAMPLES, require_at_most
+from cellqtl.settings.limits import (
+    MOST_COVARIATES,
+    MOST_DONORS,
+    MOST_DONORS_IN_FULL_MATRIX,
+    MOST_SAMPLES,
+    require_at_most,
+)
 from cellqtl.settings.mapping import MappingSettings
 from cellqtl.study.positions import matching_builds, place_genes, require_chromosomes, warn_of_ungenotyped
 from cellqtl.study.relatedness import Relatedness
@@ -194,6 +200,9 @@ def warn_of_left_out(left_out: dict[str, list[str]]) -> None:
 def _require_within_limits(samples: pd.DataFrame, tables: list[pd.DataFrame | None], settings: MappingSettings) -> None:
     by_type = samples.groupby("cell_type")
     require_at_most(MOST_DONORS, by_type["donor"].nunique().max(), "donors", "Map subsets of the donors separately.")
+    if settings.model_traits.is_mixed and settings.kinship not in ("auto", "none"):
+        n_donors, fix = samples["donor"].nunique(), "Use --kinship auto."
+        require_at_most(MOST_DONORS_IN_FULL_MATRIX, n_donors, "donors in a full kinship matrix", fix)
     require_at_most(MOST_SAMPLES, by_type.size().max(), "samples of one cell type", "Aggregate by donor alone.")
     widths = {name: encoded_width(column) for table in tables if table is not None for name, column in table.items()}
     n_factors = settings.n_factors if isinstance(settings.n_factors, int) else 0

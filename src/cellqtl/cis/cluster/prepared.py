@@ -13,6 +13,7 @@ from typing import Any, TypedDict, cast
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from cellqtl.association.covariance import Design
 from cellqtl.association.structure import GenotypeCovariance
@@ -115,6 +116,8 @@ def _encoded(value: Any, arrays: dict[str, Any]) -> list[Any]:
         # Rounding can depend on the order in memory, which NumPy would not keep for a slice.
         arrays[name] = value if value.flags.forc else value.copy(order="K")
         return ["array", name]
+    if isinstance(value, sparse.csr_array):
+        return ["sparse", [_encoded(part, arrays) for part in (value.data, value.indices, value.indptr)]]
     if isinstance(value, pd.DataFrame):
         arrays[name] = np.frombuffer(pa.ipc.serialize_pandas(value, preserve_index=True).to_pybytes(), np.uint8)
         return ["table", name]
@@ -127,6 +130,8 @@ def _decoded(layout: list[Any], arrays: Any) -> Any:
         return content
     if tag == "array":
         return arrays[content]
+    if tag == "sparse":
+        return sparse.csr_array(tuple(_decoded(part, arrays) for part in content))
     if tag == "table":
         return pa.ipc.deserialize_pandas(arrays[content].tobytes()).copy()
     return _CLASS_BY_NAME[tag](**{name: _decoded(member, arrays) for name, member in content.items()})
