@@ -11,9 +11,10 @@ from scipy import sparse
 from cellqtl.association.blocks import families_by_size
 from cellqtl.association.structure import axes_of_ancestry
 
-_MOST_AXES = 16
-_LEAST_AXIS_VARIANCE = 2.0
-"""An axis of ancestry has this many times an average direction's variance, in variants that it was not fitted to."""
+_MOST_AXES = 10
+"""Of each kind, strong and weak."""
+_STRONG_AXIS, _WEAK_AXIS = 3.0, 1.15
+"""An axis has this many times an average direction's variance, in variants that it was not fitted to."""
 _LEAST_RELATIONSHIP = 0.05
 _DONORS_AT_A_TIME = 512
 _MOST_RELATIVES = 20
@@ -29,12 +30,14 @@ class SparseKinship:
     families: sparse.csr_array
     """Donors x donors, with a diagonal of 1 and zeros between families."""
     axes: np.ndarray
-    """Donors x axes of ancestry, orthonormal and centred, with the leading one first."""
+    """Donors x axes of ancestry, orthonormal and centred."""
     along_axes: np.ndarray
 
 
 def sparse_kinship(markers: np.ndarray) -> SparseKinship | None:
-    """Find the axes of ancestry, and then the relatives in what those leave.
+    """Find the strong axes of ancestry, then the relatives, and then the weak axes.
+
+    Strong ancestry would pass for kinship, and a few siblings for weak ancestry. Hence the order.
 
     Parameters
     ----------
@@ -45,8 +48,8 @@ def sparse_kinship(markers: np.ndarray) -> SparseKinship | None:
     -------
     None if small families cannot describe the donors, as in a large pedigree or an isolated population.
     """
-    markers *= np.sqrt(markers.shape[1] / _squares(markers).sum())
-    axes, variances = axes_of_ancestry(markers, least_variance=_LEAST_AXIS_VARIANCE, most=_MOST_AXES)
+    markers *= np.float32(np.sqrt(markers.shape[1] / _squares(markers).sum()))
+    axes, variances = axes_of_ancestry(markers, least_variance=_STRONG_AXIS, most=_MOST_AXES)
     for block in np.array_split(markers, 16):
         block -= (block @ axes) @ axes.T
     markers /= np.sqrt(_squares(markers)).clip(1e-9).astype(np.float32)
@@ -56,7 +59,25 @@ def sparse_kinship(markers: np.ndarray) -> SparseKinship | None:
     groups = list(families_by_size(links))
     if sum(members.size * members.shape[1] ** 2 for members in groups) > _MOST_RELATIVES**2 * markers.shape[1]:
         return None
-    return SparseKinship(_within_families(markers, groups), axes[:, ::-1].astype(np.float64), variances[::-1] - 1.0)
+    families = _within_families(markers, groups)
+    weak_axes, weak_variances = _axes_among_families(markers, groups)
+    all_axes = np.column_stack([np.ones(len(axes)), axes[:, ::-1], weak_axes[:, ::-1]])
+    return SparseKinship(
+        families, np.linalg.qr(all_axes)[0][:, 1:], np.append(variances[::-1], weak_variances[::-1]) - 1
+    )
+
+
+def _axes_among_families(markers: np.ndarray, groups: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """`axes_of_ancestry` with each family as one donor, whose place all its members get. `markers` is overwritten."""
+    first_member, share = np.arange(markers.shape[1]), np.ones(markers.shape[1])
+    for members in (of_size for of_size in groups if of_size.shape[1] > 1):
+        sums = markers[:, members].sum(axis=2)
+        norms = np.sqrt(_squares(sums)).clip(1e-9)
+        markers[:, members] = 0
+        markers[:, members[:, 0]] = sums / norms
+        first_member[members], share[members] = members[:, :1], norms[:, None] / members.shape[1]
+    axes, variances = axes_of_ancestry(markers, least_variance=_WEAK_AXIS, most=_MOST_AXES)
+    return share[:, None] * axes[first_member], variances
 
 
 def _squares(markers: np.ndarray) -> np.ndarray:
