@@ -59,13 +59,22 @@ def test_arrangements_are_distinct_uniform_permutations():
     assert stats.chisquare(np.bincount(permuted[3].astype(int))).pvalue > 0.001
 
 
-@given(st.integers(3, 16_000), st.floats(0.5, 30), st.integers(0, 2**32))
+@given(st.integers(3, 20_000), st.floats(0.5, 30), st.integers(0, 2**32))
 def test_integer_scores_cannot_overflow(n_donors, tail, seed):
     scores = np.random.default_rng(seed).standard_t(tail, n_donors)
     rounded = integer_scores(scores).astype(np.int64)
     assert rounded.sum() == 0
-    assert 2 * rounded.clip(0).sum() <= np.iinfo(np.int16).max
+    assert min(2 * rounded.clip(0).sum(), 30 * np.linalg.norm(rounded)) <= np.iinfo(np.int16).max
     assert np.corrcoef(rounded, scores)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("difference", [0, 3])
+def test_integer_scores_of_20_000_donors_keep_their_digits_and_fit_in_groups(difference):
+    rng, groups = np.random.default_rng(0), np.split(np.arange(20_000), 2)
+    scores = rng.normal(size=20_000) + difference * (np.arange(20_000) < 10_000)
+    rounded = integer_scores(scores, groups).astype(np.int64)
+    assert 2 * abs(rounded[groups[0]].sum()) + 12 * np.linalg.norm(rounded) < np.iinfo(np.int16).max
+    assert np.corrcoef(rounded, scores)[0, 1] > (0.9 if difference else 0.999)
 
 
 @pytest.mark.parametrize("n_donors", [25, 120])

@@ -6,7 +6,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from cellqtl.genetics.filters import FILTER_REASONS, filter_variants, least_maf_in_subset
+from cellqtl.genetics.filters import (
+    FILTER_REASONS,
+    FilterOutcomes,
+    filter_in_subset,
+    filter_variants,
+    least_maf_in_subset,
+)
 from cellqtl.genetics.hwe import hwe_p_values
 from cellqtl.genetics.inheritance import hwe_applies, is_autosome
 
@@ -68,12 +74,19 @@ def test_maf_at_the_threshold_passes_on_either_allele(maf, copies, n_donors):
     assert reasons([*rows, *(2 - rows)], maf=maf) == ["kept", "maf"] * 2
 
 
+def in_subset(dosages, tested, *, maf=0, hwe=0, call_rate=0):
+    outcomes, rows = FilterOutcomes(len(dosages)), np.arange(len(dosages))
+    outcomes.add(rows, filter_variants(dosages.copy(), maf=maf, hwe=hwe, call_rate=call_rate))
+    sizes = {"n_tested": len(tested), "n_donors": dosages.shape[1]}
+    return filter_in_subset(outcomes.reason, outcomes.frequency, lambda passed: dosages[passed][:, tested], **sizes)
+
+
 def test_a_subset_has_the_filters_and_frequencies_of_all_donors_and_its_own_means():
     rng = np.random.default_rng(0)
     dosages = rng.binomial(2, rng.uniform(0.02, 0.5, (500, 1)), (500, 60)).astype(np.float32)
     dosages[rng.random(dosages.shape) < 0.05] = np.nan
     thresholds, tested = {"maf": 0.1, "hwe": 0.05, "call_rate": 0.95}, np.delete(np.arange(60), [7, 30])
-    everyone, some = (filter_variants(dosages.copy(), **thresholds, tested=own) for own in (None, tested))
+    everyone, some = filter_variants(dosages.copy(), **thresholds), in_subset(dosages, tested, **thresholds)
     assert_array_equal(some.reason, everyone.reason)
     assert_array_equal(some.frequency, everyone.frequency)
     own = dosages[some.kept][:, tested]
@@ -83,7 +96,7 @@ def test_a_subset_has_the_filters_and_frequencies_of_all_donors_and_its_own_mean
 
 def test_a_variant_that_does_not_vary_in_the_subset_is_not_kept():
     rows = np.array([[0] * 20 + [1] * 20, [np.nan] * 20 + [0, 2] * 10, [0, 1] * 20], np.float32)
-    filtered = filter_variants(rows, maf=0, hwe=0, call_rate=0, tested=np.arange(20))
+    filtered = in_subset(rows, np.arange(20))
     assert [FILTER_REASONS[reason] for reason in filtered.reason] == ["constant", "constant", "kept"]
 
 
@@ -94,12 +107,12 @@ def test_a_subset_tests_only_variants_that_it_almost_surely_has(n_tested, n_dono
     assert enough < 0.01 < one_fewer
     rows = np.array([np.arange(n_donors) < copies, np.arange(n_donors) < copies - 1], np.float32)
     tested = np.linspace(0, n_donors - 1, n_tested).astype(int)
-    assert filter_variants(rows, maf=0, hwe=0, call_rate=0, tested=tested).kept.tolist() == [0]
+    assert in_subset(rows, tested).kept.tolist() == [0]
 
 
 def test_no_subset_tests_an_allele_that_only_one_donor_has():
     singletons = np.eye(300, dtype=np.float32)
-    assert len(filter_variants(singletons, maf=0, hwe=0, call_rate=0, tested=np.arange(299)).kept) == 0
+    assert len(in_subset(singletons, np.arange(299)).kept) == 0
 
 
 def test_edges():

@@ -1,5 +1,6 @@
 """A gene batch's variants that pass the filters, and each gene's window among them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -12,7 +13,7 @@ from cellqtl.association.permutations import Permutations, gene_generator
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.cis.plan import GeneBatch
 from cellqtl.expression.transforms import rescaled_ranks
-from cellqtl.genetics.filters import FilteredVariants, filter_variants
+from cellqtl.genetics.filters import FilteredVariants, FilterOutcomes, filter_in_subset, filter_variants
 from cellqtl.genetics.inheritance import hwe_applies
 from cellqtl.models.cell_type import CellTypeWithDesign
 from cellqtl.study.join import Study
@@ -107,14 +108,37 @@ def read_filtered(
     hwe = study.settings.hwe if hwe_applies(chromosome) else 0
     apply_filters = partial(filter_variants, maf=maf, hwe=hwe, call_rate=study.settings.call_rate)
     if not study.settings.first_format:
-        tested = pd.Index(study.donors).get_indexer(pd.Index(cell_type.donors))
-        return apply_filters(study.genotypes.read(rows, study.columns_of(study.donors)), tested=tested)
+        return _filtered_among_all(study, rows, cell_type.donors, apply_filters, study.filter_outcomes(maf))
 
     # In the first format, each cell type had its own filters. The largest gives the frequencies, as in the exports.
     filtered = apply_filters(study.genotypes.read(rows, study.columns_of(cell_type.donors)))
     counted = study.columns_of(cell_type.frequency_donors or cell_type.donors)
     dosages = pd.DataFrame(study.genotypes.read(rows[filtered.kept], counted), dtype=np.float64)
     return replace(filtered, frequency=dosages.mean(axis=1).fillna(0).to_numpy() / 2)
+
+
+def _filtered_among_all(
+    study: Study,
+    rows: np.ndarray,
+    donors: list[str],
+    apply_filters: Callable[[np.ndarray], FilteredVariants],
+    outcomes: FilterOutcomes,
+) -> FilteredVariants:
+    """All cell types share the filters' `outcomes`, so after the first, each reads only its donors at what passed."""
+    has_all_donors, unseen = len(donors) == len(study.donors), rows[~outcomes.is_known[rows]]
+    if len(unseen):
+        read = rows if has_all_donors else unseen
+        filtered = apply_filters(study.genotypes.read(read, study.columns_of(study.donors)))
+        outcomes.add(read, filtered)
+        if has_all_donors:
+            return filtered
+    return filter_in_subset(
+        outcomes.reason[rows],
+        outcomes.frequency[rows],
+        lambda passed: study.genotypes.read(rows[passed], study.columns_of(donors)),
+        n_tested=len(donors),
+        n_donors=len(study.donors),
+    )
 
 
 def _ranks(dosages: np.ndarray, cell_type: CellTypeWithDesign) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Which variants can be tested in a set of donors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ _ONE = 1 << 24
 # PLINK 2 makes a hard call of a dosage within 0.1 of a whole number, after rounding it to 1/16384.
 _HARD_CALL_DISTANCE = int(1638.5 * _ONE / 16384)
 # Lets 9 of 180 reach a threshold of 0.05, whichever way 0.05 was rounded.
-_SLACK = 1 - 1e-12
+_SLACK, _ROUNDING = 1 - 1e-12, 1e-14
 _CHANCE_OF_NO_CARRIER = 0.01
 
 
@@ -29,15 +30,25 @@ class FilteredVariants:
     """Indices of the rows that passed; the remaining fields describe these."""
     dosages: np.ndarray
     """Kept variants x tested donors, with each missing call replaced by its row's mean."""
-    frequency: np.ndarray
-    """The effect allele's frequency among all called donors, tested or not."""
     n_imputed: np.ndarray
     """The number of missing calls that were replaced."""
+    frequency: np.ndarray
+    """The effect allele's frequency among all called donors, tested or not."""
 
 
-def filter_variants(
-    dosages: np.ndarray, *, maf: float, hwe: float, call_rate: float, tested: np.ndarray | None = None
-) -> FilteredVariants:
+class FilterOutcomes:
+    """The `reason` and `frequency` of each variant that `filter_variants` has seen so far. Threads may share it."""
+
+    def __init__(self, n_variants: int) -> None:
+        self.is_known = np.zeros(n_variants, bool)
+        self.reason, self.frequency = np.zeros(n_variants, np.int8), np.zeros(n_variants)
+
+    def add(self, rows: np.ndarray, filtered: FilteredVariants) -> None:
+        self.reason[rows], self.frequency[rows[filtered.kept]] = filtered.reason, filtered.frequency
+        self.is_known[rows] = True  # last, so that another thread never reads half an outcome
+
+
+def filter_variants(dosages: np.ndarray, *, maf: float, hwe: float, call_rate: float) -> FilteredVariants:
     """Filter variants by call rate, minor allele frequency, variation and Hardy-Weinberg equilibrium.
 
     Parameters
@@ -48,41 +59,63 @@ def filter_variants(
         The least minor allele frequency and call rate that pass.
     hwe
         The least p-value of the exact test on hard calls that passes. 0 turns the test off.
-    tested : (tested donors,), optional
-        Ascending columns to keep. The filters and frequencies are still those of all donors, since the frequencies
-        in two subsets that differ by one donor would give away that donor's genotypes.
 
     Returns
     -------
     The kept variants with missing calls imputed, and each input row's reason.
     """
     dosages = np.require(dosages, dtype=np.float32, requirements=["C", "W"])
-    n_donors = dosages.shape[1]
     n_called, total, varies, hard_calls = _tally(dosages)
-    if tested is not None and len(tested) == n_donors:
-        tested = None
-    if tested is not None:
-        maf = max(maf, least_maf_in_subset(len(tested), n_donors))
-
     n_alleles = 2 * _ONE * n_called
     frequency = total / np.maximum(n_alleles, 1)
     reason = np.zeros(len(dosages), dtype=np.int8)
     reason[~varies] = _CONSTANT
     reason[np.minimum(total, n_alleles - total) < maf * _SLACK * n_alleles] = _MAF
-    reason[n_called < max(1, call_rate * _SLACK * n_donors)] = _CALL_RATE
+    reason[n_called < max(1, call_rate * _SLACK * dosages.shape[1])] = _CALL_RATE
     if hwe > 0:
         passed = np.flatnonzero(reason == _KEPT)
         reason[passed[fails_hwe(hard_calls[passed], threshold=hwe)]] = _HWE
-
-    if tested is not None:
-        dosages = dosages.take(tested, axis=1)
-        n_called, total, varies, _ = _tally(dosages)
-        reason[(reason == _KEPT) & (~varies | (n_called == 0))] = _CONSTANT
-
     kept = np.flatnonzero(reason == _KEPT)
+    return FilteredVariants(reason, kept, *_imputed(dosages, kept, n_called, total), frequency[kept])
+
+
+def filter_in_subset(
+    reason: np.ndarray, frequency: np.ndarray, read: Callable[[np.ndarray], np.ndarray], *, n_tested: int, n_donors: int
+) -> FilteredVariants:
+    """The variants that can be tested in some of the donors.
+
+    The filters and frequencies stay those of all donors, since the frequencies in two subsets that differ by one donor
+    would give away that donor's genotypes.
+
+    Parameters
+    ----------
+    reason, frequency : (variants,)
+        What `filter_variants` found among all `n_donors`. Only the kept variants need a frequency.
+    read
+        Gives the `n_tested` donors' dosages of the variants with these numbers.
+    """
+    reason = reason.copy()
+    if n_tested < n_donors:
+        least_maf = least_maf_in_subset(n_tested, n_donors)
+        reason[(reason == _KEPT) & (np.minimum(frequency, 1 - frequency) < least_maf - _ROUNDING)] = _MAF
+    passed = np.flatnonzero(reason == _KEPT)
+    dosages = np.require(read(passed), dtype=np.float32, requirements=["C", "W"])
+    n_called, total, varies, _ = _tally(dosages)
+    is_usable = varies & (n_called > 0)
+    reason[passed[~is_usable]] = _CONSTANT
+    kept = passed[is_usable]
+    return FilteredVariants(
+        reason, kept, *_imputed(dosages, np.flatnonzero(is_usable), n_called, total), frequency[kept]
+    )
+
+
+def _imputed(
+    dosages: np.ndarray, kept: np.ndarray, n_called: np.ndarray, total: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The kept rows with their means for missing calls, in the same memory; and each one's number of such calls."""
     n_imputed = dosages.shape[1] - n_called[kept]
     _compact(dosages, kept, n_imputed, (total[kept] / (_ONE * n_called[kept])).astype(np.float32))
-    return FilteredVariants(reason, kept, dosages[: len(kept)], frequency[kept], n_imputed)
+    return dosages[: len(kept)], n_imputed
 
 
 def least_maf_in_subset(n_tested: int, n_donors: int) -> float:

@@ -6,7 +6,7 @@ No donors x donors matrix is ever whole in memory.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from cellqtl.association.blocks import families_by_size
 from cellqtl.association.structure import axes_of_ancestry
@@ -110,9 +110,9 @@ def _close_pairs(markers: np.ndarray, *, n_axes: int) -> sparse.csr_array | None
 
 
 def _link_threshold(relationships: np.ndarray) -> float:
-    """A relationship that noise gives about one donor in a thousand, from the absolute ones of some donors with all."""
+    """A relationship that noise gives in about one study of fifty, from the absolute ones of some donors with all."""
     noise = 1.483 * float(np.median(relationships[:32]))
-    return max(_LEAST_RELATIONSHIP, noise * (1 + np.sqrt(2 * np.log(relationships.shape[1]))))
+    return max(_LEAST_RELATIONSHIP, -noise * float(special.ndtri(0.02 / relationships.shape[1] ** 2)))
 
 
 def _within_families(markers: np.ndarray, groups: list[np.ndarray]) -> sparse.csr_array:

@@ -11,7 +11,7 @@ from cellqtl.errors import InputError
 LARGEST_WINDOW = 10_000_000
 MOST_DONORS = 20_000
 MOST_DONORS_IN_FULL_MATRIX = 16_000
-MOST_SAMPLES = 25_000  # of one cell type
+MOST_SAMPLES = 30_000  # of one cell type
 MOST_COVARIATES = 500  # with categories encoded, and with factors and genotype PCs
 MOST_LEVELS = 30  # of a condition
 MOST_AXES = 30  # of a cell state

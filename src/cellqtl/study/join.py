@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples, require_shared
+from cellqtl.genetics.filters import FilterOutcomes
 from cellqtl.io.genotypes.dataset import open_genotypes
 from cellqtl.io.kinship import id_file_of, read_kinship
 from cellqtl.io.samples import sample_table_for
@@ -107,6 +108,8 @@ class Study:
         columns = self.columns_of(self.donors)
         self.relatedness = Relatedness(self.genotypes, self.donors, columns, self.kinship_table, settings)
 
+        self._filter_outcomes: dict[float, FilterOutcomes] = {}
+
         self.annotation = annotation
         self.genes = place_genes(gene_ids, alternative_ids, annotation, settings, self.genotypes)
         """A row for each gene of the expression, in its order."""
@@ -154,6 +157,12 @@ class Study:
 
     def _with_donors(self, samples: pd.DataFrame) -> pd.DataFrame:
         return samples.assign(donor=samples["label"].map(self.sample_table["donor"]))
+
+    def filter_outcomes(self, maf: float) -> FilterOutcomes:
+        """What the study's variant filters, with this least frequency, have found so far among all its donors."""
+        if maf not in self._filter_outcomes:
+            self._filter_outcomes[maf] = FilterOutcomes(len(self.genotypes.variants))
+        return self._filter_outcomes[maf]
 
     def columns_of(self, donors: Sequence[str]) -> np.ndarray:
         """These donors' columns in the genotypes."""
