@@ -47,10 +47,3 @@ def paragraphs(work: Path, *, cores: Sequence[int]) -> Iterator[str]:
             for name, stages in STAGES.items()
         ]
     )
-    sparse = studies.simulate(work / "atlas-sparse", **STUDY | {"variants_per_mb": STUDY["variants_per_mb"] // 10})
-    fewer = studies.run(sparse, cores).cost
-    yield (
-        f"With a tenth of the variants it took {fewer.wall_seconds:.0f} s and {fewer.peak_bytes / 1e9:.1f} GB. "
-        f"So ten times the variants cost {outcome.cost.wall_seconds / fewer.wall_seconds:.1f} times the time and "
-        f"{outcome.cost.peak_bytes / fewer.peak_bytes:.2f} times the memory."
-    )

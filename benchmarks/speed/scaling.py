@@ -1,4 +1,4 @@
-"""How the cost of a whole run grows with cells, variants and samples."""
+"""How the cost of a whole run grows with cells, variants and donors."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,16 +20,19 @@ CHANGES = {
     "ten times the cells": {"cells_per_sample": 2000},
     "ten times the variants": {"variants_per_mb": 25_000},
     "twice the donors": {"n_donors": 1000},
-    "four times the donors": {"n_donors": 2000},
     "eight times the donors": {"n_donors": 4000},
+    "20,000 donors, with fewer cells each": {"n_donors": 20_000, "cells_per_sample": 40},
 }
+
+
+def study_of(name: str, work: Path) -> Path:
+    return studies.simulate(work / "scaling" / name.replace(" ", "-"), **BASE | CHANGES[name])
 
 
 def paragraphs(work: Path, *, cores: Sequence[int], changes: Sequence[str] = tuple(CHANGES)) -> Iterator[str]:
     rows, base = [], None
     for name in changes:
-        study = studies.simulate(work / "scaling" / name.replace(" ", "-"), **BASE | CHANGES[name])
-        outcome = studies.run(study, cores)
+        outcome = studies.run(study_of(name, work), cores)
         cost, record, base = outcome.cost, outcome.record, base or outcome.cost
         (cell_type,) = record["cell_types"].values()
         rows.append(
@@ -39,10 +42,9 @@ def paragraphs(work: Path, *, cores: Sequence[int], changes: Sequence[str] = tup
                 "cells": f"{record['cells']['n_cells']:,}",
                 "variants": f"{record['genotypes']['n_variants']:,}",
                 "wall s": f"{cost.wall_seconds:.1f}",
-                "of which mapping": f"{record['seconds']['mapping']:.1f}",
-                "peak MiB": f"{cost.peak_bytes / 2**20:,.0f}",
-                "time ratio": f"{cost.wall_seconds / base.wall_seconds:.1f}",
-                "memory ratio": f"{cost.peak_bytes / base.peak_bytes:.2f}",
+                "CPU s": f"{cost.cpu_seconds:.1f}",
+                "peak GB": f"{cost.peak_bytes / 1e9:.2f}",
+                "CPU ratio": f"{cost.cpu_seconds / base.cpu_seconds:.1f}",
             }
         )
     yield (

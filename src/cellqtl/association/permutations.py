@@ -29,6 +29,8 @@ _LEAST_VARIANCE_LEFT = 1e-3
 """A variant that ancestry all but explains is scaled as if it kept this share of its variance."""
 _LEAST_ROUNDED_R2 = 0.98
 """Hard calls stand in for dosages whose r^2 with them is above this. Rounding others would weaken their LD."""
+_HEAVY_PENALTY, _LEAST_ROUNDED_R2_IF_PENALISED = 9, 0.5
+"""Variants with a larger penalty have under a tenth of a window's weight together, so their LD hardly matters."""
 
 _SAFE_SDS = 16
 """A permuted g' r lies further from its mean than this many times the scores' norm with a chance under 1e-25."""
@@ -128,7 +130,8 @@ class Permutations:
         penalty_factors = np.exp(penalties / factor).astype(np.float32)
         lowest = np.full(len(tables) * TILE, np.inf, np.float32)
 
-        in_forest = self.in_forest[variants]
+        hardly_matters = (penalties > _HEAVY_PENALTY) & (self.dosages.r2[variants] > _LEAST_ROUNDED_R2_IF_PENALISED)
+        in_forest = self.in_forest[variants] | hardly_matters
         if in_forest.any():
             called = variants[in_forest]
             nodes = self.forest.nodes_of(range(called[0], called[-1] + 1))

@@ -143,13 +143,13 @@ def _test_genes(
         return
     likelihood_ratio = settings.test == "lrt"
     gene_models = cell_type.gene_models
-    rows = genes["row"].to_numpy()
+    rows, is_selected = genes["row"].to_numpy(), genes["status"].to_numpy() != NOT_SELECTED
     region, permutations = genotypes.region_and_permutations(cell_type, study)
     models = gene_models.fit(get_bases(), rows)
     scans = scan_genes(region, models, genotypes.windows, likelihood_ratio=likelihood_ratio)
     scales = donor_scales(models, permutations.genotypes)
     for gene, (gene_id, model, scan, scale) in enumerate(zip(genes["gene_id"], models, scans, scales, strict=True)):
-        if len(scan.variants) == 0 or genes["status"].iat[gene] == NOT_SELECTED:
+        if len(scan.variants) == 0 or not is_selected[gene]:
             continue
         if settings.uses_supported_scan:
             nominal_scale = scale if gene_models.donor_level else None
