@@ -3,7 +3,7 @@
 A pair is strong if (g' r)^2 / g' Pd g is large enough. The numerators are one product, but each gene has its own Pd.
 P is A (A' V A)^-1 A' for contrasts A that the covariates leave, so it falls as V grows, and within one basis V grows
 with the donor effect's ratio. So g' Pd g at a group's largest ratio is a lower bound for all of its genes, and a screen
-with that bound loses no strong pair. What passes the screen is computed exactly.
+with that bound loses no strong pair. What passes the screen is computed as in the cis scan.
 """
 
 from collections import defaultdict
@@ -24,8 +24,10 @@ _WIDEST_GROUP = 2.0
 """The largest factor between the mean weights of a group's genes. It affects the speed alone."""
 _GENES_AT_ONCE = 256
 _PAIRS_AT_ONCE = 512
-_ROUNDING = 1e-9
-"""The bound is lowered by this share of g' Z' V^-1 Z g, which is far above the error of double precision."""
+_ROUNDING = 1e-5
+"""The bound is lowered by this share of g' Z' V^-1 Z g, which is above the error of single precision."""
+_SCREEN_ROUNDING = 1e-2
+"""The screen's products are in single precision. Their limits are lowered by this share, far above their error."""
 
 
 class GeneFit(NamedTuple):
@@ -75,24 +77,21 @@ class PairScreen:
             by_basis[model.basis].append(self.fits[-1])
         self.design = next(iter(by_basis)).design
         self._groups = {basis: _groups(basis, fits) for basis, fits in by_basis.items()}
-        self._rotations = {
-            basis: tiled(basis.rotation - basis.rotation.mean(axis=0), np.float64)
-            for basis in by_basis
-            if basis.rotation is not None
-        }
 
     def strong_pairs(self, region: RegionGenotypes, least_r2: float) -> Iterator[Pairs]:
         """In batches, every pair of a row of the region and a gene whose squared partial correlation is this large."""
         for start, stop in pairwise(region.block_starts.tolist()):
             block = range(start, stop)
+            centred = region.centred(block)
             for basis, groups in self._groups.items():
-                if basis.rotation is None:
-                    rotated = basis.rotate(region.centred(block).T).T
+                if basis.low_rank is None:
+                    rotated = basis.rotate(centred.T).T
                 else:
-                    rotated = region.product(self._rotations[basis], block)[:, : self.design.n_donors]
-                totals = np.stack([group.least_weights for group in groups]) @ np.square(rotated).T
+                    rotated = region.product(basis.low_rank.genotype_rotation(), block)[:, : self.design.n_donors]
+                totals = np.stack([group.least_weights for group in groups], dtype=rotated.dtype) @ np.square(rotated).T
                 for group, total in zip(groups, totals, strict=True):
-                    for rows, members, score in group.screen(region, block, total, least_r2):
+                    for rows, members in group.screen(region, block, total, least_r2):
+                        score = np.einsum("ij,ij->i", centred[rows], group.scores[members])
                         information = group.information(rotated[rows], members)
                         if (kept := score**2 >= least_r2 * information).any():
                             yield Pairs(start + rows[kept], group.genes[members[kept]], score[kept], information[kept])
@@ -103,8 +102,8 @@ class _Group:
 
     def __init__(self, basis: Basis, fits: list[GeneFit]) -> None:
         self.basis = basis
-        self.genes, self.ratios, _, scores, _ = map(np.array, zip(*fits, strict=True))
-        self.tiled_scores = [tiled(scores[batch].T, np.float64) for batch in _slices(len(fits), _GENES_AT_ONCE)]
+        self.genes, self.ratios, _, self.scores, _ = map(np.array, zip(*fits, strict=True))
+        self.tiled_scores = [tiled(self.scores[batch].T, np.float32) for batch in _slices(len(fits), _GENES_AT_ONCE)]
         distinct, self.whitener_of_member = np.unique(self.ratios, return_inverse=True)
         self.whiteners = np.stack([basis.whitener(basis.weights_at(ratio)) for ratio in distinct])
         self.least_weights = basis.weights_at(distinct[-1])
@@ -113,19 +112,20 @@ class _Group:
 
     def screen(
         self, region: RegionGenotypes, block: range, total: np.ndarray, least_r2: float
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """In batches: the rows of the block and the members that may be strong pairs, with their g' r.
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """In batches: the rows of the block and the members that may be strong pairs.
 
         `total` is each row's g' Z' V^-1 Z g at the group's largest ratio.
         """
         loadings = region.product(self.least_loadings, block)
         bound = total * (1 - _ROUNDING) - np.einsum("ij,ij->i", loadings, loadings)
         limits = np.sqrt(least_r2 * np.maximum(bound, total * (LEAST_INDEPENDENT - _ROUNDING)))
+        limits = ((1 - _SCREEN_ROUNDING) * limits).astype(np.float32)
         for strips, batch in zip(self.tiled_scores, _slices(len(self.genes), _GENES_AT_ONCE), strict=True):
             scores = region.product(strips, block)
             rows, columns = np.divmod(_reaching(scores, batch.stop - batch.start, limits), scores.shape[1])
             for pairs in _slices(len(rows), _PAIRS_AT_ONCE):
-                yield rows[pairs], batch.start + columns[pairs], scores[rows[pairs], columns[pairs]]
+                yield rows[pairs], batch.start + columns[pairs]
 
     def information(self, rotated: np.ndarray, members: np.ndarray) -> np.ndarray:
         """g' Pd g for pairs of rotated genotypes and members; infinite where the covariates explain the variant."""
@@ -161,8 +161,11 @@ def _reaching(scores: np.ndarray, n_columns: int, limits: np.ndarray) -> np.ndar
     """
     indices, n_reaching = np.empty(len(scores) * n_columns, np.intp), 0
     for row in range(len(scores)):
-        for column in range(n_columns):
-            if abs(scores[row, column]) >= limits[row]:
+        values, limit, n_in_row = scores[row], limits[row], np.int32(0)
+        for column in range(n_columns):  # most rows have none, which this loop shows with vector instructions
+            n_in_row = np.int32(n_in_row + (abs(values[column]) >= limit))
+        for column in range(n_columns if n_in_row else 0):
+            if abs(values[column]) >= limit:
                 indices[n_reaching] = row * scores.shape[1] + column
                 n_reaching += 1
     return indices[:n_reaching]
