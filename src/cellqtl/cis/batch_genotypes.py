@@ -20,6 +20,8 @@ from cellqtl.study.join import Study
 
 _GENOTYPES_AT_A_TIME = 2**21
 """A block of this many genotypes stays in the processor's cache from being read to being packed."""
+_LEAST_VARIANTS_AT_A_TIME = 1024
+"""With fewer, looking up the donors for each block would cost as much as reading it."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def read_batch(
 ) -> BatchGenotypes:
     """Read, filter and pack a batch's genotypes. With `as_mapped`, a model that ranks the dosages gets their ranks."""
     ranked = as_mapped and study.settings.model_traits.ranks_genotypes
-    n_blocks = 1 + len(batch.variants) * len(study.donors) // _GENOTYPES_AT_A_TIME
+    n_blocks = 1 + len(batch.variants) // max(_GENOTYPES_AT_A_TIME // len(study.donors), _LEAST_VARIANTS_AT_A_TIME)
     packed, by_block = [], []
     for rows in np.array_split(batch.variants, n_blocks):
         block = read_filtered(study, batch.chromosome, rows, cell_type, study.settings.maf)
@@ -125,20 +127,17 @@ def _filtered_among_all(
     outcomes: FilterOutcomes,
 ) -> FilteredVariants:
     """All cell types share the filters' `outcomes`, so after the first, each reads only its donors at what passed."""
-    has_all_donors, unseen = len(donors) == len(study.donors), rows[~outcomes.is_known[rows]]
-    if len(unseen):
-        read = rows if has_all_donors else unseen
-        filtered = apply_filters(study.genotypes.read(read, study.columns_of(study.donors)))
-        outcomes.add(read, filtered)
-        if has_all_donors:
-            return filtered
-    return filter_in_subset(
-        outcomes.reason[rows],
-        outcomes.frequency[rows],
-        lambda passed: study.genotypes.read(rows[passed], study.columns_of(donors)),
-        n_tested=len(donors),
-        n_donors=len(study.donors),
-    )
+    sizes = {"n_tested": len(donors), "n_donors": len(study.donors)}
+    if outcomes.is_known[rows].all():
+        columns = study.columns_of(donors)
+        known = outcomes.reason[rows], outcomes.frequency[rows]
+        return filter_in_subset(*known, lambda passed: study.genotypes.read(rows[passed], columns), **sizes)
+    dosages = study.genotypes.read(rows, study.columns_of(study.donors))
+    if len(donors) == len(study.donors):
+        return outcomes.add(rows, apply_filters(dosages))
+    tested = dosages.take(pd.Index(study.donors).get_indexer(pd.Index(donors)), axis=1)
+    outcomes.add(rows, apply_filters(dosages))
+    return filter_in_subset(outcomes.reason[rows], outcomes.frequency[rows], lambda passed: tested[passed], **sizes)
 
 
 def _ranks(dosages: np.ndarray, cell_type: CellTypeWithDesign) -> np.ndarray:

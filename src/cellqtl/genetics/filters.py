@@ -16,7 +16,8 @@ _ONE = 1 << 24
 # PLINK 2 makes a hard call of a dosage within 0.1 of a whole number, after rounding it to 1/16384.
 _HARD_CALL_DISTANCE = int(1638.5 * _ONE / 16384)
 # Lets 9 of 180 reach a threshold of 0.05, whichever way 0.05 was rounded.
-_SLACK, _ROUNDING = 1 - 1e-12, 1e-14
+_SLACK = 1 - 1e-12
+_ROUNDING_IN_TABLES = 1e-6
 _CHANCE_OF_NO_CARRIER = 0.01
 
 
@@ -43,9 +44,11 @@ class FilterOutcomes:
         self.is_known = np.zeros(n_variants, bool)
         self.reason, self.frequency = np.zeros(n_variants, np.int8), np.zeros(n_variants)
 
-    def add(self, rows: np.ndarray, filtered: FilteredVariants) -> None:
+    def add(self, rows: np.ndarray, filtered: FilteredVariants) -> FilteredVariants:
+        """Keep the outcomes of these rows, and pass them on."""
         self.reason[rows], self.frequency[rows[filtered.kept]] = filtered.reason, filtered.frequency
         self.is_known[rows] = True  # last, so that another thread never reads half an outcome
+        return filtered
 
 
 def filter_variants(dosages: np.ndarray, *, maf: float, hwe: float, call_rate: float) -> FilteredVariants:
@@ -95,9 +98,7 @@ def filter_in_subset(
         Gives the `n_tested` donors' dosages of the variants with these numbers.
     """
     reason = reason.copy()
-    if n_tested < n_donors:
-        least_maf = least_maf_in_subset(n_tested, n_donors)
-        reason[(reason == _KEPT) & (np.minimum(frequency, 1 - frequency) < least_maf - _ROUNDING)] = _MAF
+    reason[(reason == _KEPT) & may_be_absent(frequency, n_tested, n_donors)] = _MAF
     passed = np.flatnonzero(reason == _KEPT)
     dosages = np.require(read(passed), dtype=np.float32, requirements=["C", "W"])
     n_called, total, varies, _ = _tally(dosages)
@@ -135,8 +136,7 @@ def least_maf_in_subset(n_tested: int, n_donors: int) -> float:
 def may_be_absent(frequency: np.ndarray, n_tested: int, n_donors: int) -> np.ndarray:
     """Whether each allele, by its frequency among all donors, is rarer than `least_maf_in_subset`."""
     least = least_maf_in_subset(n_tested, n_donors) if n_tested < n_donors else 0
-    # A quarter of a copy is more than a table's rounding of the frequency.
-    return np.minimum(frequency, 1 - frequency) < least - 0.125 / n_donors
+    return np.minimum(frequency, 1 - frequency) < least - _ROUNDING_IN_TABLES
 
 
 @kernel
