@@ -41,7 +41,7 @@ def test_the_second_papers_workflow_calls_egenes_by_local_fdr(cohort, tmp_path):
     assert len(result.significant_pairs) == (rates < 0.05).sum() > 0
     genes = result.genes.query("status == 'tested'").set_index(["cell_type", "gene_id"])
     least = rates.groupby([pairs["cell_type"], pairs["gene_id"]]).min()[genes.index]
-    assert genes["q"].to_numpy() == pytest.approx(least.to_numpy())
+    assert genes["q"].to_numpy() == pytest.approx(least.to_numpy(), rel=1e-3)  # the pairs have six digits
     assert (genes["is_egene"] == (least < 0.05)).all()
     assert "does not control the FDR over genes" in result.record["cell_types"]["T_cell"]["fdr_note"]
     without = cellqtl.run(**options, pairs=False, out=tmp_path / "none")

@@ -1,7 +1,7 @@
 """Writes the pairs of a gene batch's tested genes: all of them, and the candidates for significance."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.scan import Scan
-from cellqtl.results.pair_files import write_pairs
+from cellqtl.results.pair_files import six_digits, write_pairs
 from cellqtl.results.tables import PAIRS
 from cellqtl.significance.gene_test import GeneTest
 
@@ -30,7 +30,11 @@ class TestedGene:
 
 
 def write_all_pairs(cell_type: str, genes: list[TestedGene], variants: pa.Table, path: Path) -> None:
-    """Write every tested pair, a few genes at a time. The scans' variants are rows of `variants`."""
+    """Write every tested pair, a few genes at a time. The scans' variants are rows of `variants`.
+
+    Only the candidates for significance keep all their digits, as they have in the other tables.
+    """
+    genes = [replace(gene, scan=_rounded(gene.scan, gene.test.candidates)) for gene in genes]
     group_of_gene = np.cumsum([len(gene.distances) for gene in genes]) // _PAIRS_AT_A_TIME
     groups = (list(compress(genes, group_of_gene == number)) for number in np.unique(group_of_gene))
     write_pairs((_pairs_table(cell_type, group, variants, [slice(None)] * len(group)) for group in groups), path)
@@ -43,6 +47,16 @@ def write_candidates(cell_type: str, genes: list[TestedGene], variants: pa.Table
     is_lead = np.concatenate([gene.test.candidates == gene.test.lead for gene in genes])
     table = table.append_column("p_adjusted", pa.array(p_adjusted)).append_column("is_lead", pa.array(is_lead))
     write_pairs([table], path)
+
+
+def _rounded(scan: Scan, exact: np.ndarray) -> Scan:
+    """The scan with six digits, except in the rows `exact`. P-values go up, so that none comes to pass a threshold."""
+    rounded = replace(
+        scan, beta=six_digits(scan.beta), se=six_digits(scan.se), p_nominal=six_digits(scan.p_nominal, up=True)
+    )
+    for name in ("beta", "se", "p_nominal"):
+        getattr(rounded, name)[exact] = getattr(scan, name)[exact]
+    return rounded
 
 
 def _pairs_table(

@@ -18,6 +18,7 @@ from cellqtl.io.chromosomes import chromosome_order
 from cellqtl.models.cell_type import JoinedCellType
 from cellqtl.precision import SMALLEST_P
 from cellqtl.results.files import replacing
+from cellqtl.results.pair_files import six_digits
 from cellqtl.results.tables import CANDIDATES, GENES, SIGNIFICANT_PAIRS
 from cellqtl.results.thresholds import below_other_pairs
 from cellqtl.settings.limits import LEAST_DONORS
@@ -104,7 +105,7 @@ def _correct_over_pairs(tests: pd.DataFrame, checkpoints: Sequence[Checkpoint], 
         p_by_batch = [np.load(checkpoint.supported_p) for checkpoint in of_chromosome]
         p_values = np.concatenate(p_by_batch)
         fdrs = local_fdr(p_values)
-        largest_passing = p_values[fdrs < level].max(initial=0)
+        largest_passing = float(six_digits(p_values[fdrs < level].max(initial=0), up=True))  # as the pairs have it
         fdrs_by_batch = np.split(fdrs, np.cumsum([len(p) for p in p_by_batch])[:-1])
         for checkpoint, fdr in zip(of_chromosome, fdrs_by_batch, strict=True):
             pairs = pq.ParquetFile(checkpoint.pairs).read()

@@ -1,5 +1,6 @@
 """Finds pairs among a run's Parquet files, from `genes.tsv` and the footers of a few of them."""
 
+import inspect
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 
 from cellqtl.errors import InputError
 from cellqtl.io.chromosomes import chromosome_key, chromosome_order
@@ -24,6 +26,13 @@ TEXT_COLUMNS = [column.name for column in PAIRS.columns if column.type == "text"
 LOOKED_UP = ("cell_type", "gene_id", "gene_name", "chrom", "status", "pos")
 """The columns of `genes.tsv` that are needed to find pairs; `pos` is the lead variant's."""
 _ROWS_PER_READ = 32_768
+
+_ENCODINGS = {"tss_distance": "DELTA_BINARY_PACKED"} | dict.fromkeys(("beta", "se", "p_nominal"), "BYTE_STREAM_SPLIT")
+"""Neighbouring genes have the same steps between distances. Split by byte, rounded numbers are half runs of zeros."""
+_LONG_PAGES: dict[str, Any] = (
+    {"max_rows_per_page": 2**17} if "max_rows_per_page" in inspect.signature(pq.ParquetWriter).parameters else {}
+)
+"""A page should span many genes, whose shared variants then compress away. Older pyarrow has no limit to lift."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +155,16 @@ def _least_and_most(group: pq.RowGroupMetaData, column: str) -> tuple[Any, Any]:
     return statistics.min, statistics.max
 
 
+def six_digits(values: ArrayLike, *, up: bool = False) -> np.ndarray:
+    """Doubles without their lower half, which leaves their whole range and an error under a millionth.
+
+    They are rounded to the nearest such number, or with `up` away from zero.
+    """
+    lower_half = np.uint64(2**32 - 1)
+    bits = np.asarray(values, np.float64).view(np.uint64) + (lower_half if up else lower_half // 2)
+    return (bits & ~lower_half).view(np.float64)
+
+
 def write_pairs(tables: Iterable[pa.Table], path: Path) -> None:
     """Write one or more tables of pairs as one Parquet file, under a temporary name until it is whole."""
     first = next(tables := iter(tables))
@@ -157,9 +176,13 @@ def write_pairs(tables: Iterable[pa.Table], path: Path) -> None:
             temporary,
             schema,
             use_dictionary=[column.name for column in schema if pa.types.is_dictionary(column.type)],
+            column_encoding=_ENCODINGS,
+            compression="zstd",
+            compression_level=1,
             write_statistics=["gene_id", "pos"],
             write_batch_size=65_536,
             store_schema=False,  # so that readers get plain text columns, whatever each file's dictionaries were
+            **_LONG_PAGES,
         ) as writer,
     ):
         for table in chain([first], tables):

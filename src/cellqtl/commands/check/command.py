@@ -26,7 +26,7 @@ from cellqtl.study.variants import sampled_dosages
 
 logger = logging.getLogger(__name__)
 
-_BYTES_PER_WRITTEN_PAIR = 28
+_BYTES_PER_WRITTEN_PAIR = 12
 _BYTES_PER_SCORE = 8
 """For a gene, cell type and donor, until the cell types have been analysed together."""
 _BYTES_OF_LIBRARIES = 300e6
