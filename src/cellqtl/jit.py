@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -52,7 +53,9 @@ class _KernelCache(FunctionCache):
 
     def load_overload(self, argument_types: Any, target_context: Any) -> Any:
         try:
-            compiled = super().load_overload(argument_types, target_context)
+            # numba would first import all that it can compile, for a tenth of a second. This needs only its runtime.
+            rtsys.initialize(target_context)
+            compiled = self._load_overload(argument_types, target_context)
         except Exception:  # unpickling a damaged file can raise nearly anything
             with suppress(OSError):
                 self.flush()

@@ -91,3 +91,13 @@ def test_help_starts_with_the_required_and_the_common_options(capsys):
 def test_mapping_a_table_does_not_load_the_readers_of_cells():
     code = "import sys, cellqtl; cellqtl.map; print(sorted({'h5py', 'anndata', 'matplotlib'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_the_command_imports_no_large_library_that_it_does_not_use(study, tmp_path):
+    code = "import sys; from cellqtl.cli.main import main; main(); print(*sys.modules)"
+    study.map()  # compiling would import more
+    command = [sys.executable, "-c", code, "map", *flags(study.files()), "--out", tmp_path / "out"]
+    imported = set(subprocess.check_output(command, text=True).splitlines()[-1].split())
+    unused = {"scipy.optimize", "scipy.stats", "numpy.f2py.f2py2e", "numba.np.polynomial", "cellqtl.commands.ase"}
+    assert "cellqtl.cis.mapping" in imported
+    assert imported & unused == set()

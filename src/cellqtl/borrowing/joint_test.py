@@ -7,7 +7,8 @@ shape the test.
 from functools import lru_cache
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # loads its optimize only when that is used, which a run of one cell type never does
+from scipy import special
 
 from cellqtl.precision import SMALLEST_P
 
@@ -26,7 +27,7 @@ def weights_of_sum(covariance: np.ndarray) -> np.ndarray:
     """
     sds = np.sqrt(covariance.diagonal())
     root = np.linalg.cholesky((1 - _SHRINKAGE) * covariance / np.outer(sds, sds) + _SHRINKAGE * np.eye(len(sds)))
-    return optimize.nnls(root.T, np.linalg.solve(root, sds / sds.max()))[0] / sds
+    return scipy.optimize.nnls(root.T, np.linalg.solve(root, sds / sds.max()))[0] / sds
 
 
 def joint_p(p_sum: float, p_types: np.ndarray, covariance: np.ndarray, n_tests: float) -> tuple[float, bool]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from cellqtl._version import __version__
-from cellqtl.registry import COMMANDS
+from cellqtl.registry import COMMANDS, Command
 from cellqtl.settings.base import Group, Settings, flag_of
 
 _COMMON = (
@@ -18,19 +18,23 @@ _COMMON = (
 CONFIG_HELP = "a TOML file of settings; flags override it"
 
 
-def build_parser() -> argparse.ArgumentParser:
-    """Only flags that were given appear in the result, so that they alone override a settings file."""
+def build_parser(first_word: str | None = None) -> argparse.ArgumentParser:
+    """Only flags that were given appear in the result, so that they alone override a settings file.
+
+    If the line's `first_word` is a command, the parser has only that one, and the others' settings are not imported.
+    """
+    rows = [COMMANDS[first_word]] if first_word in COMMANDS else list(COMMANDS.values())
     parser = argparse.ArgumentParser(
         prog="cellqtl",
         usage="cellqtl COMMAND [options]",
-        description=f"Single-cell eQTL mapping.\n\n{_list_commands()}",
+        description=f"Single-cell eQTL mapping.\n\n{_list_commands(rows)}",
         epilog="`cellqtl COMMAND --help` lists a command's options.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"cellqtl {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", prog="cellqtl", help=argparse.SUPPRESS)
-    for name, row in COMMANDS.items():
-        settings = row.settings
+    for row in rows:
+        name, settings = row.name, row.settings
         command = commands.add_parser(
             name,
             description=settings.__doc__,
@@ -90,10 +94,10 @@ def explanation(field: FieldInfo) -> str:
     return f"{field.description} (default: {field.default})" if shown else str(field.description)
 
 
-def _list_commands() -> str:
+def _list_commands(rows: list[Command]) -> str:
     width = max(map(len, COMMANDS)) + 4
     lines = []
-    for title, commands in groupby(COMMANDS.values(), key=lambda command: command.group):
+    for title, commands in groupby(rows, key=lambda command: command.group):
         lines += ["", f"{title}:"]
         for command in commands:
             purpose, name = str(command.settings.__doc__), f"  {command.name}".ljust(width)

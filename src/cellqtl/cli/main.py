@@ -1,29 +1,25 @@
 """The `cellqtl` command."""
 
-import atexit
 import errno
-import gc
 import os
 import sys
 from collections.abc import Sequence
 
 from cellqtl.cli import display
 from cellqtl.cli.arguments import build_parser
+from cellqtl.cli.process import prepare_process
 from cellqtl.errors import InputError
 from cellqtl.registry import COMMANDS, Command
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = build_parser()
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = build_parser(*arguments[:1])
     options = vars(parser.parse_args(arguments))
     command = options.pop("command")
     if command is None:
         parser.exit(2, parser.format_help())
-    # Before NumPy loads: otherwise it starts a thread per core of the machine, which we never use.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects that live to the end; searching them for garbage, also at exit, slows a short run.
-    gc.set_threshold(500_000)
-    atexit.register(gc.freeze)
+    prepare_process()
     try:
         _run(COMMANDS[command], options)
     except InputError as error:

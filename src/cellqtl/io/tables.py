@@ -24,6 +24,7 @@ from cellqtl.errors import InputError, examples, missing_name
 from cellqtl.io.arrow_text import all_characters, as_lines, joined, joined_in_groups, where
 from cellqtl.io.table_layout import FIELD_BREAK, MISSING, NUMBER, Layout, column_key, find_layout, is_value
 from cellqtl.io.text import open_text_or_workbook
+from cellqtl.io.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ ESCAPED_FORMULA = r"^'('*[=@+-])"  # text behind the apostrophe that keeps a spr
 TOTALS_LABEL = re.compile(r"(?i)\s*(grand total|totals?|sum):?\s*")
 _DECIMAL_OR_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CHARACTERS_PER_BLOCK = 4_000_000
-_ROWS_PER_WRITE = 100_000
+_ROWS_PER_WRITE = 10_000
 _VALUES_PER_WRITE = 2**16
 _Mapper = Callable[[Callable[[int], bytearray], Iterable[int]], Iterable[bytearray]]
 
@@ -302,9 +303,13 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
         gzip.GzipFile("", "wb", 1, raw, mtime=0) if path.suffix == ".gz" else nullcontext(raw) as file,
     ):
         file.write(_header_line(frame.columns))
-        for first in range(0, len(frame), _ROWS_PER_WRITE):
-            columns = [_format(column) for _, column in frame.iloc[first : first + _ROWS_PER_WRITE].items()]
-            file.write(as_lines(joined(*columns, separator="\t")))
+        blocks = (frame.iloc[first : first + _ROWS_PER_WRITE] for first in range(0, len(frame), _ROWS_PER_WRITE))
+        for lines in map_ahead(_lines_of, blocks):
+            file.write(lines)
+
+
+def _lines_of(rows: pd.DataFrame) -> bytes:
+    return as_lines(joined(*(_format(column) for _, column in rows.items()), separator="\t"))
 
 
 def write_matrix(values: np.ndarray, names: np.ndarray, header: Sequence[str], path: Path, *, mapper: _Mapper) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from cellqtl.io.threads import map_ahead
 from cellqtl.reporting.listing import Listing
 from cellqtl.reporting.markup import Html, gene_labels
 from cellqtl.reporting.packing import as_shown, json_blocks, packed
@@ -16,20 +17,26 @@ GENES_IN_BLOCK = 100
 FIRST_ROWS = 12
 """These rows of a table are shown before its blocks are unpacked."""
 _MOST_CHOICES = 12
+_Part = tuple[str, str]
+"""An element's name and its JSON."""
 
 
 def page_data(view: View, listings: Sequence[Listing], plots: pd.DataFrame, facts: dict[str, object]) -> Iterator[Html]:
     """The elements that hold the genes, the listings and the `plots`. `facts` are passed to the script as they are."""
+    return map_ahead(lambda part: packed(*part), _parts(view, listings, plots, facts))
+
+
+def _parts(view: View, listings: Sequence[Listing], plots: pd.DataFrame, facts: dict[str, object]) -> Iterator[_Part]:
     genes = _all_genes(view, listings)
     numbers = pd.Series(genes.index, genes["gene_id"])
-    yield packed("genes", *json_blocks(genes, [len(genes)]))
+    yield "genes", next(json_blocks(genes, [len(genes)]))
     yield from _blocks("plots", _by_gene(plots, numbers))
     described = []
     for listing in listings:
         rows = _by_gene(listing.rows, numbers)
         yield from _blocks(listing.source.name, rows)
         described.append(_description(listing, rows))
-    yield packed("contents", json.dumps(facts | {"genesInBlock": GENES_IN_BLOCK, "listings": described}))
+    yield "contents", json.dumps(facts | {"genesInBlock": GENES_IN_BLOCK, "listings": described})
 
 
 def _all_genes(view: View, listings: Sequence[Listing]) -> pd.DataFrame:
@@ -48,11 +55,11 @@ def _by_gene(rows: pd.DataFrame, numbers: pd.Series) -> pd.DataFrame:
     return rows.sort_values("gene_id", kind="stable", ignore_index=True)
 
 
-def _blocks(name: str, rows: pd.DataFrame) -> Iterator[Html]:
+def _blocks(name: str, rows: pd.DataFrame) -> Iterator[_Part]:
     sizes = np.bincount(rows["gene_id"] // GENES_IN_BLOCK) if "gene_id" in rows else np.array([len(rows)])
     for number, text in enumerate(json_blocks(rows, sizes)):
         if sizes[number]:
-            yield packed(f"{name}-{number}", text)
+            yield f"{name}-{number}", text
 
 
 def _description(listing: Listing, rows: pd.DataFrame) -> dict[str, object]:

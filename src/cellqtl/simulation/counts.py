@@ -1,12 +1,11 @@
 """splatPop's cell level: gamma-Poisson counts, drawn in a time proportional to the number of non-zero ones."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from scipy import sparse
 
+from cellqtl.io.threads import map_ahead
 from cellqtl.jit import kernel
 from cellqtl.simulation.contexts import Contexts, thinned
 from cellqtl.simulation.population import Population
@@ -38,14 +37,12 @@ def draw_blocks(
         counts = draw_counts(rng, means * np.exp(highest), sizes * contexts.depth_factors(cells), common, trend)
         return thinned(rng, counts, log_factors - highest)
 
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[sparse.csr_matrix]] = deque()
-        for (sample, cell_type), n_cells in np.ndenumerate(population.pools.n_cells):
-            for first in range(0, n_cells, block_cells):
-                pending.append(pool.submit(draw, sample, cell_type, first, min(block_cells, n_cells - first)))
-                if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
-        yield from (block.result() for block in pending)
+    blocks = (
+        (sample, cell_type, first, min(block_cells, n_cells - first))
+        for (sample, cell_type), n_cells in np.ndenumerate(population.pools.n_cells)
+        for first in range(0, n_cells, block_cells)
+    )
+    return map_ahead(lambda block: draw(*block), blocks, threads)
 
 
 def draw_counts(
