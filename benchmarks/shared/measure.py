@@ -34,6 +34,8 @@ def measure(command: Sequence[object], *, cores: Sequence[int], log: Path) -> Co
     """Run the command with a thread for each core and no GPU; its output goes to `log`."""
     words = [str(word) for word in command]
     environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(len(cores))) | {"CUDA_VISIBLE_DEVICES": ""}
+    # An installed program has its bytecode. Compiling all its libraries at each start would take seconds.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     # Linux counts a parent's memory in its child's peak, so a small launcher stands between this process and the tool.
     launcher = [sys.executable, __file__, json.dumps(list(cores)), *words]
     with log.open("w") as output:
