@@ -41,6 +41,11 @@ def tensorqtl_pairs(out: Path, job: Job) -> pd.DataFrame:
     return pairs.rename(columns=FROM_TENSORQTL).assign(effect_allele=pairs["variant_id"].map(counted))[PAIR_COLUMNS]
 
 
+def jaxqtl_genes(out: Path) -> pd.DataFrame:
+    (table,) = out.glob("*.cis.*.parquet.gz")
+    return pd.read_parquet(table, columns=["phenotype_id", "snp", "pvalue_adj"]).set_axis(GENE_COLUMNS, axis=1)
+
+
 def bh_egenes(genes: pd.DataFrame) -> set[str]:
     return set(genes["gene_id"][false_discovery_control(genes["p_gene"]) <= FDR])
 

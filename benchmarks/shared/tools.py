@@ -7,11 +7,15 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks.shared.jobs import MAF, PERMUTATIONS, SEED, WINDOW, Job
 from benchmarks.shared.measure import Cost, measure
 
 REQUIREMENTS = {
-    "tensorqtl": ("tensorqtl==1.0.10", "torch", "pandas_plink", "pyarrow<21"),
+    "tensorqtl": ("tensorqtl==1.0.10", "torch", "pandas_plink", "pandas<3", "pyarrow<21"),
+    "localqtl": ("localqtl==0.4.2",),
+    "jaxqtl": ("jaxqtl==0.3.1",),
     "pymatrixeqtl": ("pymatrixeqtl==0.1.0",),
     "scanpy": ("scanpy",),
     "cellregmap": ("cellregmap==0.0.3",),
@@ -38,17 +42,47 @@ def version_in(python: Path, package: str) -> str:
     return subprocess.run([python, "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
-def run_tensorqtl(job: Job, out: Path, *, python: Path, cores: Sequence[int], permutations: int = PERMUTATIONS) -> Cost:
-    """`cis` for the gene-level p-values, then `cis_nominal` for all pairs: together they do what `cellqtl map` does."""
+def run_tensorqtl(
+    job: Job,
+    out: Path,
+    *,
+    python: Path,
+    cores: Sequence[int],
+    permutations: int = PERMUTATIONS,
+    module: str = "tensorqtl",
+) -> Cost:
+    """`cis` for the gene-level p-values, then `cis_nominal` for all pairs: together they do what `cellqtl map` does.
+
+    The `module` "localqtl" has the same command line and output files.
+    """
     _empty(out)
     command = [
-        *(python, "-m", "tensorqtl", job.genotypes.with_suffix(""), job.phenotypes(by_donor=True), TENSORQTL_PREFIX),
+        *(python, "-m", module, job.genotypes.with_suffix(""), job.phenotypes(by_donor=True), TENSORQTL_PREFIX),
         *("--covariates", job.covariates(by_donor=True), "--window", WINDOW, "--permutations", permutations),
         *("--seed", SEED, "--output_dir", out),
         *(["--dosages"] if job.genotypes.suffix == ".pgen" else []),
     ]
     genes, pairs = (
         measure([*command, "--mode", mode], cores=cores, log=out / f"{mode}.log") for mode in ("cis", "cis_nominal")
+    )
+    return genes.followed_by(pairs)
+
+
+def run_jaxqtl(job: Job, out: Path, *, python: Path, cores: Sequence[int]) -> Cost:
+    """`cis`, then `nominal`, each with the test that its help advises. A job has no counts, so the model is linear.
+
+    Its gene-level test is ACAT: with this model, its fit to the permutations stops with "Nonlinear solve diverged".
+    """
+    _empty(out)
+    covariates = out / "covariates.tsv"
+    pd.read_table(job.covariates(by_donor=True), index_col=0).T.to_csv(covariates, sep="\t", index_label="iid")
+    flags = [
+        *("--bfile", job.genotypes.with_suffix(""), "--pheno", job.phenotypes(by_donor=True), "--covar", covariates),
+        *("--model", "gaussian", "--window", WINDOW, "--tss-centered", "--seed", SEED, "--out", out / "result"),
+    ]
+    genes, pairs = (
+        measure([python.with_name("jaxqtl"), *mode, *flags], cores=cores, log=out / f"{mode[0]}.log")
+        for mode in (("cis", "--test", "score", "--acat"), ("nominal", "--test", "wald"))
     )
     return genes.followed_by(pairs)
 

@@ -1,7 +1,7 @@
-"""`cellqtl map` beside tensorQTL and MatrixEQTL. The tools take turns, so that a drift in speed falls on both."""
+"""`cellqtl map` beside other tools. They take turns, so that a drift in speed falls on both."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -16,6 +16,9 @@ from benchmarks.shared.pages import table
 from benchmarks.speed.tables import TimedRun, agreement_table, results_table
 
 MANY_PERMUTATIONS = 10_000
+OTHER_TOOLS = ("tensorqtl", "localqtl", "jaxqtl")
+_TENSORQTL = "tensorQTL, `cis` + `cis_nominal`"
+_MIXED_MODEL = "cellqtl, mixed model with kinship and 1/cells"
 
 
 def in_turns(runs: Sequence[Callable[[], Cost]], repeats: int) -> list[list[Cost]]:
@@ -36,7 +39,7 @@ def _mixed_model_run(job: Job, cores: Sequence[int], *flags: object, command: st
 def against_tensorqtl(job: Job, *, python: Path, cores: Sequence[int], repeats: int) -> Iterator[str]:
     theirs, linear = job.folder / "tensorqtl", job.folder / "cellqtl-linear"
     settings: dict[Path, tuple[str, Sequence[object]]] = {
-        job.folder / "cellqtl-mixed": ("cellqtl, mixed model with kinship and 1/cells", tools.mixed_model_flags(job))
+        job.folder / "cellqtl-mixed": (_MIXED_MODEL, tools.mixed_model_flags(job))
     }
     if job.name == "A":
         settings[job.folder / "cellqtl-defaults"] = ("cellqtl, defaults", ())
@@ -47,7 +50,7 @@ def against_tensorqtl(job: Job, *, python: Path, cores: Sequence[int], repeats: 
         [*runs, partial(tools.run_tensorqtl, job, theirs, python=python, cores=cores)], repeats
     )
 
-    tensorqtl = TimedRun("tensorQTL, `cis` + `cis_nominal`", their_costs, agreement.tensorqtl_genes(theirs))
+    tensorqtl = TimedRun(_TENSORQTL, their_costs, agreement.tensorqtl_genes(theirs))
     cellqtl = {
         out: TimedRun(label, run_costs, agreement.cellqtl_genes(out))
         for (out, (label, _)), run_costs in zip(settings.items(), costs, strict=True)
@@ -56,6 +59,37 @@ def against_tensorqtl(job: Job, *, python: Path, cores: Sequence[int], repeats: 
     if job.repeats_donors:
         yield "tensorQTL cannot take repeated samples, so it gets one sample a donor, and cellqtl gets them all."
     yield results_table(tensorqtl, cellqtl.values())
+
+
+def against_other_tools(job: Job, *, pythons: Mapping[str, Path], cores: Sequence[int], repeats: int) -> Iterator[str]:
+    """`pythons` has the Python of each of the `OTHER_TOOLS`."""
+
+    def peer(name: str, run: Callable[..., Cost], **options: object) -> Callable[[], Cost]:
+        return partial(run, job, job.folder / f"{name}-other", python=pythons[name], cores=cores, **options)
+
+    ours = _mixed_model_run(job, cores)
+    ours()  # fills the compile cache
+    runs = [
+        peer("tensorqtl", tools.run_tensorqtl),
+        peer("localqtl", tools.run_tensorqtl, module="localqtl"),
+        peer("jaxqtl", tools.run_jaxqtl),
+        ours,
+    ]
+    costs = in_turns(runs, repeats)
+    genes = {
+        _TENSORQTL: agreement.tensorqtl_genes(job.folder / "tensorqtl-other"),
+        "localQTL, `cis` + `cis_nominal`": agreement.tensorqtl_genes(job.folder / "localqtl-other"),
+        "jaxQTL, `cis --acat` + `nominal`": agreement.jaxqtl_genes(job.folder / "jaxqtl-other"),
+        _MIXED_MODEL: agreement.cellqtl_genes(job.folder / "cellqtl-other"),
+    }
+    tensorqtl, *others = (TimedRun(label, cost, genes[label]) for label, cost in zip(genes, costs, strict=True))
+    localqtl, jaxqtl = (tools.version_in(pythons[name], name) for name in ("localqtl", "jaxqtl"))
+    yield (
+        f"Job {job.name} with localQTL {localqtl} and jaxQTL {jaxqtl}. All tools write all pairs. jaxQTL is made for "
+        "counts, and has its linear model here. It makes no permutations, since its fit to them stops with an error on "
+        "this job; ACAT is its quicker test of a gene."
+    )
+    yield results_table(tensorqtl, others)
 
 
 def agreement_with_tensorqtl(job: Job) -> Iterator[str]:

@@ -31,10 +31,14 @@ def sections(
     def python() -> Path:
         return tensorqtl or peer("tensorqtl")
 
+    def pythons() -> dict[str, Path]:
+        return {name: python() if name == "tensorqtl" else peer(name) for name in peers.OTHER_TOOLS}
+
     return {
         "machine": lambda: [describe_machine(cores, repeats, python())],
         **{name: lambda name=name: peers.against_tensorqtl(job(name), python=python(), **timing) for name in MAKERS},
         "tensorqtl-agreement": lambda: peers.agreement_with_tensorqtl(job("A")),
+        "other-tools": lambda: peers.against_other_tools(job("A"), pythons=pythons(), **timing),
         "permutations": lambda: peers.many_permutations(job("A"), python=python(), cores=cores),
         "matrix-eqtl": lambda: peers.against_matrix_eqtl([job("A"), job("B")], python=peer("pymatrixeqtl"), **timing),
         "threads": lambda: peers.second_thread(job("B"), **timing),

@@ -39,10 +39,10 @@ def describe_machine(cores: Sequence[int], repeats: int, tensorqtl: Path) -> str
     )
 
 
-def results_table(tensorqtl: TimedRun, cellqtl: Iterable[TimedRun]) -> str:
+def results_table(tensorqtl: TimedRun, others: Iterable[TimedRun]) -> str:
     """Times are medians, with the range if there are repeats. Ratios are to tensorQTL."""
     rows = []
-    for result in (tensorqtl, *cellqtl):
+    for result in (tensorqtl, *others):
         walls = [cost.wall_seconds for cost in result.costs]
         spread = f" ({min(walls):.2f} to {max(walls):.2f})" if len(walls) > 1 else ""
         n_egenes = len(bh_egenes(result.genes))
