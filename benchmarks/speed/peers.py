@@ -44,6 +44,9 @@ def against_tensorqtl(job: Job, *, python: Path, cores: Sequence[int], repeats: 
     if job.name == "A":
         settings[job.folder / "cellqtl-defaults"] = ("cellqtl, defaults", ())
         settings[linear] = (f"cellqtl `{' '.join(tools.LIKE_TENSORQTL)}`", tools.LIKE_TENSORQTL)
+    if job.name == "B":
+        auto = ["auto" if flag == job.kinship else flag for flag in tools.mixed_model_flags(job)]
+        settings[job.folder / "cellqtl-auto"] = ("cellqtl, the same with `--kinship auto`", auto)
     runs = [partial(tools.run_cellqtl, job, out, flags, cores=cores) for out, (_, flags) in settings.items()]
     in_turns(runs, 1)  # fills the compile cache
     *costs, their_costs = in_turns(
