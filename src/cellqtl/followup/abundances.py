@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 
 from cellqtl.errors import InputError, examples
-from cellqtl.expression.tmm import tmm_factors
 from cellqtl.followup.reopen import Reopened
 from cellqtl.latent.learn import learn_factors, most_factors
 from cellqtl.models.cell_type import CellType
@@ -59,7 +58,7 @@ class Abundances:
         sampling_variance = None if sizes is None else 1 / self.depths
         self._factors_of_fold = [_held_out_factors(cell_type, fold, sampling_variance, study) for fold in range(_FOLDS)]
         if expression.counts is not None:
-            self.depths = (expression.counts.sum(axis=0) * tmm_factors(expression.counts))[self._samples]
+            self.depths = expression.effective_sizes[self._samples]
 
     def of(self, genes: np.ndarray) -> np.ndarray:
         """The values of the genes with these numbers, as genes x samples."""

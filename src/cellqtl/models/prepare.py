@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, TooManyEffects, examples
-from cellqtl.expression.tmm import tmm_factors
 from cellqtl.expression.transforms import transform
 from cellqtl.models.cell_lmm import CellModels
 from cellqtl.models.cell_type import JoinedCellType, PreparedCellType
@@ -74,7 +73,7 @@ def prepare_cell_type(expression: Expression, study: Study) -> JoinedCellType:
     cell_type.mark_rows(np.count_nonzero(gene_models.responses, axis=1) == 0, "low_expression")
     slopes = np.empty(0)
     if settings.has_cell_types and (counts := expression.counts) is not None:
-        library_sizes = (counts.sum(axis=0) * tmm_factors(counts))[data.samples]
+        library_sizes = expression.effective_sizes[data.samples]
         slopes = gene_models.slopes(counts[np.ix_(data.genes, data.samples)], library_sizes)
     return PreparedCellType(
         **vars(cell_type), phenotypes=phenotypes, fixed_effects=effects, gene_models=gene_models, slopes=slopes

@@ -4,26 +4,38 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from cellqtl.io.digest import sha256_of
 from cellqtl.results.record import Fingerprint
+from cellqtl.running.file_cache import FileCache, file_state
 
 KnownDigests = dict[str, str]
-"""Digests by a file's path, size and times. The processes of a run pass them on, so that only one reads every input."""
+"""Digests by `file_state`. The processes of a run pass them on, so that only one reads every input."""
 
 
-def fingerprints_of(source: object, known: KnownDigests | None = None) -> list[Fingerprint]:
-    """The fingerprints of a path or a list of paths. New digests are added to `known`."""
-    if isinstance(source, list):
-        return [fingerprint for path in source for fingerprint in fingerprints_of(path, known)]
-    if not isinstance(source, Path) or not source.is_file():  # data in memory, or a pipe
-        return [{"path": None, "sha256": None}]
+def fingerprints_of(
+    source: object, known: KnownDigests | None = None, file_cache: FileCache | None = None
+) -> list[Fingerprint]:
+    """The fingerprints of a path or a list of paths. New digests are added to `known`, and kept in any `file_cache`."""
     known = {} if known is None else known
-    status = source.stat()
-    # A program can set the time of modification back, but not the time of change.
-    state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {source.resolve()}"
-    if state not in known:
-        known[state] = sha256_of(source)
-    return [{"path": str(source.absolute()), "bytes": status.st_size, "sha256": known[state]}]
+    sources = source if isinstance(source, list) else [source]
+    # The others are data in memory, or pipes.
+    states = {path: file_state(path) for path in sources if isinstance(path, Path) and path.is_file()}
+    if new := {state: path for path, state in states.items() if state not in known}:
+        paths = list(new.values())
+
+        def digests() -> np.ndarray:
+            return np.array([sha256_of(path) for path in paths])
+
+        found = file_cache.array(paths, digests, "sha256") if file_cache else digests()
+        known.update(zip(new, map(str, found), strict=True))
+    return [
+        {"path": str(path.absolute()), "bytes": path.stat().st_size, "sha256": known[states[path]]}
+        if isinstance(path, Path) and path in states
+        else {"path": None, "sha256": None}
+        for path in sources
+    ]
 
 
 @cache

@@ -8,9 +8,8 @@ by what determines their content, so a copy of the run finds them too. No fault 
 import json
 import logging
 import os
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cellqtl.io.genotypes.cache import entry_name, is_intact, keep_most_recent, plots_folder, writing_entry
+from cellqtl.io.genotypes.cache import entry_name, plots_folder, replacing_entry, use_entry
 from cellqtl.io.genotypes.saved_index import FileStates, SavedIndex, save_index
 from cellqtl.results.record import CellTypeRecord, Fingerprints
 from cellqtl.settings.mapping import MappingSettings
@@ -98,7 +97,7 @@ class PlotCache:
     def study(self) -> KeptStudy | None:
         """What `keep_study` was given. The expression stays on disk until a gene's row is asked for."""
         with suppress(*_DAMAGE):
-            if _use(self._study):
+            if use_entry(self._study):
                 labels = json.loads((self._study / "labels.json").read_text())
                 cell_types = {
                     name: DonorExpression(values=np.load(self._study / f"{number}.npy", mmap_mode="r"), **of_type)
@@ -117,25 +116,14 @@ class PlotCache:
     def index(self) -> SavedIndex | None:
         """The index of the run's genotypes, unless their files have moved or changed."""
         with suppress(*_DAMAGE):
-            if _use(self._index) and (index := SavedIndex(self._index)).is_current():
+            if use_entry(self._index) and (index := SavedIndex(self._index)).is_current():
                 return index
         return None
 
-    @contextmanager
-    def _replacing(self, entry: Path) -> Iterator[Path]:
-        if entry.resolve().is_relative_to(self._out.resolve()):
-            raise PermissionError("it lies in the run's folder, which gets shared")
-        shutil.rmtree(entry, ignore_errors=True)
-        with writing_entry(entry) as folder:
-            yield folder
-        keep_most_recent(entry.parent, least=_ENTRIES_OF_A_RUN, most=_MOST_ENTRIES, most_bytes=_MOST_BYTES)
-
-
-def _use(entry: Path) -> bool:
-    """Whether the entry is intact. It then counts as the most recently used."""
-    with suppress(OSError):
-        os.utime(entry)
-    return is_intact(entry)
+    def _replacing(self, entry: Path) -> AbstractContextManager[Path]:
+        return replacing_entry(
+            entry, out=self._out, least=_ENTRIES_OF_A_RUN, most=_MOST_ENTRIES, most_bytes=_MOST_BYTES
+        )
 
 
 @contextmanager

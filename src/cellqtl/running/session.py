@@ -34,6 +34,7 @@ from cellqtl.results.record import (
 )
 from cellqtl.results.shared_record import without_directories
 from cellqtl.running.digests import KnownDigests, code_digest, fingerprints_of
+from cellqtl.running.file_cache import FileCache
 from cellqtl.running.locations import note_locations
 from cellqtl.settings.base import FollowUpSettings, WorkSettings
 
@@ -148,7 +149,9 @@ class Launch(ExitStack):
 
     def _identify(self, inputs: InputFiles) -> tuple[Identity, Fingerprints, _Stamps]:
         """What makes this run the same as another, its inputs' fingerprints, and the present state of their files."""
-        fingerprints = {name: fingerprints_of(files, self.digests) for name, files in inputs.items()}
+        settings = self.settings
+        file_cache = FileCache(settings.cache, settings.out) if hasattr(settings, "cache") else None
+        fingerprints = {name: fingerprints_of(files, self.digests, file_cache) for name, files in inputs.items()}
         identity: Identity = {"command": self.command, "version": __version__, "code": code_digest()}
         identity |= what_was_asked(without_directories(self._invocation(fingerprints))["settings"], fingerprints)
         paths = [file["path"] for files in fingerprints.values() for file in files]

@@ -1,8 +1,8 @@
 """One cell type's expression in its samples, whether it was aggregated from cells or given as a table."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -44,11 +44,19 @@ class Expression:
     """For a model of cells' counts: those counts."""
     sample_of_cell: Callable[[], np.ndarray] | None = None
     """If the samples are made of cells: gives the row of `samples` for each of the study's cells, or -1."""
+    known_tmm_factors: np.ndarray | None = None
+    """Those of `counts`, if the phenotypes needed them."""
+
+    @cached_property
+    def effective_sizes(self) -> np.ndarray:
+        """Each sample's sum of `counts`, times its TMM factor."""
+        assert self.counts is not None
+        factors = tmm_factors(self.counts) if self.known_tmm_factors is None else self.known_tmm_factors
+        return self.counts.sum(axis=0) * factors
 
 
-def summed_phenotype(counts: np.ndarray, n_reads: np.ndarray, pool: Executor | None = None) -> ValuesOfGenes:
-    """The log-CPM of `counts` (genes x samples) after TMM."""
-    effective_sizes = n_reads * tmm_factors(counts, mapper=pool.map if pool else map)
+def summed_phenotype(counts: np.ndarray, effective_sizes: np.ndarray) -> ValuesOfGenes:
+    """The log-CPM of `counts` (genes x samples), given each sample's reads times its TMM factor."""
     return lambda genes: log_cpm(counts[genes], effective_sizes)
 
 

@@ -13,6 +13,7 @@ from cellqtl.expression.gene_counts import GeneCounts
 from cellqtl.expression.gene_filters import gene_status, low_cv2
 from cellqtl.expression.normalisers import normalise_cells
 from cellqtl.expression.sums import CountSums
+from cellqtl.expression.tmm import tmm_factors
 from cellqtl.io.cells import Cells
 from cellqtl.io.cells.streaming import ReportFraction
 from cellqtl.io.counts.blocks import Block
@@ -101,7 +102,8 @@ class _SummedCells:
         uses_each_cell = settings.aggregate != "sum" or response == "cell_counts"
         self.store = CellStore(self.gene_ids, self.row_of_cell >= 0) if uses_each_cell or settings.top_cv2 < 1 else None
         self.spill = None if settings.aggregate == "sum" else ScratchFile()
-        self.totals = _sum_counts(cells, self.row_of_cell, self.store, settings.threads, progress)
+        read = partial(_sum_counts, cells, self.row_of_cell, self.store, settings.threads, progress)
+        self.totals = cells.remembered(read, ("sums", self.row_of_cell)) if self.store is None else read()
         samples["n_reads"] = np.append(self.totals.sum(axis=1), 0)[samples["row"]]
         samples.loc[is_summed & (samples["n_reads"] == 0), "dropped"] = "no_reads"
         if self.store is not None and uses_each_cell:
@@ -144,13 +146,18 @@ class _SummedCells:
 
         removed = _removed(of_type, self.labels.unlabelled[cell_type], status, len(self.cells.unshared_genes))
         samples = kept.filter(["sample", "donor", "run", "condition", "n_cells", "n_reads"]).reset_index(drop=True)
-        values_of = values_of or summed_phenotype(counts, kept["n_reads"].to_numpy(), pool)
+        factors = None
+        if values_of is None:
+            key = "tmm", self.row_of_cell, kept["row"].tolist()
+            factors = self.cells.remembered(partial(tmm_factors, counts, mapper=pool.map), key)
+            values_of = summed_phenotype(counts, kept["n_reads"].to_numpy() * factors)
         return Pseudobulk(
             cell_type=cell_type,
             samples=samples,
             covariates=self.labels.covariates.loc[kept.index].reset_index(drop=True),
             gene_ids=self.gene_ids,
             counts=counts,
+            known_tmm_factors=factors,
             gene_status=status,
             removed=removed | self.labels.removed.get(cell_type, {}),
             values_of=values_of,

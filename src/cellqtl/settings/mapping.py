@@ -20,7 +20,7 @@ _MODEL_HELP = (
     "lmm is a linear mixed model of samples; nb models their summed counts; cell-lmm and zinb model single cells; "
     "lm, pearson and spearman take samples as independent"
 )
-CACHE_HELP = "where converted genotypes and data for plots are kept (default: $CELLQTL_CACHE, else ~/.cache/cellqtl)"
+CACHE_HELP = "where converted genotypes and summed cells are kept (default: $CELLQTL_CACHE, else ~/.cache/cellqtl)"
 
 
 class MappingSettings(PresetSettings, RecipeSettings, CorrectionSettings):

@@ -18,4 +18,6 @@ class ReopeningSettings(FollowUpSettings):
     samples: Path | None = option(Group.MOVED, _MOVED, None)
     covariates: Path | None = option(Group.MOVED, _MOVED, None)
     kinship: Path | None = option(Group.MOVED, _MOVED, None)
-    cache: Path | None = option(Group.RUNNING, "where converted genotypes are kept", None, metavar="DIR")
+    cache: Path | None = option(
+        Group.RUNNING, "where converted genotypes and summed cells are kept", None, metavar="DIR"
+    )

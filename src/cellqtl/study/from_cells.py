@@ -5,11 +5,14 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from cellqtl.errors import InputError, examples
 from cellqtl.io.cells import Cells
 from cellqtl.io.genes.annotation import annotation_from_var, read_annotation
+from cellqtl.running.digests import code_digest
+from cellqtl.running.file_cache import FileCache
 from cellqtl.running.reuse import reused
 from cellqtl.running.session import Session
 from cellqtl.samples.aggregation import aggregate_cells, cell_inputs, checked_cells, open_labelled
@@ -39,7 +42,7 @@ def regrouped_inputs(study: Study, regrouping: Regrouping) -> Inputs:
 
 
 def _inputs(settings: RunSettings, cells: Cells, labels: CellLabels, study: Study) -> Inputs:
-    model = settings.model_traits
+    model, cells = settings.model_traits, _with_cache(cells, settings)
 
     def aggregate(session: Session) -> tuple[CellLabels, dict[str, Pseudobulk]]:
         passed = checked_cells(cells, labels, settings, session)
@@ -65,6 +68,15 @@ def _inputs(settings: RunSettings, cells: Cells, labels: CellLabels, study: Stud
 
     files = cell_inputs(cells, settings) | study.files
     return Inputs(study, expressions, files, has_counts=True, labelled_cells=(cells, labels))
+
+
+def _with_cache(cells: Cells, settings: RunSettings) -> Cells:
+    """The same cells, with their sums kept in the private cache. Cells in memory may change unseen, and get none."""
+    if not isinstance(settings.cells, list):
+        return cells
+    file_cache = FileCache(settings.cache, settings.out)
+    reading = code_digest(), np.__version__, settings.layer, cells.matrix_name, cells.genes["gene_id"].tolist()
+    return replace(cells, remembered=lambda make, key: file_cache.array(cells.files, make, (reading, key)))
 
 
 def open_study(settings: RunSettings) -> tuple[Cells, CellLabels, Study]:

@@ -10,6 +10,7 @@ import pandas as pd
 from cellqtl.errors import InputError, examples
 from cellqtl.expression.breadth import LEAST_GENES, NARROW_FIX, too_few_genes
 from cellqtl.expression.gene_filters import gene_status
+from cellqtl.expression.tmm import tmm_factors
 from cellqtl.io.covariate_codes import NEGATIVE_CODES, negative_codes
 from cellqtl.io.phenotypes import Phenotypes
 from cellqtl.samples.covariates import refuse_numbers_as_text, usable_covariates
@@ -131,11 +132,13 @@ def normalised(
         raise InputError(f"The samples {examples(empty)} of {source} have no reads. Remove them.")
     logger.info("%s holds raw counts. They are normalised by TMM, to log counts per million.", source)
     status = gene_status(counts, min_detected=PseudobulkSettings.model_fields["min_detected"].default, min_mean_count=0)
+    factors = tmm_factors(counts)
     return replace(
         expression,
         samples=samples,
         gene_status=np.where(has_gaps, "missing_values", status),
-        values_of=summed_phenotype(counts, n_reads),
+        values_of=summed_phenotype(counts, n_reads * factors),
+        known_tmm_factors=factors,
         abundances_of=partial(counts_per_cell, counts, samples),
         counts=counts,
     )

@@ -22,8 +22,8 @@ def cache(*, progress: Progress | None = None, **options: object) -> Cache:
     """Measure the private cache, or empty it.
 
     Genotypes that cannot be read by window, such as a VCF, are converted once and kept in the cache for later runs.
-    Recent runs also leave their donors' expression there, for `plot`. Emptying it loses no result: both are made again
-    from the inputs when they are needed.
+    Recent runs also leave their summed cells and their inputs' digests there, for analyses, and their donors'
+    expression, for `plot`. Emptying it loses no result: all are made again from the inputs when they are needed.
 
     Returns
     -------

@@ -18,6 +18,7 @@ from cellqtl.io.genotypes.saved_index import file_states
 from cellqtl.results.folder import OutputFolder
 from cellqtl.results.result import Result
 from cellqtl.running.digests import fingerprints_of
+from cellqtl.running.file_cache import FileCache
 from cellqtl.running.plot_cache import KeptStudy, PlotCache, if_writable
 from cellqtl.running.session import Progress, Session
 from cellqtl.settings.base import as_list
@@ -31,7 +32,8 @@ def reread_study(run: Result, settings: ReopeningSettings, cache: PlotCache, pro
         reopened = reopen(run, settings.model_copy(update={"out": Path(scratch)}))
         study, states = reopened.study, file_states(reopened.study.genotypes.files)
         progress(task := "Checking the run's inputs", 0)
-        fingerprints = {name: fingerprints_of(files) for name, files in reopened.inputs.files.items()}
+        file_cache = FileCache(settings.cache, run.folder)
+        fingerprints = {name: fingerprints_of(files, None, file_cache) for name, files in reopened.inputs.files.items()}
         session = Session(OutputFolder(Path(scratch)), progress, fingerprints)
         reopened.require_same_inputs(session)
         progress(task, 1)

@@ -22,20 +22,7 @@ def require_distinct_cells(cells: Cells, *, threads: int) -> None:
     barcodes = pd.DataFrame({"name": cells.obs.index, "file": files})
     if files[-1] == files[0] or not barcodes.drop_duplicates()["name"].duplicated().any():
         return
-    # Two sums for each cell: its total, and a fingerprint with random weights, in which overflow does no harm.
-    weights = np.random.default_rng(0).integers(2**62, size=(len(cells.genes), 2))
-    weights[:, 0] = 1
-    sums, lock = np.zeros((len(files), 2), np.int64), Lock()
-
-    def add(block: Block) -> None:
-        if block.by_gene:
-            rows, block_sums = slice(None), block.to_csr(len(files)).T @ weights[block.lines]
-        else:
-            rows, block_sums = block.lines, block.to_csr(len(weights)) @ weights
-        with lock:
-            sums[rows] += block_sums
-
-    cells.for_each_block(add, threads=threads)
+    sums = cells.remembered(lambda: _totals_and_fingerprints(cells, threads), "fingerprints")
     distinct = barcodes.assign(fingerprint=sums[:, 1])[sums[:, 0] >= _MIN_TOTAL_COUNT].drop_duplicates()
     repeated = distinct[distinct.duplicated(["name", "fingerprint"], keep=False)]
     if len(repeated):
@@ -43,3 +30,21 @@ def require_distinct_cells(cells: Cells, *, threads: int) -> None:
             f"The files {examples(repeated['file'].unique())} hold cells with the same barcodes and counts, such as "
             f"{examples(repeated['name'].unique(), 3)}. Give each cell once: leave out subsets of other files."
         )
+
+
+def _totals_and_fingerprints(cells: Cells, threads: int) -> np.ndarray:
+    """Two sums for each cell: its total, and a fingerprint with random weights, in which overflow does no harm."""
+    weights = np.random.default_rng(0).integers(2**62, size=(len(cells.genes), 2))
+    weights[:, 0] = 1
+    sums, lock = np.zeros((len(cells.obs), 2), np.int64), Lock()
+
+    def add(block: Block) -> None:
+        if block.by_gene:
+            rows, block_sums = slice(None), block.to_csr(len(sums)).T @ weights[block.lines]
+        else:
+            rows, block_sums = block.lines, block.to_csr(len(weights)) @ weights
+        with lock:
+            sums[rows] += block_sums
+
+    cells.for_each_block(add, threads=threads)
+    return sums

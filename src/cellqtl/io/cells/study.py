@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
@@ -59,6 +59,11 @@ class Cells:
     _count_files: list[CountFile] = field(repr=False)
     block_size: int = 2**20
     """Stored values read at a time, by each thread."""
+    remembered: Callable[[Callable[[], np.ndarray], object], np.ndarray] = field(default=lambda make, key: make())
+    """`remembered(make, key)` is `make()`, or else what that gave an earlier command for these files and this key.
+
+    `key` holds all that the array depends on beside the counts. `make` must not warn, since it may not be called.
+    """
 
     @property
     def file_of_cell(self) -> pd.Categorical[str]:

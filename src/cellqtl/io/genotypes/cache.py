@@ -1,7 +1,7 @@
 """The private cache: where it is, and how an entry is written, checked and removed.
 
-An entry is a folder, with a converted genotype file or with what `plot` needs of a run. It is written under a name
-that ends in `.partial-*`, and renamed when whole.
+An entry is a folder: with a converted genotype file, with what `plot` needs of a run, or with sums over an input. It is
+written under a name that ends in `.partial-*`, and renamed when whole.
 """
 
 import hashlib
@@ -39,15 +39,24 @@ def plots_folder(cache: Path | None = None) -> Path:
     return cache_folder(cache).with_name("plots")
 
 
+def sums_folder(cache: Path | None = None) -> Path:
+    """Where commands leave what took a pass over an input: the cells' sums, and the files' digests."""
+    return cache_folder(cache).with_name("sums")
+
+
+def _all_entries(cache: Path | None) -> list[Path]:
+    return [entry for folder in (cache_folder, plots_folder, sums_folder) for entry in _entries(folder(cache))]
+
+
 def cache_size(cache: Path | None = None) -> int:
     """The bytes in the cache's entries. Other files in its folders are not counted."""
-    return sum(map(_size, _entries(cache_folder(cache)) + _entries(plots_folder(cache))))
+    return sum(map(_size, _all_entries(cache)))
 
 
 def clear_cache(cache: Path | None = None) -> int:
     """Remove the cache's entries, except those being written, and return the bytes freed."""
     freed = 0
-    for folder in _entries(cache_folder(cache)) + _entries(plots_folder(cache)):
+    for folder in _all_entries(cache):
         if ".partial-" not in folder.name or _is_abandoned(folder):
             size = _size(folder)
             try:
@@ -59,7 +68,25 @@ def clear_cache(cache: Path | None = None) -> int:
     return freed
 
 
-def keep_most_recent(parent: Path, *, least: int, most: int, most_bytes: int) -> None:
+@contextmanager
+def replacing_entry(entry: Path, *, out: Path, least: int, most: int, most_bytes: int) -> Iterator[Path]:
+    """`writing_entry` in place of any earlier one, and never in the output folder `out`. Old entries then make room."""
+    if entry.resolve().is_relative_to(out.resolve()):
+        raise PermissionError("it lies in the run's folder, which gets shared")
+    shutil.rmtree(entry, ignore_errors=True)
+    with writing_entry(entry) as folder:
+        yield folder
+    _keep_most_recent(entry.parent, least=least, most=most, most_bytes=most_bytes)
+
+
+def use_entry(entry: Path, *, check_all: bool = False) -> bool:
+    """Whether the entry is this user's, and intact. It then counts as the most recently used."""
+    with suppress(OSError):
+        os.utime(entry)
+    return is_intact(entry, check_all=check_all) and entry.stat().st_uid == os.getuid()
+
+
+def _keep_most_recent(parent: Path, *, least: int, most: int, most_bytes: int) -> None:
     """Remove the entries that were used longest ago, until the limits are met or only `least` are left."""
     whole = [folder for folder in _entries(parent) if ".partial-" not in folder.name]
     n_bytes = 0
@@ -69,15 +96,15 @@ def keep_most_recent(parent: Path, *, least: int, most: int, most_bytes: int) ->
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def is_intact(folder: Path) -> bool:
-    """Whether an entry is there and undamaged. Only files with a new modification time are checksummed."""
+def is_intact(folder: Path, *, check_all: bool = False) -> bool:
+    """Whether an entry is there and undamaged. Without `check_all`, only files with a new time are checksummed."""
     try:
         manifest = json.loads((folder / _MANIFEST).read_text())
         for name, (size, modified, checksum) in manifest.items():
             status = (folder / name).stat()
             if status.st_size != size:
                 return False
-            if status.st_mtime_ns != modified and _checksum(folder / name) != checksum:
+            if (check_all or status.st_mtime_ns != modified) and _checksum(folder / name) != checksum:
                 return False
     except (OSError, ValueError, TypeError, AttributeError):
         return False
