@@ -9,15 +9,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+
+from cellqtl.jit import kernel
 
 _FIRST_PRIOR_VARIANCE, _LEAST_PRIOR_VARIANCE = 0.2, 1e-9
-_LOG_PRIOR_VARIANCES = (-30, 15)
-"""The bounds of the search for an effect's log prior variance. Prior variances are relative to the phenotype's."""
+"""Prior variances are relative to the phenotype's."""
 _LEAST_RESIDUAL_VARIANCE = 1e-4
 _TOLERANCE, _MOST_ROUNDS = 1e-3, 1000
 _TIE = 1e-4
 _ROWS_AT_ONCE = 256
+_LOG_PRIOR_VARIANCES = (-30.0, 15.0)
+"""The bounds of the search for an effect's log prior variance."""
+_LOG_TOLERANCE, _MOST_STEPS = 1e-4, 500
+_BIN_WIDTH, _N_BINS, _N_TERMS = 0.25, 64, 12
+"""In bins of this width in z^2 / 2, the series is exact to rounding. A column beyond them has a bin to itself."""
+_GOLDEN = (3 - math.sqrt(5)) / 2
+_ROOT_OF_ROUNDING = math.sqrt(2.2e-16)
+
+_Bins = tuple[np.ndarray, np.ndarray, float]
 
 
 @dataclass(frozen=True)
@@ -107,7 +116,7 @@ def fit_susie(data: Regression, n_effects: int) -> Fit:
                 continue
             x_residuals += xx_means[effect]
             beta = x_residuals / xx
-            prior_variances[effect] = _best_prior_variance(beta, variance, prior, prior_variances[effect])
+            prior_variances[effect] = best_prior_variance(beta, variance, prior, prior_variances[effect])
             last_was_null = prior_variances[effect] == 0
             if last_was_null:
                 means[effect] = xx_means[effect] = 0
@@ -138,24 +147,99 @@ def _log_mean(logs: np.ndarray, weights: np.ndarray) -> float:
     return float(highest + np.log(weights @ np.exp(logs - highest)))
 
 
-def _best_prior_variance(beta: np.ndarray, variance: float, prior: np.ndarray, current: float) -> float:
-    """The prior variance that maximises one effect's marginal likelihood, or 0 if no effect is as likely."""
-    # The largest estimate has the largest Bayes factor at any prior variance, so the others are taken relative to it.
-    half_z_squared = np.square(beta) / (2 * variance)
-    highest = float(half_z_squared.max())
-    gaps = half_z_squared - highest
+@kernel
+def best_prior_variance(beta: np.ndarray, variance: float, prior: np.ndarray, current: float) -> float:
+    """The prior variance that maximises one effect's marginal likelihood, or 0 if no effect is as likely.
 
-    def loss(prior_variance: float) -> float:
-        shrinkage = prior_variance / (prior_variance + variance)
-        relative = prior @ np.exp(shrinkage * gaps)
-        return math.log1p(prior_variance / variance) / 2 - shrinkage * highest - math.log(relative)
+    The search is susieR's. It takes a mean of exp(shrinkage z^2 / 2) over the columns some 25 times. So columns of
+    about the same z are first gathered in bins, within which that mean is a short power series in the shrinkage.
 
-    search = minimize_scalar(
-        lambda log: loss(math.exp(log)), bounds=_LOG_PRIOR_VARIANCES, method="bounded", options={"xatol": 1e-4}
-    )
+    Parameters
+    ----------
+    beta, prior : (columns,)
+        The estimates, which all have this sampling `variance`; and the columns' probabilities.
+    current
+        The effect's prior variance so far.
+    """
+    bins = _binned(beta, variance, prior)
+    least, best = _search(bins, variance)
     # The search may end on a lower peak than the one that the effect is on, and the bound must not fall.
-    least, best = min((search.fun, np.exp(search.x)), (loss(current), current))
-    return float(best) if least < -1e-12 else 0.0
+    at_current = _loss(bins, current / variance)
+    if at_current < least:
+        least, best = at_current, current
+    return best if least < -1e-12 else 0.0
+
+
+@kernel
+def _binned(beta: np.ndarray, variance: float, prior: np.ndarray) -> _Bins:
+    """Where the bins with columns start in z^2 / 2 (bins,), their series (bins, terms), and the highest start."""
+    values = beta * beta / (2 * variance)
+    n_bins = _N_BINS + len(values) - np.count_nonzero(values < _N_BINS * _BIN_WIDTH)
+    starts, series = np.arange(n_bins) * _BIN_WIDTH, np.zeros((n_bins, _N_TERMS))
+    next_bin = _N_BINS
+    for column, value in enumerate(values):
+        if value < _N_BINS * _BIN_WIDTH:
+            number = int(value / _BIN_WIDTH)
+        else:
+            number, next_bin = next_bin, next_bin + 1
+            starts[number] = value
+        term, offset = prior[column], value - starts[number]
+        for power in range(_N_TERMS):
+            series[number, power] += term
+            term *= offset * (1 / (power + 1))
+    used = np.flatnonzero(series[:, 0])
+    return starts[used], series[used], starts[used].max()
+
+
+@kernel
+def _loss(bins: _Bins, ratio: float) -> float:
+    """Minus the log of the mean Bayes factor, at this `ratio` of the prior variance to the sampling variance."""
+    starts, series, highest = bins
+    shrinkage, relative = ratio / (1 + ratio), 0.0
+    for number in range(len(starts)):
+        in_bin = 0.0
+        for power in range(_N_TERMS - 1, -1, -1):
+            in_bin = in_bin * shrinkage + series[number, power]
+        relative += in_bin * math.exp(shrinkage * (starts[number] - highest))  # so that nothing overflows
+    return math.log1p(ratio) / 2 - shrinkage * highest - math.log(relative)
+
+
+@kernel
+def _search(bins: _Bins, variance: float) -> tuple[float, float]:
+    """The least `_loss` that Brent's (1973) method finds, and its prior variance.
+
+    x is the best point so far, w the second best and v the one before w, as in Brent's text.
+    """
+    low, high = _LOG_PRIOR_VARIANCES
+    x = w = v = low + _GOLDEN * (high - low)
+    at_x = at_w = at_v = _loss(bins, math.exp(x) / variance)
+    step = earlier_step = 0.0
+    for _ in range(_MOST_STEPS):
+        middle, least_step = (low + high) / 2, _ROOT_OF_ROUNDING * abs(x) + _LOG_TOLERANCE / 3
+        if abs(x - middle) <= 2 * least_step - (high - low) / 2:
+            break
+        # The parabola through the three points has its vertex at x + p / q.
+        r, q = (x - w) * (at_x - at_v), (x - v) * (at_x - at_w)
+        p, q = ((x - v) * q - (x - w) * r) * (-1 if q > r else 1), 2 * abs(q - r)
+        if abs(earlier_step) > least_step and abs(p) < abs(q * earlier_step) / 2 and q * (low - x) < p < q * (high - x):
+            earlier_step, step = step, p / q
+            if min(x + step - low, high - x - step) < 2 * least_step:
+                step = least_step if middle >= x else -least_step
+        else:
+            earlier_step = (low if x >= middle else high) - x
+            step = _GOLDEN * earlier_step
+        u = x + max(abs(step), least_step) * (1 if step >= 0 else -1)
+        at_u = _loss(bins, math.exp(u) / variance)
+        if at_u <= at_x:
+            low, high = (x, high) if u >= x else (low, x)
+            v, at_v, w, at_w, x, at_x = w, at_w, x, at_x, u, at_u
+        else:
+            low, high = (u, high) if u < x else (low, u)
+            if at_u <= at_w or w == x:
+                v, at_v, w, at_w = w, at_w, u, at_u
+            elif at_u <= at_v or v in (x, w):
+                v, at_v = u, at_u
+    return at_x, math.exp(x)
 
 
 def credible_sets(data: Regression, fit: Fit, *, coverage: float, min_purity: float) -> list[CredibleSet]:

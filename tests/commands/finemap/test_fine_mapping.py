@@ -1,20 +1,54 @@
 import numpy as np
 import pytest
 from dense_model import common_calls, covariance, draw_phenotypes, random_design
-from scipy import linalg, stats
+from scipy import linalg, optimize, special, stats
 
 from cellqtl.association.covariance import build_bases
 from cellqtl.association.null_model import fit_null_models
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import scan_genes
-from cellqtl.association.susie import Regression, credible_sets, fit_susie, log_bayes_factor
-from cellqtl.commands.finemap.statistics import fine_map
+from cellqtl.association.susie import Regression, best_prior_variance, credible_sets, fit_susie, log_bayes_factor
+from cellqtl.commands.finemap.statistics import Gene, fine_map
 
 
 def test_the_bayes_factor_is_a_ratio_of_normal_densities():
     beta, variance = np.array([0, -0.3, 2.0]), np.array([0.5, 0.01, 0.04])
     expected = stats.norm.logpdf(beta, scale=np.sqrt(variance + 0.2)) - stats.norm.logpdf(beta, scale=np.sqrt(variance))
     np.testing.assert_allclose(log_bayes_factor(beta, variance, 0.2), expected)
+
+
+def plain_prior_variance(beta, variance, prior, current):
+    def loss(log):
+        return -special.logsumexp(log_bayes_factor(beta, variance, np.exp(log)), b=prior)
+
+    search = optimize.minimize_scalar(loss, bounds=(-30, 15), method="bounded", options={"xatol": 1e-4})
+    least, log = min((search.fun, search.x), (loss(np.log(current)), np.log(current)))
+    return np.exp(log) if least < -1e-12 else 0
+
+
+@pytest.mark.parametrize("strongest_z", [0, 3, 4.5, 5.66, 12, 300])
+@pytest.mark.parametrize("n_columns", [1, 7, 500])
+def test_the_prior_variance_is_that_of_scipys_search(strongest_z, n_columns):
+    rng = np.random.default_rng(n_columns)
+    for _ in range(20):
+        z = strongest_z * 0.9 ** np.arange(n_columns) + rng.normal(size=n_columns)
+        arguments = z / 20, 1 / 400, rng.dirichlet(np.ones(n_columns)), rng.choice([1e-3, 0.03, 0.2])
+        assert best_prior_variance(*arguments) == pytest.approx(plain_prior_variance(*arguments), rel=1e-4)
+
+
+def test_genes_are_mapped_together_as_if_alone():
+    rng = np.random.default_rng(2)
+    design, calls = random_design(rng, 120), common_calls(rng, 120, 200)
+    genetic = np.array([[1.5], [0], [1.5]]) * calls[[20, 0, 110]][:, design.donor_of_sample]
+    phenotypes = draw_phenotypes(rng, design, (0.3, 0.3, 0.4), 3) + genetic
+    bases, region = build_bases(design), RegionGenotypes(calls)
+    models = fit_null_models(bases, phenotypes, restricted=True)
+    scans = scan_genes(region, models, [range(90), range(5, 8), range(60, len(calls))], likelihood_ratio=False)
+    genes, options = list(map(Gene, phenotypes, models, scans)), {"n_effects": 5, "coverage": 0.95, "min_purity": 0.5}
+    together = fine_map(region, bases, genes, **options)
+    assert [len(mapped.in_set) for mapped in together] == [1, 0, 1]
+    for gene, mapped in zip(genes, together, strict=True):
+        np.testing.assert_allclose(mapped.pip, fine_map(region, bases, [gene], **options)[0].pip, atol=1e-5)
 
 
 def whitened(design, shares, genotypes, y):
@@ -39,7 +73,7 @@ def test_the_fit_is_that_of_explicitly_whitened_data_under_refitted_variances(ki
     bases, region = build_bases(design), RegionGenotypes(calls)
     (model,) = fit_null_models(bases, y[None], restricted=True)
     (scan,) = scan_genes(region, [model], [window], likelihood_ratio=False)
-    mapped = fine_map(region, bases, y, model, scan, n_effects=10, coverage=0.95, min_purity=0.5)
+    (mapped,) = fine_map(region, bases, [Gene(y, model, scan)], n_effects=10, coverage=0.95, min_purity=0.5)
 
     first = fit_susie(whitened(design, model.variance_shares, genotypes, y), 10)
     (refitted,) = fit_null_models(bases, (y - genotypes @ first.coefficients)[None], restricted=True)

@@ -14,7 +14,7 @@ from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan, scan_genes
 from cellqtl.association.tails.supported import supported_scan
 from cellqtl.commands.finemap.settings import FinemapSettings
-from cellqtl.commands.finemap.statistics import FineMap, fine_map, supported_share
+from cellqtl.commands.finemap.statistics import FineMap, Gene, fine_map, supported_share
 from cellqtl.commands.finemap.tables import CREDIBLE_SETS, VARIANTS, Finemapped, FinemapRecord
 from cellqtl.errors import examples
 from cellqtl.followup.analysis import ReopeningAnalysis, require_donor_effect
@@ -83,26 +83,25 @@ def fine_map_batch(batch: FittedBatch, *, settings: FinemapSettings) -> pa.Table
     genotypes, run_settings = batch.genotypes, batch.study.settings
     region = RegionGenotypes(genotypes.dosages)
     scans = scan_genes(region, batch.null_models, genotypes.windows, likelihood_ratio=False)
-    tables, gene_sets = [], []
-    for gene_id, row, model, scan in zip(
-        genotypes.genes["gene_id"], genotypes.genes["row"], batch.null_models, scans, strict=True
-    ):
+    genes, reported = [], []
+    for row, model, scan in zip(genotypes.genes["row"], batch.null_models, scans, strict=True):
         supported = scan
         if run_settings.uses_supported_scan:
             supported = supported_scan(scan, model, region.dosages, groups=genotypes.groups)
-        fit = fine_map(
-            region,
-            batch.bases,
-            batch.cell_type.gene_models.responses[row],
-            model,
-            scan,
-            n_effects=settings.max_effects,
-            coverage=settings.coverage,
-            min_purity=settings.min_purity,
-            support=supported_share(scan, supported),
-        )
+        genes.append(Gene(batch.cell_type.gene_models.responses[row], model, scan, supported_share(scan, supported)))
         # A pair keeps the standard error that the run gave it. In the first format, that was the plain t test's.
-        variants = _variants_table(batch, gene_id, scan if run_settings.first_format else supported, fit)
+        reported.append(scan if run_settings.first_format else supported)
+    fits = fine_map(
+        region,
+        batch.bases,
+        genes,
+        n_effects=settings.max_effects,
+        coverage=settings.coverage,
+        min_purity=settings.min_purity,
+    )
+    tables, gene_sets = [], []
+    for gene_id, scan, fit in zip(genotypes.genes["gene_id"], reported, fits, strict=True):
+        variants = _variants_table(batch, gene_id, scan, fit)
         tables.append(variants)
         gene_sets.append(_GeneSets(gene_id=gene_id, converged=fit.converged, members=_set_members(variants, fit)))
     return with_summary(pa.concat_tables(tables), gene_sets)

@@ -6,6 +6,7 @@ products are G Pd G', G r and y' P y, so the whitened genotypes are never formed
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -15,7 +16,7 @@ from cellqtl.association.null_model import NullModel, fit_null_models
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan, scan_genes
 from cellqtl.association.simd import tiled
-from cellqtl.association.susie import Regression, credible_sets, fit_susie
+from cellqtl.association.susie import Fit, Regression, credible_sets, fit_susie
 from cellqtl.jit import kernel
 
 
@@ -90,59 +91,75 @@ def supported_share(scan: Scan, supported: Scan) -> float:
     return float(share_of_z2**2)
 
 
+class Gene(NamedTuple):
+    """What a gene is fine-mapped from."""
+
+    phenotype: np.ndarray
+    model: NullModel
+    scan: Scan
+    """The null model's t tests."""
+    support: float = 1.0
+    """From `supported_share`."""
+
+
 def fine_map(
     region: RegionGenotypes,
     bases: Sequence[Basis],
-    phenotype: np.ndarray,
-    model: NullModel,
-    scan: Scan,
+    genes: Sequence[Gene],
     *,
     n_effects: int,
     coverage: float,
     min_purity: float,
-    support: float = 1.0,
-) -> FineMap:
-    """Fit the sum of single effects to one gene's cis window, and find its credible sets.
+) -> list[FineMap]:
+    """Fit the sum of single effects to each gene's cis window, and find its credible sets.
 
     Parameters
     ----------
     region
         The genotypes, variants x donors.
     bases
-        The cell type's covariances. V is chosen again among them once the eQTLs are known.
-    phenotype : (samples,)
-    model, scan
-        The phenotype's null model, and its t tests.
+        The cell type's covariances. V is chosen again among them once the eQTLs are known, for all genes at once.
     n_effects
         The most causal variants.
     coverage, min_purity
         The posterior probability and the purity that a credible set must reach.
-    support
-        From `supported_share`.
 
     Returns
     -------
-    The inclusion probabilities and the credible sets. A fit that did not converge has no sets.
+    Each gene's inclusion probabilities and credible sets. A fit that did not converge has no sets.
 
     References
     ----------
     Wang, Sarkar, Carbonetto and Stephens (2020).
     """
-    columns = _Columns(region, scan.variants)
-    data = _regression(columns, model, scan, support)
-    fit = fit_susie(data, n_effects)
-    if len(fit.alpha) and has_variance_components(bases):
-        # The null model takes the eQTLs for a donor effect, which would blur the sets and hide weaker signals.
-        genetic = _combine(columns.dosages, fit.coefficients)
-        without_eqtls = phenotype - genetic[model.basis.design.donor_of_sample]
-        (model,) = fit_null_models(bases, without_eqtls[None], restricted=True)
-        (scan,) = scan_genes(region, [model], [columns.window], likelihood_ratio=False)
-        data = _regression(columns, model, scan, support)
-        # Keep that model's V, and add the eQTLs back to the phenotype.
-        fitted_products = data.times(fit.coefficients)
-        yy = data.yy + fit.coefficients @ (2 * data.xy + fitted_products)
-        data = replace(data, xy=data.xy + fitted_products, yy=yy)
+    maps, effects, windows, without_eqtls = {}, {}, [], []
+    for number, gene in enumerate(genes):
+        columns = _Columns(region, gene.scan.variants)
+        data = _regression(columns, gene.model, gene.scan, gene.support)
         fit = fit_susie(data, n_effects)
+        if len(fit.alpha) and has_variance_components(bases):
+            # The null model takes the eQTLs for a donor effect, which would blur the sets and hide weaker signals.
+            genetic = _combine(columns.dosages, fit.coefficients)
+            without_eqtls.append(gene.phenotype - genetic[gene.model.basis.design.donor_of_sample])
+            windows.append(columns.window)
+            effects[number] = fit.coefficients
+        else:
+            maps[number] = _with_sets(columns, data, fit, coverage, min_purity)
+    if effects:
+        models = fit_null_models(bases, np.array(without_eqtls), restricted=True)
+        scans = scan_genes(region, models, windows, likelihood_ratio=False)
+        for (number, coefficients), model, scan in zip(effects.items(), models, scans, strict=True):
+            columns = _Columns(region, genes[number].scan.variants)  # again, since all genes' would be large
+            data = _regression(columns, model, scan, genes[number].support)
+            # Keep that model's V, and add the eQTLs back to the phenotype.
+            fitted_products = data.times(coefficients)
+            yy = data.yy + coefficients @ (2 * data.xy + fitted_products)
+            data = replace(data, xy=data.xy + fitted_products, yy=yy)
+            maps[number] = _with_sets(columns, data, fit_susie(data, n_effects), coverage, min_purity)
+    return [maps[number] for number in range(len(genes))]
+
+
+def _with_sets(columns: _Columns, data: Regression, fit: Fit, coverage: float, min_purity: float) -> FineMap:
     sets = credible_sets(data, fit, coverage=coverage, min_purity=min_purity) if fit.converged else []
     in_set = np.zeros((len(sets), len(columns.rows)), bool)
     for row, credible_set in zip(in_set, sets, strict=True):
