@@ -79,7 +79,7 @@ def simulate(n_genes: int, shares: tuple[float, ...], *, threshold: float = 0.05
             generator,
             weigh_by_distance=False,
             likelihood_ratio=False,
-            fit_without=partial(fit_without, gene_models, bases, gene),
+            fit_without=partial(fit_without, gene_models, bases, np.array([gene])),
         )
         signals = independent_signals(window, window.best([]), threshold, 20)
         counts.append(len(signals))

@@ -1,3 +1,4 @@
+from dataclasses import astuple
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from cellqtl.association.permutations import Permutations
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.structure import GenotypeCovariance
 from cellqtl.commands.conditional.command import fit_without
-from cellqtl.commands.conditional.statistics import GeneWindow, independent_signals
+from cellqtl.commands.conditional.statistics import GeneWindow, independent_signals, refit_together
 from cellqtl.models.linear import LinearModels
 
 
@@ -30,7 +31,7 @@ def window_of(design, calls, y, likelihood_ratio=False, refit=False):
         partial(np.random.default_rng, 0),
         False,
         likelihood_ratio,
-        partial(fit_without, gene_models, bases, 0) if refit else None,
+        partial(fit_without, gene_models, bases, np.arange(1)) if refit else None,
     )
 
 
@@ -115,3 +116,17 @@ def test_errors_beside_strong_leads_are_those_of_a_model_fitted_with_them(seed, 
     (exact,) = fit_null_models(build_bases(larger), y[None], restricted=True)
     dense = [generalised_least_squares(larger, exact.variance_shares, y, calls[v])[1] for v in scan.variants[::10]]
     np.testing.assert_allclose(scan.se[::10], dense, rtol=0.03)
+
+
+def test_genes_that_are_refitted_together_are_tested_as_if_alone():
+    rng = np.random.default_rng(5)
+    design, calls = random_design(rng, 100), common_calls(rng, 100, 40)
+    genetic = calls[[3, 11, 20]][:, design.donor_of_sample].astype(np.float64)
+    phenotypes = genetic + draw_phenotypes(rng, design, (0.3, 0.3, 0.4), 3)
+    windows, leads = [window_of(design, calls, y, refit=True) for y in phenotypes], [3, 11, 20]
+    alone = [astuple(window.best([lead])) for window, lead in zip(windows, leads, strict=True)]
+    refit = partial(fit_without, LinearModels(phenotypes[::-1]), build_bases(design))
+    refit_together(list(zip(windows, leads, strict=True)), lambda genes, values: refit(2 - np.array(genes), values))
+    assert [list(window.refitted) for window in windows] == [[(3,)], [(11,)], [(20,)]]
+    together = [astuple(window.best([lead])) for window, lead in zip(windows, leads, strict=True)]
+    np.testing.assert_allclose(together, alone, rtol=1e-6)

@@ -11,7 +11,7 @@ import pandas as pd
 from cellqtl.association.covariance import Basis, has_variance_components
 from cellqtl.association.null_model import NullModel
 from cellqtl.commands.conditional.settings import ConditionalSettings
-from cellqtl.commands.conditional.statistics import GeneWindow, Signal, independent_signals
+from cellqtl.commands.conditional.statistics import GeneWindow, Signal, independent_signals, refit_together
 from cellqtl.commands.conditional.tables import SIGNALS, Conditional, ConditionalRecord
 from cellqtl.followup.analysis import ReopeningAnalysis
 from cellqtl.followup.egenes import FittedBatch, analyse_egenes
@@ -76,12 +76,14 @@ def batch_signals(
 ) -> pd.DataFrame:
     """The rows of `conditional_signals.tsv` for one batch. Each gene starts from its lead in `egenes`."""
     genotypes, cell_type, settings = batch.genotypes, batch.cell_type, batch.study.settings
-    leads = egenes[egenes["cell_type"] == cell_type.name].set_index("gene_id").to_dict("index")
+    in_batch = egenes["gene_id"].isin(genotypes.genes["gene_id"]) & (egenes["cell_type"] == cell_type.name)
+    leads = egenes[in_batch].set_index("gene_id").to_dict("index")
     number_of_variant = {name: number for number, name in enumerate(genotypes.variants["variant_id"].to_pylist())}
     region, permutations = genotypes.region_and_permutations(cell_type, batch.study)
-    rows = []
+    refit, gene_rows = partial(fit_without, cell_type.gene_models, batch.bases), genotypes.genes["row"].to_numpy()
+    refits = has_variance_components(batch.bases)
+    searches = []
     for gene, (gene_id, span) in enumerate(zip(genotypes.genes["gene_id"], genotypes.windows, strict=True)):
-        refit = partial(fit_without, cell_type.gene_models, batch.bases, genotypes.genes["row"].iloc[gene])
         window = GeneWindow(
             batch.null_models[gene],
             region,
@@ -92,7 +94,7 @@ def batch_signals(
             new_generator=partial(genotypes.generator, gene, settings.seed),
             weigh_by_distance=settings.gene_test == "distance",
             likelihood_ratio=settings.test == "lrt",
-            fit_without=refit if has_variance_components(batch.bases) else None,
+            fit_without=partial(refit, gene_rows[[gene]]) if refits else None,
             supported=settings.uses_supported_scan,
         )
         lead = leads[gene_id]
@@ -101,21 +103,30 @@ def batch_signals(
             first: Signal | None = Signal(variant_number, lead["p_gene"], lead["beta"], lead["se"], lead["p_nominal"])
         else:
             first = window.borrowed_signal(variant_number)
-        if first is None:
-            continue
-        threshold = thresholds[cell_type.name]
+        if first is not None:
+            searches.append((gene, gene_id, window, first))
+    if refits:
+        searched = gene_rows[[gene for gene, *_ in searches]]
+        windows = [(window, first.variant) for *_, window, first in searches]
+        refit_together(windows, lambda genes, by_donor: refit(searched[genes], by_donor))
+
+    rows, threshold = [], thresholds[cell_type.name]
+    for _, gene_id, window, first in searches:
+        lead = leads[gene_id]
         signals = independent_signals(window, first, threshold, max_signals, keep_first=not lead["is_egene"])
         gene_columns = {"cell_type": cell_type.name, "gene_id": gene_id, "gene_name": lead["gene_name"]}
         for rank, signal in enumerate(signals, 1):
             (variant,) = genotypes.variants.slice(signal.variant, 1).to_pylist()
-            variant["tss_distance"] = window.distances[signal.variant - span.start]
+            variant["tss_distance"] = window.distances[signal.variant - window.span.start]
             rows.append(gene_columns | {"rank": rank, "n_signals": len(signals)} | variant | asdict(signal))
     return pd.DataFrame(rows)
 
 
-def fit_without(gene_models: GeneModels, bases: Sequence[Basis], row: int, by_donor: np.ndarray) -> NullModel:
-    """Fit the null model of the gene in this row, after subtracting a value for each donor from its response."""
-    remainder = gene_models.responses[row] - by_donor[bases[0].design.donor_of_sample]
-    # The gene keeps its row, since a model may hold more by row than the responses. Broadcasting copies nothing.
-    responses = np.broadcast_to(remainder, gene_models.responses.shape)
-    return replace(gene_models, responses=responses).fit(bases, np.array([row]))[0]
+def fit_without(
+    gene_models: GeneModels, bases: Sequence[Basis], rows: np.ndarray, by_donor: np.ndarray
+) -> list[NullModel]:
+    """Fit the null models of the genes in these rows, after subtracting a value for each gene and donor."""
+    # The genes keep their rows, since a model may hold more by row than the responses. Unused zeros take no memory.
+    responses = np.zeros(gene_models.responses.shape)
+    responses[rows] = gene_models.responses[rows] - by_donor[:, bases[0].design.donor_of_sample]
+    return replace(gene_models, responses=responses).fit(bases, rows)

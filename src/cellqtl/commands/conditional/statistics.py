@@ -1,7 +1,7 @@
 """A gene's independent signals, by forward and backward selection."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, reduce
 
 import numpy as np
@@ -41,20 +41,31 @@ class GeneWindow:
     """Makes the gene's random generator afresh, so that every test has the same permutations."""
     weigh_by_distance: bool
     likelihood_ratio: bool
-    fit_without: Callable[[np.ndarray], NullModel] | None
-    """Fits the null model after subtracting a value per donor. None if there are no variance components to choose."""
+    fit_without: Callable[[np.ndarray], list[NullModel]] | None
+    """`fit_without` for this gene. None if there are no variance components to choose."""
     supported: bool = False
     """Whether nominal tests go through `supported_scan`."""
+    refitted: dict[tuple[int, ...], NullModel] = field(default_factory=dict)
+    """The fits without some leads' effects that were made beforehand, by those leads."""
+
+    def with_covariates(self, leads: np.ndarray) -> NullModel | None:
+        """The run's model with these dosages as covariates. None if they leave nothing to explain."""
+        model = reduce(conditioned, leads, self.model)
+        return None if model.scores @ model.scores < NOTHING_LEFT * (self.model.scores @ self.model.scores) else model
 
     def scan(self, given: Iterable[int], span: range) -> tuple[NullModel, Scan] | None:
         """The model with the `given` variants as covariates, and its scan of `span`. None if nothing can be tested."""
-        leads = self.region.dosages[sorted(given)]
-        model = reduce(conditioned, leads, self.model)
-        if model.scores @ model.scores < NOTHING_LEFT * (self.model.scores @ self.model.scores):
+        given = sorted(given)
+        leads = self.region.dosages[given]
+        if refitted := self.refitted.get(tuple(given)):
+            model = reduce(conditioned, leads, refitted)
+        elif (as_mapped := self.with_covariates(leads)) is None:
             return None
-        if self.fit_without and len(leads):
+        elif self.fit_without and given:
             # The run's model takes the leads for a donor effect, which would hide weaker signals.
-            model = reduce(conditioned, leads, self.fit_without(genetic_values(self.model, leads)))
+            model = reduce(conditioned, leads, self.fit_without(genetic_values(self.model, leads)[None])[0])
+        else:
+            model = as_mapped
         scan = next(scan_genes(self.region, [model], [span], likelihood_ratio=self.likelihood_ratio))
         if self.supported:
             scan = supported_scan(scan, model, self.region.dosages, groups=self.permutations.groups)
@@ -85,6 +96,23 @@ class GeneWindow:
         """
         scanned = self.scan((), range(variant, variant + 1)) if variant in self.span else None
         return _signal(scanned[1], 0, np.nan) if scanned else self.best(())
+
+
+def refit_together(
+    genes: Sequence[tuple[GeneWindow, int]], fit_without: Callable[[list[int], np.ndarray], list[NullModel]]
+) -> None:
+    """Make each gene's fit without its first lead, which every search needs. Together, they take a tenth of the time.
+
+    `genes` come with their leads. `fit_without` takes some genes' places among them, and a value per gene and donor.
+    """
+    values = {}
+    for number, (gene, lead) in enumerate(genes):
+        if gene.with_covariates(dosages := gene.region.dosages[[lead]]):
+            values[number] = genetic_values(gene.model, dosages)
+    if values:
+        for number, model in zip(values, fit_without(list(values), np.array(list(values.values()))), strict=True):
+            gene, lead = genes[number]
+            gene.refitted[lead,] = model
 
 
 def independent_signals(
