@@ -46,7 +46,8 @@ class Blocks:
         """
         roots = []
         for samples in self._groups:
-            values, vectors = np.linalg.eigh(blocks_of(samples))
+            blocks = blocks_of(samples)
+            values, vectors = np.linalg.eigh(blocks) if samples.shape[1] > 1 else (blocks[:, 0], np.ones_like(blocks))
             scales = np.where(values > 1e-8, np.maximum(values, 1e-8) ** -0.5, 0)
             roots.append((vectors * scales[:, None]) @ vectors.mT)
         layout = self._layout

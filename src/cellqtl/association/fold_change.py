@@ -7,17 +7,11 @@ No logarithm of the data is taken, so zeros need no pseudocount. The variance is
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy  # loads its optimize only when that is used, which keeps `plot` quick
 
 from cellqtl.association.clustered import Clusters, Estimates, clustered_fit, identified
 
-LARGEST_LOG2 = 10.0
-_STEPS, _STEPS_WITH_NEW_VARIANCE = 100, 6
-_TOLERANCE = 1e-4
 _LEAST_CORRELATION = 0.2
 """A response that hardly follows its counts is taken to correlate this much, so that its effects stay bounded."""
-_PRIOR = np.log(2) / 2
-"""Half a read of each allele, as in Haldane's log odds. Without it, sparse genes' strongest eQTLs give k = 0."""
 _ERROR_OF_SCALE = 0.1
 """The relative error of turning an effect on the model's response, such as normal quantiles, into one on expression."""
 
@@ -39,41 +33,16 @@ class MeanFit:
 def fit_mean(
     abundances: np.ndarray, depths: np.ndarray, covariates: np.ndarray, dosages: np.ndarray, modifiers: np.ndarray
 ) -> MeanFit:
-    """Fit the model by Fisher scoring. The arguments are those of `fold_changes`, but there may be no modifier.
+    """Fit the model by Fisher scoring. The arguments are those of `fold_changes`, but there may be no modifier."""
+    from cellqtl.association.fisher_scoring import fisher_scoring  # `plot` needs this module, and no compiled code
 
-    The variance's u and v are refitted during the first steps, and then held.
-    """
     abundances, depths, n_covariates = abundances / abundances.mean(), depths / depths.mean(), covariates.shape[1]
-    coefficients, dispersions = np.zeros(n_covariates + modifiers.shape[1]), np.ones(2)
-    # Both are stored column by column, since each step rewrites whole columns.
-    slopes, variance_terms = np.vstack([covariates.T, modifiers.T]).T, np.ones((2, len(depths))).T
-    converged = False
-    prior_information = _PRIOR * np.log(2) * modifiers.T @ modifiers / len(depths)
-    for step in range(_STEPS):
-        log2_fold = modifiers @ coefficients[n_covariates:]
-        effect_copies = dosages * np.exp2(log2_fold.clip(-2 * LARGEST_LOG2, 2 * LARGEST_LOG2))
-        copies = 2 - dosages + effect_copies
-        mean = np.exp((covariates @ coefficients[:n_covariates]).clip(-20, 20)) * copies / 2
-        slopes[:, n_covariates:] = np.log(2) * (effect_copies / copies)[:, None] * modifiers
-        residuals, variance_terms[:, 0] = abundances / mean - 1, 1 / (mean * depths)
-        if 1 < step <= _STEPS_WITH_NEW_VARIANCE:
-            expected = variance_terms @ dispersions
-            dispersions = scipy.optimize.nnls(variance_terms / expected[:, None], residuals**2 / expected)[0] + 1e-12
-        noise = variance_terms @ dispersions
-        weighted = slopes.T * (1 / noise)
-        information, score = weighted @ slopes, weighted @ residuals
-        score[n_covariates:] -= _PRIOR * np.tanh(log2_fold * np.log(2) / 2) @ modifiers / len(mean)
-        information[n_covariates:, n_covariates:] += prior_information
-        # The damping steadies covariates that separate zeros from the rest. It does not move the solution.
-        damping = 1e-9 * information.diagonal().max() * np.eye(len(information))
-        change = np.linalg.solve(information + damping, score)
-        if step > _STEPS_WITH_NEW_VARIANCE and change @ information @ change < _TOLERANCE:
-            converged = np.abs(log2_fold).max() < LARGEST_LOG2
-            break
-        # No step moves a log mean or a log2 fold change by more than 1. Late steps are halved, to end any cycling.
-        moved = np.abs(np.append((slopes @ change)[mean > 1e-3], modifiers @ change[n_covariates:])).max(initial=1)
-        coefficients += change / moved * (1 if step < 15 else 0.5)
-    return MeanFit(coefficients[n_covariates:], slopes, residuals, noise, converged)
+    columns = np.ascontiguousarray(np.vstack([covariates.T, modifiers.T]), np.float64)
+    abundances, depths, dosages = np.array([abundances, depths, dosages], np.float64)
+    coefficients, slopes, residuals, noise, converged = fisher_scoring(
+        abundances, depths, dosages, columns, n_covariates
+    )
+    return MeanFit(coefficients[n_covariates:], slopes.T, residuals, noise, converged)
 
 
 def fold_changes(
