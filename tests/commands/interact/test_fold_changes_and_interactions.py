@@ -5,7 +5,8 @@ from scipy import linalg, stats
 from cellqtl.association.clustered import Clusters, clustered_fit
 from cellqtl.association.fold_change import fold_changes
 from cellqtl.commands.interact.differences import compare_effects, lead_margin
-from cellqtl.commands.interact.statistics import TraitModel, _Scorer, _update_maxima
+from cellqtl.commands.interact.sign_flips import SignFlips
+from cellqtl.commands.interact.statistics import TraitModel, _Scorer
 
 DONOR = np.repeat(np.arange(80), 2)
 ONES, CLUSTERS = np.ones((len(DONOR), 1)), Clusters(DONOR)
@@ -46,7 +47,7 @@ def test_an_allele_that_silences_the_gene_has_no_finite_fold_change():
 @pytest.mark.parametrize("n_levels", [2, 3])
 def test_the_gene_level_test_holds_when_the_condition_changes_mean_and_variance(n_levels):
     rng, p = np.random.default_rng(2), []
-    signs = rng.choice(np.array([-1, 1], np.float32), (300, 80))
+    signs = rng.choice([False, True], (300, 80))
     for _ in range(200):
         level = rng.integers(n_levels, size=len(DONOR))
         traits, dosages = np.eye(n_levels)[level, 1:], rng.binomial(2, 0.3, (25, 80))
@@ -79,9 +80,9 @@ def test_scores_and_their_flips_are_those_of_a_dense_fit_of_each_variant(n_trait
         root = np.linalg.inv(np.linalg.cholesky(own.T @ own))
         np.testing.assert_allclose(np.array(scores)[:, variant], root @ products.T @ residuals, rtol=1e-9)
         flipped.append(np.square(signs @ own @ root.T).sum(axis=1) - variant)
-    highest = np.full(20, -np.inf)
-    _update_maxima(highest, np.array(parts).swapaxes(1, 2) @ signs.T, np.where(usable, np.arange(8), np.inf))
-    np.testing.assert_allclose(highest, np.max(flipped, axis=0), atol=1e-9)
+    null = SignFlips(signs > 0)
+    null.add(parts, np.where(usable, np.arange(8), np.inf))
+    np.testing.assert_allclose(null.maxima, np.max(flipped, axis=0), atol=1e-5)
 
 
 def test_the_choice_of_a_lead_is_no_difference():

@@ -12,6 +12,7 @@ from cellqtl.association.clustered import ALIASED, Clusters, Estimates, clustere
 from cellqtl.association.covariance import Basis, Design, sampling_shares
 from cellqtl.association.fold_change import changes_from_constant, fit_mean, fold_changes
 from cellqtl.association.null_model import fit_null_models
+from cellqtl.commands.interact.sign_flips import SignFlips
 from cellqtl.jit import kernel
 from cellqtl.precision import SMALLEST_P
 from cellqtl.significance.gene_level import NullDistribution
@@ -66,7 +67,7 @@ class TraitModel:
         step = changes_from_constant(constant, modifiers, self.clusters)
         return wald if step is None else max(wald, step.p_value(_INTERACTIONS) / _SCORE_TEST_SLACK)
 
-    def scan(self, dosages: np.ndarray, penalties: np.ndarray, signs: np.ndarray) -> tuple[int, float] | None:
+    def scan(self, dosages: np.ndarray, penalties: np.ndarray, is_positive: np.ndarray) -> tuple[int, float] | None:
         """Test b = 0 at many variants, and correct for their number by flipping the signs of families' scores.
 
         Each variant's scores are taken after its own main effect.
@@ -76,8 +77,8 @@ class TraitModel:
         dosages : (variants, donors)
         penalties : (variants,)
             Subtracted from each variant's chi-square, as from `distance_penalties`.
-        signs : (draws, families)
-            Each is 1 or -1.
+        is_positive : bool (draws, families)
+            The signs.
 
         Returns
         -------
@@ -89,18 +90,17 @@ class TraitModel:
             fit = fit_mean(self.values, self.depths, self.covariates, np.zeros(len(noise)), self.traits[:, :0])
             response, noise = fit.residuals, fit.noise
         scorer = _Scorer(self, self._whitener(response, self.covariates, noise), response)
-        observed, null = np.empty(len(dosages)), np.full(len(signs), -np.inf, np.float32)
+        observed, null = np.empty(len(dosages)), SignFlips(is_positive)
         for start in range(0, len(dosages), _VARIANTS_AT_ONCE):
             block = slice(start, start + _VARIANTS_AT_ONCE)
             scores, contributions, usable = scorer.scores(np.ascontiguousarray(dosages[block].T, np.float64))
             block_penalties = np.where(usable, penalties[block], np.inf)
             observed[block] = np.square(scores).sum(axis=0) - block_penalties
-            flipped = np.concatenate(contributions, axis=1, dtype=np.float32).T @ signs.T
-            _update_maxima(null, flipped.reshape(len(scores), -1, len(signs)), block_penalties.astype(np.float32))
+            null.add(contributions, block_penalties)
         lead = int(observed.round(6).argmax())
         if np.isinf(observed[lead]):
             return None
-        statistics, freedom = np.append(null, observed[lead]).clip(0), self.traits.shape[1]
+        statistics, freedom = np.append(null.maxima, observed[lead]).clip(0), self.traits.shape[1]
         p_nominal = max(special.chdtrc(freedom, statistics[-1]), SMALLEST_P)
         if freedom > 1:  # the fitted tail is that of chi-squares with one degree of freedom
             statistics = special.ndtri(special.chdtrc(freedom, statistics).clip(SMALLEST_P) / 2) ** 2
@@ -219,27 +219,6 @@ def _family_scores(
             column = (scale - slopes[j] * main_scale) * genotype[j] - product_fits[i, j]
             family_sums[j] += column * (residual - effects[j] * (mains[i, j] - main_fits[i, j]))
     return sums
-
-
-@kernel
-def _update_maxima(maxima: np.ndarray, scores: np.ndarray, penalties: np.ndarray) -> None:
-    """Raise each draw's maximum to any variant's larger statistic: its squared scores summed, less its penalty.
-
-    Parameters
-    ----------
-    maxima : (draws,)
-        Updated in place.
-    scores : (traits, variants, draws)
-    penalties : (variants,)
-    """
-    totals = np.empty_like(maxima)
-    for variant in range(len(penalties)):
-        totals[:] = -penalties[variant]
-        for trait in range(len(scores)):
-            for draw in range(len(totals)):
-                totals[draw] += scores[trait, variant, draw] * scores[trait, variant, draw]
-        for draw in range(len(totals)):
-            maxima[draw] = max(maxima[draw], totals[draw])
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from cellqtl.cis.plan import GeneBatch
 from cellqtl.commands.interact.context import Trait
 from cellqtl.commands.interact.rows import LEAST_FAMILIES, WantedGenes, fitted_expression, variant_columns
 from cellqtl.commands.interact.settings import InteractSettings
+from cellqtl.commands.interact.sign_flips import random_signs
 from cellqtl.commands.interact.statistics import TraitModel
 from cellqtl.commands.interact.tables import READS, TraitRecord
 from cellqtl.errors import examples
@@ -149,7 +150,7 @@ class _Tester:
 
     def _test_batch(self, batch: GeneBatch) -> pd.DataFrame:
         genotypes = read_batch(batch, self.cell_type, self.study)
-        dosages = genotypes.dosages.as_given()[:, self.trait.clusters.donors]
+        dosages = genotypes.dosages.as_given().take(self.trait.clusters.donors, axis=1)
         pattern_of_variant = pd.factorize(np.array([variant.tobytes() for variant in dosages], object))[0]
         numbers = genotypes.genes.index.to_numpy()
         values = self.abundances.of(numbers)
@@ -189,8 +190,8 @@ class _Tester:
         settings, window = self.study.settings, genotypes.windows[gene]
         penalties = self.wanted.penalties(genotypes, gene, window)
         candidates = _least_penalised(patterns[window], penalties)
-        shape = settings.permutations, len(self.trait.clusters.families)
-        signs = np.copysign(1, genotypes.generator(gene, settings.seed).random(shape, np.float32) - 0.5)
+        generator = genotypes.generator(gene, settings.seed)
+        signs = random_signs(generator, settings.permutations, len(self.trait.clusters.families))
         best = model.scan(dosages[window.start + candidates], penalties[candidates], signs)
         if best is None:
             return {"status": "unbounded"}
