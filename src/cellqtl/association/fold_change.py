@@ -14,6 +14,8 @@ _LEAST_CORRELATION = 0.2
 """A response that hardly follows its counts is taken to correlate this much, so that its effects stay bounded."""
 _ERROR_OF_SCALE = 0.1
 """The relative error of turning an effect on the model's response, such as normal quantiles, into one on expression."""
+_VALUES_AT_ONCE = 2**14
+"""So many stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,12 @@ def slopes_on_log_expression(responses: np.ndarray, counts: np.ndarray, library_
     -------
     (genes,)
     """
+    n_blocks = counts.size // _VALUES_AT_ONCE + 1
+    blocks = zip(np.array_split(responses, n_blocks), np.array_split(counts, n_blocks), strict=True)
+    return np.concatenate([_slopes_of_block(*block, library_sizes) for block in blocks])
+
+
+def _slopes_of_block(responses: np.ndarray, counts: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:
     means = np.outer(np.maximum(counts.sum(axis=1), 1) / library_sizes.sum(), library_sizes)
     relative = counts / means - 1
     dispersions = (np.square(counts - means) - means).sum(axis=1) / np.square(means).sum(axis=1)
