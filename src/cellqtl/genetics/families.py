@@ -1,7 +1,7 @@
 """Groups of donors whom close kinship connects."""
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, special
 from scipy.sparse.csgraph import connected_components
 
 from cellqtl.association.covariance import KinshipMatrix
@@ -42,4 +42,4 @@ def _noise(related: np.ndarray) -> float:
     """The robust standard deviation of the pairs' relationships, once the leading axes of ancestry are removed."""
     values, axes = linalg.eigh(related, subset_by_index=(max(len(related) - _ANCESTRY_AXES, 0), len(related) - 1))
     pairs = (related - axes * values @ axes.T)[np.triu_indices(len(related), 1)]
-    return float(stats.median_abs_deviation(pairs, scale="normal"))
+    return float(np.median(np.abs(pairs - np.median(pairs))) / special.ndtri(0.75))
