@@ -108,6 +108,8 @@ def cellqtl_arguments(job: Job, out: Path, flags: Sequence[object] = (), command
 
 def run_cellqtl(job: Job, out: Path, flags: Sequence[object], *, cores: Sequence[int], command: str = "map") -> Cost:
     _empty(out)  # cellqtl would resume from an earlier run's files
+    _empty(cache := out.with_name("cache"))  # and it would not hash its inputs again
+    flags = [*flags, "--cache", cache]
     program = Path(sysconfig.get_path("scripts")) / "cellqtl"
     return measure(
         [program, *cellqtl_arguments(job, out, flags, command)], cores=cores, log=out.with_name(f"{out.name}.log")

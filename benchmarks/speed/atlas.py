@@ -29,7 +29,7 @@ STAGES = {
 
 def paragraphs(work: Path, *, cores: Sequence[int]) -> Iterator[str]:
     study = studies.simulate(work / "atlas", **STUDY)
-    outcome = studies.run(study, cores)
+    outcome = studies.run(study, cores, ("conditional", "finemap", "effects"))
     record, genes = outcome.record, outcome.genes
     planted = pd.read_csv(study / "truth.tsv", sep="\t").set_index(["cell_type", "gene_id"]).index
     egenes = genes[genes["is_egene"]].set_index(["cell_type", "gene_id"]).index
@@ -37,13 +37,19 @@ def paragraphs(work: Path, *, cores: Sequence[int]) -> Iterator[str]:
         f"{record['cells']['n_cells']:,} simulated cells of {STUDY['n_donors']} donors in {len(record['cell_types'])} "
         f"cell types, with {STUDY['n_genes']:,} genes and {record['genotypes']['n_variants']:,} variants, of which "
         f"{genes['n_variants'].mean():,.0f} a window pass the filters. With the defaults, the run took "
-        f"**{outcome.cost.wall_seconds / 60:.0f} minutes and {outcome.cost.peak_bytes / 1e9:.1f} GB**: {len(genes):,} "
+        f"**{outcome.cost.wall_seconds / 60:.1f} minutes and {outcome.cost.peak_bytes / 1e9:.1f} GB**: {len(genes):,} "
         f"gene tests, and {genes['n_variants'].sum() / 1e6:.0f} million pairs in {outcome.pair_bytes / 1e9:.1f} GB. "
-        f"Of {len(egenes):,} own calls, {1 - egenes.isin(planted).mean():.1%} were false."
+        f"Of {len(egenes):,} own calls, {1 - egenes.isin(planted).mean():.1%} were false. `check`'s estimates of "
+        f"memory and disk are {studies.estimates_over_truth(study, outcome, cores)} times the real ones."
     )
     yield table(
         [
             {"stage": name, "seconds": f"{sum(record['seconds'][stage] for stage in stages):.0f}"}
             for name, stages in STAGES.items()
         ]
+    )
+    minutes = {name: cost.wall_seconds / 60 for name, cost in outcome.analyses.items()}
+    yield (
+        f"Then {', '.join(f'`{name}` took {value:.1f}' for name, value in minutes.items())} minutes, which makes "
+        f"**{outcome.cost.wall_seconds / 60 + sum(minutes.values()):.1f} minutes** in all."
     )

@@ -32,7 +32,7 @@ def study_of(name: str, work: Path) -> Path:
 def paragraphs(work: Path, *, cores: Sequence[int], changes: Sequence[str] = tuple(CHANGES)) -> Iterator[str]:
     rows, base = [], None
     for name in changes:
-        outcome = studies.run(study_of(name, work), cores)
+        outcome = studies.run(study := study_of(name, work), cores)
         cost, record, base = outcome.cost, outcome.record, base or outcome.cost
         (cell_type,) = record["cell_types"].values()
         rows.append(
@@ -45,10 +45,12 @@ def paragraphs(work: Path, *, cores: Sequence[int], changes: Sequence[str] = tup
                 "CPU s": f"{cost.cpu_seconds:.1f}",
                 "peak GB": f"{cost.peak_bytes / 1e9:.2f}",
                 "CPU ratio": f"{cost.cpu_seconds / base.cpu_seconds:.1f}",
+                "`check`: memory, disk": studies.estimates_over_truth(study, outcome, cores),
             }
         )
     yield (
         f"One `cellqtl run` with the defaults on each simulated study. The base has {BASE['n_donors']} donors, one "
-        f"cell type and {BASE['n_genes']:,} genes at {studies.GENES_PER_MB} per Mb."
+        f"cell type and {BASE['n_genes']:,} genes at {studies.GENES_PER_MB} per Mb. The last column has `check`'s "
+        "estimates over what the run took."
     )
     yield table(rows)

@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ class Outcome:
     genes: pd.DataFrame
     """The rows of the genes that were tested."""
     pair_bytes: int
+    output_bytes: int
+    analyses: dict[str, Cost]
 
 
 def simulate(folder: Path, *, n_genes: int, n_chromosomes: int, **design: Any) -> Path:
@@ -48,16 +51,31 @@ def command(study: Path, out: Path) -> list[object]:
     return [sys.executable, "-m", "cellqtl", "run", *files, *COLUMNS, "--out", out]
 
 
-def run(study: Path, cores: Sequence[int]) -> Outcome:
-    """Time `cellqtl run` on the study. Its result is removed afterwards, since the pairs are large."""
-    out = study.with_name(f"{study.name}-result")
-    shutil.rmtree(out, ignore_errors=True)
-    cost = measure(command(study, out), cores=cores, log=out.with_name(f"{out.name}.log"))
+def run(study: Path, cores: Sequence[int], analyses: Sequence[str] = ()) -> Outcome:
+    """Time `cellqtl run` on the study with an empty cache, and then these analyses. The result is removed."""
+    out, cache = study.with_name(f"{study.name}-result"), study.with_name("cache")
+    for folder in (out, cache):
+        shutil.rmtree(folder, ignore_errors=True)
+    timed = partial(measure, cores=cores, log=out.with_name(f"{out.name}.log"))
     outcome = Outcome(
-        cost,
+        timed([*command(study, out), "--cache", cache]),
         json.loads((out / "run.json").read_text()),
         cellqtl.open(out).genes.query("status == 'tested'"),
-        sum(path.stat().st_size for path in (out / "pairs").iterdir()),
+        _bytes_in(out / "pairs"),
+        _bytes_in(out),
+        {name: timed([sys.executable, "-m", "cellqtl", name, out, "--cache", cache]) for name in analyses},
     )
     shutil.rmtree(out)
     return outcome
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def estimates_over_truth(study: Path, outcome: Outcome, cores: Sequence[int]) -> str:
+    """`check`'s estimates of the memory and the disk, over what the run took."""
+    files = {"genotypes": study / "genotypes.bed", "genes": study / "genes.gtf"}
+    columns = {"donor": "donor", "run": "run", "cell_type": "cell_type"}
+    check = cellqtl.check(study / "cells.h5ad", **files, **columns, threads=len(cores))
+    return f"{check.memory_bytes / outcome.cost.peak_bytes:.2f}, {check.output_bytes / outcome.output_bytes:.2f}"

@@ -269,8 +269,8 @@ def basis_makers(design: Design) -> list[Callable[[], Basis]]:
 def mixed_kinship(kinship: KinshipMatrix, independent_share: float) -> KinshipMatrix:
     """The D x D kinship, with a share of it replaced by the identity."""
     mixed = (1 - independent_share) * kinship
-    diagonal = np.diag_indices(kinship.shape[0])
-    mixed[diagonal] += independent_share
+    donors = np.arange(kinship.shape[0])
+    mixed[donors, donors] += independent_share
     return mixed
 
 

@@ -120,7 +120,7 @@ def _centred_products(dosages: np.ndarray, pairs: np.ndarray, terms: np.ndarray)
     n_donors = dosages.shape[1]
     for variant in range(len(dosages)):
         row, out = dosages[variant], terms[variant]
-        total = 0  # in fixed point, since a sum of integers vectorises
+        total = np.int64(0)  # in fixed point, since a sum of integers vectorises
         for donor in range(n_donors):
             total += np.int64(np.float64(row[donor]) * 2.0**40)
         mean = total / 2.0**40 / n_donors

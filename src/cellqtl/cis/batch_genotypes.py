@@ -127,17 +127,17 @@ def _filtered_among_all(
     outcomes: FilterOutcomes,
 ) -> FilteredVariants:
     """All cell types share the filters' `outcomes`, so after the first, each reads only its donors at what passed."""
-    sizes = {"n_tested": len(donors), "n_donors": len(study.donors)}
+    in_subset = partial(filter_in_subset, n_tested=len(donors), n_donors=len(study.donors))
     if outcomes.is_known[rows].all():
         columns = study.columns_of(donors)
         known = outcomes.reason[rows], outcomes.frequency[rows]
-        return filter_in_subset(*known, lambda passed: study.genotypes.read(rows[passed], columns), **sizes)
+        return in_subset(*known, lambda passed: study.genotypes.read(rows[passed], columns))
     dosages = study.genotypes.read(rows, study.columns_of(study.donors))
     if len(donors) == len(study.donors):
         return outcomes.add(rows, apply_filters(dosages))
     tested = dosages.take(pd.Index(study.donors).get_indexer(pd.Index(donors)), axis=1)
     outcomes.add(rows, apply_filters(dosages))
-    return filter_in_subset(outcomes.reason[rows], outcomes.frequency[rows], lambda passed: tested[passed], **sizes)
+    return in_subset(outcomes.reason[rows], outcomes.frequency[rows], lambda passed: tested[passed])
 
 
 def _ranks(dosages: np.ndarray, cell_type: CellTypeWithDesign) -> np.ndarray:

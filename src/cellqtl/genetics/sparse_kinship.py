@@ -121,5 +121,5 @@ def _within_families(markers: np.ndarray, groups: list[np.ndarray]) -> sparse.cs
     for members in (family for of_size in groups if of_size.shape[1] > 1 for family in of_size):
         of_members = markers[:, members].astype(np.float64)
         of_members /= np.linalg.norm(of_members, axis=0)
-        families[np.ix_(members, members)] = of_members.T @ of_members
+        families[members[:, None], members] = of_members.T @ of_members
     return families.tocsr()
