@@ -29,7 +29,9 @@ logger = logging.getLogger(__name__)
 _BYTES_PER_WRITTEN_PAIR = 12
 _BYTES_PER_SCORE = 8
 """For a gene, cell type and donor, until the cell types have been analysed together."""
-_BYTES_OF_LIBRARIES = 300e6
+_BYTES_OF_LIBRARIES = 450e6
+_BYTES_PER_DONOR = 50e3
+"""For the thousands of variants that show relatives and ancestry."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def check(cells: CellsInput = None, *, progress: Progress | None = None, **optio
         n_variants, n_sums = genotypes.estimated_n_variants, n_genes * len(labels.samples)
         n_written_pairs = window_sizes.sum() * _passing_share(study) if settings.pairs else 0
         # Held throughout: each cell's labels, each gene's sum in each sample, and each variant's description.
-        held_bytes = _BYTES_OF_LIBRARIES + 300 * len(source.obs) + 4 * n_sums + 100 * n_variants
+        held_bytes = _BYTES_OF_LIBRARIES + 130 * len(source.obs) + 4 * n_sums + 100 * n_variants
         n_scores = genes_by_status["can be mapped"] * mapped["donors"].sum() if settings.joins_cell_types else 0
         result_bytes = len(mapped) * (_BYTES_PER_WRITTEN_PAIR * n_written_pairs + 300 * n_genes)
         out = settings.out.absolute()
@@ -120,12 +122,12 @@ def _mapping_bytes(
 ) -> float:
     """The memory of the largest cell type: its phenotypes and factors, its eigenbases, and a gene batch per thread."""
     n_donors, n_samples, model = mapped["donors"].max(), mapped["samples"].max(), settings.model_traits
-    phenotypes = 32 * n_genes * n_samples + 24 * n_samples**2
-    has_eigenbases = model.is_mixed and model.response != "summed_counts" and settings.kinship != "none"
+    phenotypes = 32 * n_genes * n_samples + 24 * min(n_samples, n_genes) ** 2
+    has_eigenbases = model.is_mixed and model.response != "summed_counts" and settings.kinship not in ("auto", "none")
     eigenbases = 16 * N_SAMPLING_SHARES * n_donors**2 if has_eigenbases else 0
     n_pairs = np.sort(window_sizes)[-MOST_GENES:].sum()
-    batch = 8 * min(MOST_GENOTYPES, min(n_pairs, n_variants) * n_donors) + 110 * min(MOST_PAIRS, n_pairs)
-    return phenotypes + eigenbases + settings.threads * batch
+    batch = 2 * min(MOST_GENOTYPES, min(n_pairs, n_variants) * n_donors) + 95 * min(MOST_PAIRS, n_pairs)
+    return phenotypes + _BYTES_PER_DONOR * n_donors + eigenbases + settings.threads * batch
 
 
 def _temporary_bytes(settings: CheckSettings, n_counts: int, n_sums: int) -> float:
