@@ -85,23 +85,21 @@ def describe_ratios(counts: Counter, name: str, levels: Sequence[float]) -> str:
 def real_counts(
     donors: Sequence[int] = DONORS, n_cell_types: int = 25, n_genes: int = 8000, seed: int = 12, **options: object
 ) -> Sections:
-    rows, total = [], Counter()
+    rows = []
     for n_donors in donors:
         sizes = {"n_donors": n_donors, "n_cell_types": n_cell_types, "n_genes": n_genes}
         counts = count_false(jobs.public_data(), seed=seed, **sizes, **options)
-        total += counts
         rows.append(
             {
                 "donors": n_donors,
                 "with an eGene": counts["with_egene"],
                 "with a trans hit": counts["with_trans"] if counts["runs"] else "",
                 "`p_gene` at 0.05, 0.001": describe_ratios(counts, "genes", (0.05, 1e-3)),
-                "`p_joint` at 0.05, 0.001": describe_ratios(counts, "joint", (0.05, 1e-3)),
                 "cis pairs at 1e-4, 1e-5, 1e-6": describe_ratios(counts, "pairs", (1e-4, 1e-5, 1e-6)),
                 "trans pairs at 1e-5, 1e-6, 1e-7": describe_ratios(counts, "trans", (1e-5, 1e-6, 1e-7)),
             }
         )
-    yield "real-counts", [table(rows), f"{total['with_joint']} of the {total['runs']} runs had a joint eGene."]
+    yield "real-counts", [table(rows)]
 
 
 if __name__ == "__main__":

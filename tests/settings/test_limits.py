@@ -14,7 +14,7 @@ def test_too_many_samples_are_refused_before_any_output(study, tmp_path):
     names = [f"S{number}" for number in range(MOST_SAMPLES + 1)]
     study.samples = pd.DataFrame({"sample": names, "donor": np.resize(study.donors, len(names))})
     study.phenotypes, study.covariates = pd.DataFrame(1, study.phenotypes.index[:2], names), None
-    with pytest.raises(cellqtl.InputError, match=r"20,001 samples of one cell type.*at most 20,000"):
+    with pytest.raises(cellqtl.InputError, match=r"30,001 samples of one cell type.*at most 30,000"):
         study.map(out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
