@@ -59,6 +59,16 @@ def test_relatives_and_ancestry_are_told_apart(rng, frequencies, fst):
     assert np.linalg.eigvalsh(families).min() > -1e-9
 
 
+def test_the_axes_do_not_depend_on_the_order_in_which_a_processor_adds(rng, frequencies):
+    """An analysis on another machine must find the run's covariates again, to well under a millionth."""
+    far, near = drifted(rng, frequencies, 0.1), drifted(rng, frequencies, 0.005)
+    calls = np.hstack([founders(rng, of_population, 200) for of_population in (frequencies, far, near)])
+    within_halves = np.concatenate([rng.permutation(half) for half in np.split(np.arange(N_MARKERS), 2)])
+    axes, reordered = kinship_of(calls).axes, kinship_of(calls[within_halves]).axes
+    assert axes.shape == (600, 2)
+    assert np.linalg.norm(np.abs(axes) - np.abs(reordered), axis=0).max() < 1e-9
+
+
 def test_a_large_pedigree_needs_the_full_matrix(rng, frequencies):
     parents = founders(rng, frequencies, 301)
     assert kinship_of(parents, children(rng, parents[:, :-1], parents[:, 1:])) is None

@@ -1,8 +1,10 @@
 """How donors' genotypes covary. Permutations take donors as exchangeable, which relatives and ancestries are not."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cellqtl.association.covariance import KinshipMatrix
 
@@ -13,6 +15,7 @@ _SPLITTING_AXES = 3
 """How many leading axes of ancestry are used to group the donors. Each cuts one group in two."""
 _SMALLEST_GROUP = 5
 _ENOUGH_VARIANTS = 1000
+_VARIANTS_AT_A_TIME = 128
 
 
 @dataclass(frozen=True)
@@ -141,24 +144,39 @@ def axes_of_ancestry(centred: np.ndarray, *, least_variance: float, most: int) -
     """Outlying eigenvectors of centred' centred, whose mean eigenvalue is 1, and their eigenvalues, ascending.
 
     Ancestry that is found in one half of the genome shows in the other. Blocks of LD, which may hold eQTLs, do not.
+    The search is in the precision of `centred`. What it finds is computed in double precision, since an analysis on
+    another kind of processor must make the run's model again.
     """
-    vectors, variances = _leading_axes(centred, most)
+    vectors, variances = _leading_axes(centred, most, centred.dtype)
     halves = np.array_split(centred, 2)
     outlying = np.minimum(*(2 * np.square(half @ vectors).sum(axis=0) for half in halves)) > least_variance
     if outlying.any():
         # An axis must also stand out in each half when it is estimated from the other half alone.
         for training, held_out in (halves, halves[::-1]):
-            half_axes = _leading_axes(training, most)[0]
+            half_axes = _leading_axes(training, most, centred.dtype)[0]
             outlying &= 2 * np.square(held_out @ half_axes @ (half_axes.T @ vectors)).sum(axis=0) > least_variance
+    if outlying.any() and centred.dtype != np.float64:
+        vectors, variances = _leading_axes(centred, most, np.float64)
     return vectors[:, outlying], variances[outlying]
 
 
-def _leading_axes(centred: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _leading_axes(centred: np.ndarray, most: int, precision: DTypeLike) -> tuple[np.ndarray, np.ndarray]:
     """The leading eigenvectors and eigenvalues of centred' centred, ascending, by a few steps of subspace iteration."""
     n_donors = centred.shape[1]
-    vectors = np.random.default_rng(0).normal(size=(n_donors, min(most, n_donors // 4))).astype(centred.dtype)
+    blocks = [centred] if centred.dtype == precision else in_small_blocks(centred)
+
+    def times(vectors: np.ndarray) -> np.ndarray:
+        converted = (block.astype(precision, copy=False) for block in blocks)
+        return reduce(np.add, (block.T @ (block @ vectors) for block in converted))
+
+    vectors = np.random.default_rng(0).normal(size=(n_donors, min(most, n_donors // 4))).astype(precision)
     for _ in range(6):
-        vectors = np.linalg.qr(centred.T @ (centred @ vectors))[0]
-    projected = centred @ vectors
+        vectors = np.linalg.qr(times(vectors))[0]
+    projected = np.vstack([block @ vectors for block in blocks])
     variances, rotation = np.linalg.eigh(projected.T @ projected)
     return vectors @ rotation, variances
+
+
+def in_small_blocks(by_variant: np.ndarray) -> list[np.ndarray]:
+    """Views of a few rows each, whose copies in double precision take little memory."""
+    return np.array_split(by_variant, 1 + len(by_variant) // _VARIANTS_AT_A_TIME)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from cellqtl.association.blocks import families_by_size
-from cellqtl.association.structure import axes_of_ancestry
+from cellqtl.association.structure import axes_of_ancestry, in_small_blocks
 
 _MOST_AXES = 10
 """Of each kind, strong and weak."""
@@ -50,7 +50,7 @@ def sparse_kinship(markers: np.ndarray) -> SparseKinship | None:
     """
     markers *= np.float32(np.sqrt(markers.shape[1] / _squares(markers).sum()))
     axes, variances = axes_of_ancestry(markers, least_variance=_STRONG_AXIS, most=_MOST_AXES)
-    for block in np.array_split(markers, 16):
+    for block in in_small_blocks(markers) if axes.size else ():
         block -= (block @ axes) @ axes.T
     markers /= np.sqrt(_squares(markers)).clip(1e-9).astype(np.float32)
 
@@ -81,7 +81,7 @@ def _axes_among_families(markers: np.ndarray, groups: list[np.ndarray]) -> tuple
 
 
 def _squares(markers: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", markers, markers).astype(np.float64)
+    return np.einsum("ij,ij->j", markers, markers, dtype=np.float64)
 
 
 def _close_pairs(markers: np.ndarray, *, n_axes: int) -> sparse.csr_array | None:
