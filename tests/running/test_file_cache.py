@@ -4,6 +4,7 @@ import shutil
 from types import SimpleNamespace
 
 import anndata
+import h5py
 import numpy as np
 import pytest
 
@@ -183,3 +184,27 @@ def test_other_samples_layers_and_counts_are_summed_anew(options, tmp_path):
     assert reads("d") > n_reads
     with pytest.raises(cellqtl.InputError, match="--cells has changed"):
         cellqtl.effects(tmp_path / "a")
+
+
+@pytest.mark.parametrize("link", ["matrix", "values", "virtual"])
+def test_counts_that_an_h5ad_keeps_in_another_file_are_summed_every_time(options, tmp_path, link):
+    path, other = options["cells"][0], tmp_path / "counts.h5"
+    with h5py.File(path, "r+") as file, h5py.File(other, "w") as counts:
+        file.copy("X", counts)
+        name, values = "X" if link == "matrix" else "X/data", counts["X/data"]
+        del file[name]
+        if link == "virtual":
+            layout = h5py.VirtualLayout(values.shape, values.dtype)
+            layout[:] = h5py.VirtualSource(values)
+            file.create_virtual_dataset(name, layout)
+        else:
+            file[name] = h5py.ExternalLink(other, name)
+
+    def reads(name):
+        cellqtl.run(**options | {"cells": path}, permutations=0, out=tmp_path / name)
+        return SAMPLES.read(tmp_path / name)["n_reads"].sum()
+
+    n_reads = reads("a")
+    with h5py.File(other, "r+") as counts:
+        counts["X/data"][:] *= 2
+    assert reads("b") == 2 * n_reads

@@ -71,8 +71,8 @@ def _inputs(settings: RunSettings, cells: Cells, labels: CellLabels, study: Stud
 
 
 def _with_cache(cells: Cells, settings: RunSettings) -> Cells:
-    """The same cells, with their sums kept in the private cache. Cells in memory may change unseen, and get none."""
-    if not isinstance(settings.cells, list):
+    """The same cells, with their sums kept in the private cache, unless their counts could change unseen."""
+    if not cells.is_self_contained:
         return cells
     file_cache = FileCache(settings.cache, settings.out)
     reading = code_digest(), np.__version__, settings.layer, cells.matrix_name, cells.genes["gene_id"].tolist()

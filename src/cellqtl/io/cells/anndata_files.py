@@ -41,12 +41,21 @@ def from_memory(adata: AnnData, layer: Layer | None) -> Source:
     obs, var = adata.obs.copy(), (adata.raw if place == "raw/X" else adata).var.copy()
     embeddings: Embeddings = {key: partial(_leading_axes, values) for key, values in adata.obsm.items()}
     source = Source("the AnnData", [], obs, var, place, lambda: nullcontext(as_matrix(matrices[place])))
-    return replace(source, is_anndata=True, embeddings=embeddings)
+    return replace(source, is_anndata=True, is_self_contained=False, embeddings=embeddings)
 
 
 def from_h5ad(path: Path, name: str, layer: Layer | None) -> Source:
     """An h5ad file as a `Source`."""
-    return _from_file(path, name, layer, lambda path: h5py.File(path, "r"))
+    source = _from_file(path, name, layer, lambda path: h5py.File(path, "r"))
+    with h5py.File(path, "r") as file:
+        return replace(source, is_self_contained=_lies_in(file, _stored_matrices(file)[source.matrix_name]))
+
+
+def _lies_in(file: h5py.File, stored: Stored) -> bool:
+    """Whether an array or a group's arrays are in this file. HDF5 has three ways to keep them in others."""
+    if isinstance(stored, h5py.Group):
+        return all(_lies_in(file, member) for member in stored.values())
+    return stored.file.filename == file.filename and not stored.is_virtual and not stored.external
 
 
 def from_zarr(path: Path, name: str, layer: Layer | None) -> Source:

@@ -35,6 +35,8 @@ class Source:
     open_matrix: Callable[[], AbstractContextManager[AnyMatrix]]
     is_anndata: bool = False
     """Only AnnData has cells' labels and layers. Cell Ranger's formats have neither."""
+    is_self_contained: bool = True
+    """Whether `files` hold all of the counts. They do not for data in memory, or an h5ad that links to other files."""
     doubtful_columns: dict[str, str] = field(default_factory=dict)
     """Columns of `obs` that may have lost a part, each with the reason to think so."""
     embeddings: Embeddings = field(default_factory=dict)

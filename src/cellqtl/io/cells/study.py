@@ -82,6 +82,11 @@ class Cells:
         return any(file.fractional for file in self._count_files)
 
     @property
+    def is_self_contained(self) -> bool:
+        """Whether the counts cannot change unless one of `files` does."""
+        return all(file.source.is_self_contained for file in self._count_files)
+
+    @property
     def by_gene(self) -> bool:
         """Whether every matrix is stored gene by gene (CSC)."""
         return all(file.by_gene for file in self._count_files)
