@@ -51,6 +51,22 @@ def test_imputed_variants_whose_calls_are_constant_take_part_by_their_dosages():
     ).in_forest.any()
 
 
+def test_calls_stand_in_only_for_fairly_imputed_variants_with_little_weight():
+    rng = np.random.default_rng(0)
+    calls = rng.binomial(2, 0.4, (3, 200))
+    dosages = np.array([1 + 0.7 * (calls[0] - 1), 1 + 0.7 * (calls[1] - 1), np.ones(200)], np.float32)
+    dosages += rng.uniform(-0.3, 0.3, dosages.shape)
+    dosages[2, :2] = 0, 2
+    region, scores = RegionGenotypes(dosages.copy()), rng.normal(size=200)
+    assert region.dosages.r2 == pytest.approx([0.87, 0.85, 0.25], abs=0.01)
+    permutations = Permutations(region, GenotypeCovariance.of_exchangeable(200), n_permutations=128)
+    permuted = permuted_scores(arrange(integer_scores(scores), 128, gene_generator(1, "gene")), 1)
+    for variant, penalty, used in [(0, 8.0, dosages[0]), (1, 10.0, np.rint(dosages[1])), (2, 10.0, dosages[2])]:
+        drawn = permutations.draw(scores, np.array([variant]), np.array([penalty]), gene_generator(1, "gene"))
+        r2 = np.corrcoef(used, permuted.T)[0, 1:] ** 2
+        assert drawn == pytest.approx(-197.5 * np.log1p(-r2) - penalty, abs=1e-3)
+
+
 def test_arrangements_are_distinct_uniform_permutations():
     scores = np.arange(20, dtype=np.int16)
     permuted = np.hstack([permuted_scores(arrange(scores, 1024, gene_generator(0, str(gene))), 1) for gene in range(5)])
