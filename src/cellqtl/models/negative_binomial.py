@@ -11,7 +11,6 @@ from cellqtl.association.negative_binomial import fit_count_models, log_fold_fac
 from cellqtl.association.null_model import NullModel
 from cellqtl.association.region import RegionGenotypes
 from cellqtl.association.scan import Scan
-from cellqtl.expression.tmm import tmm_factors
 from cellqtl.models.gene_models import GeneModels, ModelInput, SharedEffects
 
 
@@ -24,9 +23,8 @@ class NegativeBinomialModels(GeneModels):
     def build(cls, data: ModelInput) -> Self:
         counts = data.expression.counts
         assert counts is not None
-        library_sizes = counts.sum(axis=0) * tmm_factors(counts)
         responses = counts[np.ix_(data.genes, data.samples)]
-        return cls(responses, donor_level=True, library_sizes=library_sizes[data.samples])
+        return cls(responses, donor_level=True, library_sizes=data.expression.effective_sizes[data.samples])
 
     def slopes(self, counts: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:
         """The working residuals are relative to the mean already."""
