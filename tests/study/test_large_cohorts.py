@@ -1,5 +1,7 @@
 """`--kinship auto` in a study that is large enough for families and axes of ancestry."""
 
+import logging
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,7 +30,9 @@ def run(cohort, tmp_path_factory):
 def test_it_finds_the_siblings_and_the_ancestry_and_says_so(run):
     assert run.record["sparse_kinship"] == {"n_donors_with_relatives": 160, "n_axes": 1}
     assert next(iter(run.record["cell_types"].values()))["covariates"] == ["ancestry_axis_1"]
-    assert "160 donors had a relative" in (run.folder / "report.html").read_text()
+    report = (run.folder / "report.html").read_text()
+    assert "160 donors had a relative" in report
+    assert "1 axis of ancestry" in report
 
 
 def test_it_is_closer_to_the_full_matrix_than_no_kinship_is(cohort, run, tmp_path):
@@ -61,7 +65,30 @@ def test_a_small_cell_type_has_its_ancestry_in_its_kinship(cohort, tmp_path):
 
 @pytest.mark.parametrize("options", [{"kinship": "full"}, {"genotype_pcs": 2}])
 def test_only_a_full_matrix_has_the_lower_limit(cohort, tmp_path, monkeypatch, options):
-    for module in (join, relatedness):
-        monkeypatch.setattr(module, "MOST_DONORS_IN_FULL_MATRIX", 399)
+    monkeypatch.setattr(join, "MOST_DONORS_IN_FULL_MATRIX", 399)
+    open_inputs(MapSettings.resolve(**cohort.inputs, out=tmp_path))
     with pytest.raises(InputError, match=r"400 donors .* full .* at most 399"):
-        cellqtl.map(**cohort.inputs, **OPTIONS, **options, out=tmp_path)
+        open_inputs(MapSettings.resolve(**cohort.inputs, **options, out=tmp_path))
+
+
+def test_donors_whom_families_cannot_describe_get_the_full_matrix_and_a_note(cohort, tmp_path, monkeypatch, caplog):
+    def kinship():
+        study = open_inputs(MapSettings.resolve(**cohort.inputs, out=tmp_path)).study
+        return study.relatedness.kinship(study.donors)
+
+    monkeypatch.setattr(relatedness, "estimate_sparse_kinship", lambda *_: None)
+    with caplog.at_level(logging.INFO, "cellqtl"):
+        assert np.count_nonzero(kinship()) == 400**2
+    assert "needs a full kinship matrix" in caplog.text
+    monkeypatch.setattr(relatedness, "MOST_DONORS_IN_FULL_MATRIX", 399)
+    with pytest.raises(InputError, match=r"400 donors .* full .* at most 399"):
+        kinship()
+
+
+def test_a_run_in_which_auto_took_the_full_matrix_is_reopened_with_it(cohort, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(relatedness, "LEAST_DONORS_FOR_SPARSE", 401)
+        run = cellqtl.map(**cohort.inputs, **OPTIONS, out=tmp_path / "run")
+        expected = cellqtl.finemap(run.folder, threads=1, out=tmp_path / "then").credible_sets
+    assert len(expected)
+    pd.testing.assert_frame_equal(cellqtl.finemap(run.folder, threads=1).credible_sets, expected)

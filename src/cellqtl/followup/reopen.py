@@ -144,6 +144,8 @@ def reopen(run: Result, settings: ReopeningSettings) -> Reopened:
     """Find and open a run's inputs. Nothing slow is done yet."""
     options = {**run.record["settings"], **present_inputs(run, settings), **_WITHOUT_REFERENCE}
     options |= {"out": settings.out, "threads": settings.threads, "cache": settings.cache}
+    if options.get("kinship") == "auto" and run.record["kinship"] == "genotypes" and "sparse_kinship" not in run.record:
+        options["kinship"] = "full"  # the checksums would not show another form of kinship
     if has_first_format(run) and "cells" in run.record:
         # First format: the search for counts had other rules, so name the matrices that it found.
         found_in = run.record["cells"].get("counts", "").split(", ")

@@ -180,12 +180,13 @@ def _covariates(settings: MappingSettings, mapped: list[CellTypeRecord]) -> str:
     # A categorical covariate is recorded once for each level, as name=level.
     names = dict.fromkeys(name.partition("=")[0] for cell_type in mapped for name in cell_type["covariates"])
     known = list(names)
-    for prefix, words in {
-        "genotype_pc_": "genotype principal components",
-        "ancestry_axis_": "axes of ancestry",
-    }.items():
+    for prefix, one, several in (
+        ("genotype_pc_", "genotype principal component", "genotype principal components"),
+        ("ancestry_axis_", "axis of ancestry", "axes of ancestry"),
+    ):
         if n_of_kind := sum(name.startswith(prefix) for name in names):
-            known = [name for name in known if not name.startswith(prefix)] + [f"{n_of_kind} {words}"]
+            known = [name for name in known if not name.startswith(prefix)]
+            known.append(f"{n_of_kind} {one if n_of_kind == 1 else several}")
     known = ["sex inferred from the genotypes" if name == "sex_from_genotypes" else name for name in known]
     terms = []
     if known:

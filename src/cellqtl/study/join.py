@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -209,9 +210,11 @@ def warn_of_left_out(left_out: dict[str, list[str]]) -> None:
 def _require_within_limits(samples: pd.DataFrame, tables: list[pd.DataFrame | None], settings: MappingSettings) -> None:
     by_type = samples.groupby("cell_type")
     require_at_most(MOST_DONORS, by_type["donor"].nunique().max(), "donors", "Map subsets of the donors separately.")
+    within_full_matrix = partial(require_at_most, MOST_DONORS_IN_FULL_MATRIX, samples["donor"].nunique())
     if settings.model_traits.is_mixed and settings.kinship not in ("auto", "none"):
-        n_donors, fix = samples["donor"].nunique(), "Use --kinship auto."
-        require_at_most(MOST_DONORS_IN_FULL_MATRIX, n_donors, "donors in a full kinship matrix", fix)
+        within_full_matrix("donors in a full kinship matrix", "Use --kinship auto.")
+    if settings.genotype_pcs:
+        within_full_matrix("donors in the full matrix of --genotype-pcs", "Give genotype PCs among the --covariates.")
     require_at_most(MOST_SAMPLES, by_type.size().max(), "samples of one cell type", "Aggregate by donor alone.")
     widths = {name: encoded_width(column) for table in tables if table is not None for name, column in table.items()}
     n_factors = settings.n_factors if isinstance(settings.n_factors, int) else 0

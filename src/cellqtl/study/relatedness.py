@@ -36,10 +36,7 @@ _VARIANTS_SAMPLED = 4096
 LEAST_DONORS_FOR_SPARSE = 400
 """With fewer donors a full matrix costs little, and axes of ancestry as covariates would cost power."""
 _TARGET_COMMON_FOR_SPARSE, _LEAST_MARKERS_FOR_SPARSE, _VARIANTS_PER_BLOCK_FOR_SPARSE = 10_000, 500, 512
-_WITHOUT_FULL_MATRIX = (
-    "--kinship auto needs none if the genotypes are genome-wide and the families are small. Give genotype PCs among "
-    "the --covariates."
-)
+_WITHOUT_FULL_MATRIX = "--kinship auto needs none if the genotypes are genome-wide and the families are small."
 
 
 @dataclass(frozen=True)
@@ -92,7 +89,12 @@ class Relatedness:
         if len(self.donors) < LEAST_DONORS_FOR_SPARSE or sum(map(is_autosome, self.genotypes.chromosomes)) < 2:
             return None
         key = "sparse kinship", settings.genotypes, settings.genotype_field, self.columns
-        return reused(lambda: estimate_sparse_kinship(self.genotypes, self.columns), key)
+        if (found := reused(lambda: estimate_sparse_kinship(self.genotypes, self.columns), key)) is None:
+            logger.info(
+                "Small families cannot describe these donors, or the variants are too few to find them. So the model "
+                "needs a full kinship matrix, whose memory `cellqtl check --kinship full` estimates."
+            )
+        return found
 
     def kinship(self, donors: list[str]) -> "KinshipMatrix | None":
         """The covariance of these donors' effects, less their `ancestry`. None if they are independent."""
@@ -162,7 +164,7 @@ def estimate_kinship(genotypes: Genotypes, donors: np.ndarray, *, by_descent: bo
 
     It is the standardised one or, with `by_descent`, the share of the genome that is identical by descent.
     """
-    things = "donors whose kinship or genotype PCs need a full matrix"
+    things = "donors whose kinship needs a full matrix"
     require_at_most(MOST_DONORS_IN_FULL_MATRIX, len(donors), things, _WITHOUT_FULL_MATRIX)
     n_used: list[int] = []
 
