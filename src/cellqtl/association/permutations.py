@@ -30,7 +30,7 @@ _LEAST_VARIANCE_LEFT = 1e-3
 _LEAST_ROUNDED_R2 = 0.98
 """Hard calls stand in for dosages whose r^2 with them is above this. Rounding others would weaken their LD."""
 _HEAVY_PENALTY, _LEAST_ROUNDED_R2_IF_PENALISED = 9, 0.5
-"""Variants with a larger penalty have under a tenth of a window's weight together, so their LD hardly matters."""
+"""Variants with a larger penalty have little of a window's weight together, so their LD hardly matters."""
 
 _SAFE_SDS = 16
 """A permuted g' r lies further from its mean than this many times the scores' norm with a chance under 1e-25."""
