@@ -262,11 +262,12 @@ def listening(process):
 @pytest.mark.slow
 def test_dask_survives_a_killed_worker_and_opens_no_port(cohort, cluster, tmp_path):
     (options, local), out = cohort, tmp_path / "out"
-    begun, mapped, before = [], [], listening(psutil.Process())
+    begun, sums, mapped, before = [], [], [], listening(psutil.Process())
 
     def progress(task, done):
         if task == "Preparing on a worker" and done == 0:
             begun.append(cluster.stall_first_batch(out, stalled))
+            sums.extend(out.glob("cellqtl-unfinished/*/sums-*.npz"))
         mapped.append(task == "Mapping on the workers" and done > 0)
 
     with ThreadPoolExecutor(1) as pool, ExitStack() as stalled:
@@ -278,6 +279,7 @@ def test_dask_survives_a_killed_worker_and_opens_no_port(cohort, cluster, tmp_pa
         worker.kill()
         worker.wait()
     assert_same(run.result(), local)
+    assert len(sums) == 3
 
 
 def test_no_other_run_gets_the_files_of_an_interrupted_commands_tasks(study, cluster, tmp_path):

@@ -208,6 +208,8 @@ def _sum_counts(
 ) -> np.ndarray:
     """Summed counts, samples x genes. The same pass fills `store`."""
     shape = (int(row_of_cell.max()) + 1, len(cells.genes))
+    if store is None and (totals := cells.summed_elsewhere(row_of_cell, shape)) is not None:
+        return totals
     if cells.fractional:
         if store is not None:
             cells.for_each_block(store.add, whole_cells=True, threads=threads)

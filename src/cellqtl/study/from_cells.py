@@ -1,9 +1,10 @@
 """The inputs of `run`, whose expression comes from cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from cellqtl.samples.aggregation import aggregate_cells, cell_inputs, checked_ce
 from cellqtl.samples.cell_labels import CellLabels, Regrouping, whole_samples
 from cellqtl.samples.expression import Expression
 from cellqtl.samples.ldvae import ldvae_factors
+from cellqtl.samples.partial_sums import add_partial_sums
 from cellqtl.samples.pseudobulk import Pseudobulk
 from cellqtl.samples.subsample import subsample_cells
 from cellqtl.settings.mapping import RunSettings
@@ -39,6 +41,14 @@ def regrouped_inputs(study: Study, regrouping: Regrouping) -> Inputs:
         # Each part has its whole sample's row of `--covariates`.
         regrouped.covariates_of = lambda parts: study.covariates_of(parts.assign(sample=whole_samples(parts["sample"])))
     return _inputs(study.settings, *open_labelled(study.settings, regrouping), regrouped)
+
+
+def with_partial_sums(inputs: Inputs, paths: Sequence[Path]) -> Inputs:
+    """The same inputs, whose sums come from the files that `write_partial_sums` wrote for all shares."""
+    assert isinstance(inputs.study.settings, RunSettings) and inputs.labelled_cells is not None
+    cells, labels = inputs.labelled_cells
+    cells = replace(cells, summed_elsewhere=partial(add_partial_sums, paths, labels))
+    return _inputs(inputs.study.settings, cells, labels, inputs.study)
 
 
 def _inputs(settings: RunSettings, cells: Cells, labels: CellLabels, study: Study) -> Inputs:

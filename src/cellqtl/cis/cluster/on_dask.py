@@ -22,6 +22,7 @@ from cellqtl.cis.batch_mapping import Checkpoint, map_batch
 from cellqtl.cis.cluster.prepared import PreparedStudy
 from cellqtl.cis.mapping import files_read, map_inputs, outputs_of, plan_checkpoints
 from cellqtl.errors import InputError
+from cellqtl.io.cells.streaming import Share
 from cellqtl.models.cell_type import CellType
 from cellqtl.results.folder import OutputFolder
 from cellqtl.results.locks import TURN, in_turn, locked
@@ -29,8 +30,11 @@ from cellqtl.results.record import Identity
 from cellqtl.running.digests import KnownDigests, code_digest, fingerprints_of
 from cellqtl.running.jobs import run_jobs
 from cellqtl.running.session import Launch, Session
+from cellqtl.samples.partial_sums import write_partial_sums
 from cellqtl.settings.base import flag_of
 from cellqtl.settings.cluster import SpreadSettings
+from cellqtl.settings.mapping import RunSettings
+from cellqtl.study.from_cells import with_partial_sums
 from cellqtl.study.inputs import open_inputs
 from cellqtl.study.join import Inputs
 
@@ -94,7 +98,7 @@ def map_on_dask(settings: SpreadSettings, launch: Launch) -> None:
             raise InputError(f"Cannot reach --scheduler {settings.scheduler} ({error}). Check its address.") from error
         with client:
             try:
-                _prepare_and_map(run, _Workers(client), session)
+                _prepare_and_map(run, _Workers(client), len(client.nthreads()), session)
             except distributed.KilledWorker as error:
                 fix = "Give them more memory; the same command then resumes the run."
                 raise InputError(f"One task ended several workers. {fix}") from error
@@ -107,13 +111,27 @@ def map_on_dask(settings: SpreadSettings, launch: Launch) -> None:
     map_inputs(inputs, launch, lambda session: PreparedStudy(session.folder).cell_types(session))
 
 
-def _prepare_and_map(run: _Run, workers: Executor, session: Session) -> None:
+def _prepare_and_map(run: _Run, workers: Executor, n_workers: int, session: Session) -> None:
     with session.stage("preparing"):
-        [costs] = run_jobs(_prepare, [run], workers, partial(session.progress, "Preparing on a worker"))
+        shares = []
+        if n_workers > 1 and _needs_only_sums(run.settings) and not PreparedStudy(run.folder).index():
+            shares = [Share(number, n_workers) for number in range(n_workers)]
+            run_jobs(partial(_sum, run), shares, workers, partial(session.progress, "Summing cells on the workers"))
+        [costs] = run_jobs(
+            partial(_prepare, run), [shares], workers, partial(session.progress, "Preparing on a worker")
+        )
     with session.stage("mapping"):
         # In order of cell type, so that a worker seldom builds another cell type's eigenbases.
         jobs = [(cell_type, batch) for cell_type, of_batches in enumerate(costs) for batch in range(len(of_batches))]
         run_jobs(partial(_map, run), jobs, workers, partial(session.progress, "Mapping on the workers"))
+
+
+def _needs_only_sums(settings: SpreadSettings) -> bool:
+    """Whether the run has cells, and no step of it looks at single ones."""
+    if not isinstance(settings, RunSettings) or settings.cells is None:
+        return False
+    selects = settings.cell_qc or settings.cells_per_donor is not None or settings.top_cv2 < 1
+    return settings.aggregate == "sum" and not settings.model_traits.fits_cells and not selects
 
 
 def _for_workers(settings: SpreadSettings) -> SpreadSettings:
@@ -132,10 +150,21 @@ def _for_workers(settings: SpreadSettings) -> SpreadSettings:
 # The rest runs on the workers.
 
 
-def _prepare(run: _Run) -> list[list[int]]:
-    """Prepare the study, and return the costs of each cell type's batches."""
+def _sum(run: _Run, share: Share) -> None:
+    with _claimed(run) as inputs:
+        assert inputs.labelled_cells is not None
+        path = PreparedStudy(run.folder).file_of_sums(share)
+        with in_turn(path.with_suffix(".lock")):
+            write_partial_sums(*inputs.labelled_cells, share, path, threads=inputs.study.settings.threads)
+
+
+def _prepare(run: _Run, shares: list[Share]) -> list[list[int]]:
+    """Prepare the study, from the sums of these shares if any. Returns the costs of each cell type's batches."""
     with _claimed(run) as inputs, in_turn(run.folder.path / TURN):
-        return PreparedStudy(run.folder).make(inputs, Session(run.folder, lambda task, done: None, {}))["costs"]
+        prepared = PreparedStudy(run.folder)
+        if shares:
+            inputs = with_partial_sums(inputs, [prepared.file_of_sums(share) for share in shares])
+        return prepared.make(inputs, Session(run.folder, lambda task, done: None, {}))["costs"]
 
 
 def _map(run: _Run, job: tuple[int, int]) -> None:

@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Iterator
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, TypedDict, cast
 
 import numpy as np
@@ -64,6 +65,11 @@ class PreparedStudy:
             )
         index = read_json(self.path / "index.json")
         return cast(_Index, index) if index and index.get("sizes") == self._sizes() else None
+
+    def file_of_sums(self, share: tuple[int, int]) -> Path:
+        """Where a worker leaves its share of the cells' sums, which are individuals' data too."""
+        self.path.mkdir(mode=0o700, exist_ok=True)
+        return self.path / "sums-{}-of-{}.npz".format(*share)
 
     def make(self, inputs: Inputs, session: Session) -> _Index:
         """The index, after doing the preparation if nobody has. One process at a time may call it."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,20 @@ logger = logging.getLogger(__name__)
 ReportFraction = Callable[[float], None]
 """A function that is told what fraction of the work is done."""
 Visit = Callable[[Block], None]
+
+
+class Share(NamedTuple):
+    """One of `total` shares of the counts, numbered from 0. Together they hold each count once."""
+
+    number: int
+    total: int
+
+    def of(self, n_blocks: int) -> range:
+        """Its consecutive blocks among these."""
+        return range(n_blocks * self.number // self.total, n_blocks * (self.number + 1) // self.total)
+
+
+ALL_COUNTS = Share(0, 1)
 
 
 class CountFile:
@@ -58,7 +73,15 @@ class CountFile:
         logger.info("Counts of %d cells and %d genes are in %s of %s", *matrix.shape, source.matrix_name, source.name)
 
     def stream(
-        self, visit: Visit, *, block_size: int, whole_cells: bool, parts: int, threads: int, report: ReportFraction
+        self,
+        visit: Visit,
+        *,
+        block_size: int,
+        whole_cells: bool,
+        parts: int,
+        share: Share,
+        threads: int,
+        report: ReportFraction,
     ) -> None:
         """Pass this file's blocks to `visit`, as `Cells.for_each_block` describes."""
         visit = self._renumbering(visit)
@@ -67,20 +90,25 @@ class CountFile:
                 matrix = open_files.enter_context(self.source.open_matrix())
             if whole_cells and (matrix.by_gene or isinstance(matrix, MatrixMarket)):
                 by_cell = Transposed(matrix.shape, self.n_stored // block_size + 1)
-                self._read(matrix, self._checking(by_cell.add, parts), block_size, threads, portion(report, 0, 0.5))
+                transpose = self._checking(by_cell.add, parts)
+                self._read(matrix, transpose, block_size, share, threads, portion(report, 0, 0.5))
                 _visit_blocks(by_cell.read, by_cell.edges.tolist(), visit, threads, portion(report, 0.5, 0.5))
             else:
-                self._read(matrix, self._checking(visit, parts), block_size, threads, report)
+                self._read(matrix, self._checking(visit, parts), block_size, share, threads, report)
 
-    def _read(self, matrix: AnyMatrix, visit: Visit, block_size: int, threads: int, report: ReportFraction) -> None:
+    def _read(
+        self, matrix: AnyMatrix, visit: Visit, block_size: int, share: Share, threads: int, report: ReportFraction
+    ) -> None:
         """Pass on the blocks as the file stores them. Only errors in reading are blamed on the file."""
         if isinstance(matrix, MatrixMarket):
-            _visit_text(matrix, self.source.name, visit, block_size, threads, report)
+            if share.of(1):  # text can only be read from its start, so one share has all of it
+                _visit_text(matrix, self.source.name, visit, block_size, threads, report)
         else:
             with reading(self.source.name):
                 edges = matrix.edges(block_size)
             read = reading(self.source.name)(matrix.read)
-            _visit_blocks(read, edges, visit, threads, report)
+            blocks = share.of(len(edges) - 1)
+            _visit_blocks(read, edges[blocks.start : blocks.stop + 1], visit, threads, report)
 
     def _checking(self, visit: Visit, parts: int) -> Visit:
         """Wrap `visit` so that it gets only valid counts, in whole units of 1 / `parts`."""

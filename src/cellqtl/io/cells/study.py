@@ -17,7 +17,7 @@ from cellqtl.io.cells.cell_table import describe_cells, stack_cells
 from cellqtl.io.cells.counts import Layer
 from cellqtl.io.cells.formats import open_source
 from cellqtl.io.cells.genes import align_genes, genome_of
-from cellqtl.io.cells.streaming import CountFile, ReportFraction, Visit, portion
+from cellqtl.io.cells.streaming import ALL_COUNTS, CountFile, ReportFraction, Share, Visit, portion
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -64,6 +64,8 @@ class Cells:
 
     `key` holds all that the array depends on beside the counts. `make` must not warn, since it may not be called.
     """
+    summed_elsewhere: Callable[[np.ndarray, tuple[int, int]], np.ndarray | None] = field(default=lambda *_: None)
+    """Given each cell's row of the sums and their shape, it returns the sums if other machines have made them."""
 
     @property
     def file_of_cell(self) -> pd.Categorical[str]:
@@ -117,6 +119,7 @@ class Cells:
         *,
         whole_cells: bool = False,
         parts: int = 1,
+        share: Share = ALL_COUNTS,
         threads: int = 1,
         progress: ReportFraction | None = None,
     ) -> None:
@@ -133,14 +136,22 @@ class Cells:
         parts
             Give values in units of 1 / `parts` of a count. Whatever is then not whole is rounded at random, without
             bias, and alike in every pass.
+        share
+            Read only this share of the counts. A cell's counts may lie in several shares.
         progress
             Told what fraction of the values has been read.
         """
         n_done, total = 0, self.n_stored_values
-        for file in self._count_files:
+        for number, file in enumerate(self._count_files):
             report = portion(progress or (lambda done: None), n_done / total, file.n_stored / total)
             file.stream(
-                visit, block_size=self.block_size, whole_cells=whole_cells, parts=parts, threads=threads, report=report
+                visit,
+                block_size=self.block_size,
+                whole_cells=whole_cells,
+                parts=parts,
+                share=Share((share.number + number) % share.total, share.total),  # small files go to each in turn
+                threads=threads,
+                report=report,
             )
             n_done += file.n_stored
 
