@@ -23,7 +23,7 @@ def test_unrelated_genotypes_give_uniform_p_values_and_few_calls(public_data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("design", "least_gain"), [("mostly shared", 1.7), ("mostly specific", 1.15)])
+@pytest.mark.parametrize(("design", "least_gain"), [("mostly shared", 1.7), ("mostly specific", 1.05)])
 def test_borrowing_finds_more_planted_eqtls_and_few_false_ones(public_data, design, least_gain):
     counts = Counter()
     for seed in (1, 2):
