@@ -65,7 +65,8 @@ def test_each_type_shows_its_own_and_its_borrowed_calls(joined):
 def test_the_report_lists_the_egenes_and_the_borrowed_calls(joined):
     page = cellqtl.report(joined.folder).read_text()
     labels = ["gene_id", "is_egene", "sharing"]
-    assert listed(page, "joint")[labels].fillna("").equals(joined.table("joint")[labels].fillna(""))
+    shown, written = (rows[labels].fillna("") for rows in (listed(page, "joint"), joined.table("joint")))
+    assert shown.to_dict("records") == written.to_dict("records")
     calls, expected = listed(page, "sharing"), joined.table("sharing").set_index(["gene_id", "cell_type"])
     expected = expected.loc[calls.set_index(["gene_id", "cell_type"]).index]
     assert len(calls) == 600
